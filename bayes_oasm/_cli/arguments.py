@@ -1,0 +1,76 @@
+"""The command line's arguments. Nothing slow is imported here, so `--help` is instant."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from bayes_oasm._version import __version__
+
+POLICIES = (
+    *("linoasm", "linoasm-theory", "ts-laplace", "ts-nuts", "ucb-laplace", "ucb-nuts"),
+    *("oasm", "epsilon-greedy"),
+)
+DEFAULT_POLICIES = tuple(name for name in POLICIES if name != "linoasm-theory")
+RATINGS_ONLY = ("rank", "threshold", "radius", "penalty")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"bayes-oasm: error: {message} (see '{self.prog} --help')\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    """Return the parser of all commands."""
+    top = _Parser(
+        prog="bayes-oasm",
+        description="Frequentist and Bayesian exploration for adaptive submodular maximisation.",
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"bayes-oasm {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    _add_compare(
+        commands.add_parser(
+            "compare",
+            help="run policies side by side on the same simulated users",
+            description="Run policies side by side on the same simulated users. Prints a table, "
+            "and writes results.nc, summary.csv, regret.png and return.png. Ctrl-C keeps the "
+            "episodes finished so far.",
+            allow_abbrev=False,  # an abbreviation would break when a later flag shares it
+        )
+    )
+    return top
+
+
+def _add_compare(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("the comparison").add_argument
+    add(
+        "--policy",
+        action="append",
+        choices=POLICIES,
+        metavar="NAME",
+        help=f"one of {', '.join(POLICIES)}. Repeat it for more; differences are from the first "
+        "(default: all but linoasm-theory)",
+    )
+    add("--episodes", type=int, default=1000, metavar="N", help="episodes per run (default: 1000)")
+    add("--runs", type=int, default=20, metavar="N", help="independent runs (default: 20)")
+    add("--seed", type=int, default=0, metavar="N", help="seeds users and policies (default: 0)")
+    add(
+        "--norm-bound",
+        type=float,
+        metavar="S",
+        help="linoasm-theory's bound on the norm of theta (default: the true norm, if known)",
+    )
+    add(
+        "--out", type=Path, default=Path("out"), metavar="DIR", help="where to write (default: out)"
+    )
+
+    add = command.add_argument_group("the problem (default: a generated one)").add_argument
+    add("--ratings", type=Path, metavar="FILE", help="a file of users, items and ratings")
+    add("--budget", type=int, metavar="K", help="picks per episode (default: 5)")
+    add("--items", type=int, metavar="N", help="items to keep or generate (default: 500)")
+
+    add = command.add_argument_group("with --ratings").add_argument
+    add("--rank", type=int, metavar="D", help="latent factors (default: 10)")
+    add("--threshold", type=float, metavar="R", help="a rating above it is a like (default: 4)")
+    add("--radius", type=float, metavar="R", help="items this close are similar (default: 0.2)")
+    add("--penalty", type=float, metavar="P", help="of the factorisation (default: 0.14)")

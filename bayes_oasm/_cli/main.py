@@ -1,0 +1,31 @@
+"""The `bayes-oasm` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from bayes_oasm._cli.arguments import parser
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 0, 2 for bad input, or 130 after Ctrl-C."""
+    arguments = parser().parse_args(argv)
+    try:
+        from bayes_oasm._cli import compare
+
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return 0 if compare.run(arguments) else INTERRUPTED
+    except (ValueError, OSError) as error:
+        print(f"bayes-oasm: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("bayes-oasm: interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"bayes-oasm: warning: {message}", file=sys.stderr)

@@ -1,0 +1,60 @@
+"""The summary as text for a terminal."""
+
+import math
+from collections.abc import Sequence
+
+import bayes_oasm as bo
+
+
+def format_summary(results: bo.Results, baseline: str) -> str:
+    """Return the table of policies with the oracle below them, and a line that explains it."""
+    summary = results.summary(baseline)
+    episodes, runs = results.data.sizes["episode"], results.data.sizes["run"]
+    oracle = summary["oracle_return"].iloc[0]
+    fine, coarse = _decimals(oracle, 5), _decimals(summary["regret"].abs().max(), 4)
+    rows = [["policy", "per-step return", "regret", f"vs {baseline}", "seconds", "div.", "fail."]]
+    for name, row in summary.iterrows():
+        difference = _with_error(row["difference"], row["difference_se"], fine, sign="+")
+        rows.append(
+            [
+                str(name),
+                _with_error(row["per_step_return"], row["per_step_return_se"], fine),
+                _with_error(row["regret"], row["regret_se"], coarse),
+                "" if name == baseline else difference,
+                f"{row['seconds']:.1f}",
+                f"{row['divergences']:.0f}",
+                f"{row['failures']:.0f}",
+            ]
+        )
+    oracle_error = results.data["oracle_reward"].mean("episode").to_series().sem()
+    rows.append(["oracle", _with_error(oracle, oracle_error, fine), *[""] * 5])
+    spread = f"Means of {runs} runs +- standard errors" if runs > 1 else "One run"
+    return (
+        f"{_aligned(rows)}\n\n{spread}, after {episodes} episodes. "
+        f'"vs" is the paired difference in per-step return.\n'
+        f"div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
+        f"Compiling took {summary['compile_seconds'].sum():.0f} s more."
+    )
+
+
+def _decimals(size: float, digits: int) -> int:
+    return max(0, digits - 1 - math.floor(math.log10(size))) if size > 0 else 0
+
+
+def _with_error(mean: float, error: float, decimals: int, sign: str = "") -> str:
+    text = f"{mean:{sign}.{decimals}f}"
+    return text if math.isnan(error) else f"{text} +- {error:.{decimals}f}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Align names to the left, and numbers on the right and on their "+-"."""
+    columns = [list(column) for column in zip(*rows, strict=True)]
+    for column in columns[1:]:
+        parts = [cell.partition(" +- ") for cell in column[1:]]
+        width = max(len(error) for _, _, error in parts)
+        column[1:] = [mean + sign + error.rjust(width) for mean, sign, error in parts]
+    widths = [max(map(len, column)) for column in columns]
+    return "\n".join(
+        "   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in zip(*columns, strict=True)
+    )

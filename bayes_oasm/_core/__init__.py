@@ -1,0 +1,1 @@
+"""What all parts share: checks, keys, pytrees, compilation and failure codes."""

@@ -1,0 +1,109 @@
+"""Checks of users' numbers and arrays, made once at the edge."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Labels = NDArray[Any]
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def integer(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Return `value` as an int within the bounds."""
+    value = _scalar(value)
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {bounds}, not {value!r}")
+    return int(value)
+
+
+def seed(value: Any) -> int:
+    """Return `value` as a seed."""
+    return integer("seed", value, 0, 2**63 - 1)
+
+
+def number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+) -> float:
+    """Return `value` as a finite float within the bounds, which `strict` excludes."""
+    value = _scalar(value)
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    real = float(value)
+    if not (low < real < high if strict else low <= real <= high):
+        if high == math.inf:
+            bounds = f"above {low:g}" if strict else f"at least {low:g}"
+        else:
+            bounds = f"{'strictly ' if strict else ''}between {low:g} and {high:g}"
+        raise ValueError(f"{name} must be {bounds}, not {value!r}")
+    return real
+
+
+def positive(name: str, value: Any) -> float:
+    """Return `value` as a finite float above zero."""
+    return number(name, value, 0, strict=True)
+
+
+def real_array(name: str, value: Any, axes: tuple[str, ...]) -> NDArray[np.float64]:
+    """Return a read-only float copy of an array, DataFrame or Series, with all values finite."""
+    array = _as_floats(name, value)
+    shape(name, array.shape, axes)
+    for kind, bad in (("missing (NaN)", np.isnan(array)), ("infinite", np.isinf(array))):
+        refuse(name, value, axes, bad, kind)
+    array.flags.writeable = False
+    return array
+
+
+def shape(name: str, actual: tuple[int, ...], axes: tuple[str, ...]) -> None:
+    """Require one dimension per axis, none of them empty."""
+    wanted = f"({', '.join(axis + 's' for axis in axes)})"
+    if len(actual) != len(axes):
+        raise ValueError(f"{name} must have the shape {wanted}, not {actual}")
+    if 0 in actual:
+        raise ValueError(f"{name} is empty: its shape {wanted} is {actual}")
+
+
+def refuse(name: str, value: Any, axes: tuple[str, ...], bad: NDArray[np.bool_], kind: str) -> None:
+    """Raise if any entry is marked `bad`, naming the first by its labels."""
+    if not bad.any():
+        return
+    count = int(bad.sum())
+    places = []
+    for dimension, position in enumerate(np.argwhere(bad)[0]):
+        label = value.axes[dimension][position] if is_pandas(value) else position
+        places.append(f"{axes[dimension]} {_scalar(label)!r}")
+    raise ValueError(
+        f"{name} has {count} {kind} value{'s' * (count > 1)}, first at {', '.join(places)}"
+    )
+
+
+def is_pandas(value: Any) -> bool:
+    """Tell a DataFrame or Series without importing pandas."""
+    return hasattr(value, "iloc") and hasattr(value, "axes")
+
+
+def _as_floats(name: str, value: Any) -> NDArray[np.float64]:
+    if hasattr(value, "toarray"):
+        value = value.toarray()
+    if is_pandas(value) and value.ndim == 2:
+        columns = [_as_floats(f"{name} column {key!r}", column) for key, column in value.items()]
+        return np.column_stack(columns) if columns else np.empty(value.shape)
+    try:
+        if is_pandas(value) and value.hasnans and value.dtype.kind not in "mM":
+            value = value.to_numpy(dtype=object, na_value=np.nan)
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its type is {array.dtype}")
+        floats = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers only: {error}") from None
+    if np.ma.is_masked(value):
+        floats[np.ma.getmaskarray(value)] = np.nan
+    return floats

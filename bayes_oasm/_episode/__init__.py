@@ -1,0 +1,1 @@
+"""Episodes: K greedy picks, and the compiled loop over them."""

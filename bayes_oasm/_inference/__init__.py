@@ -1,0 +1,1 @@
+"""Inference: from observations to a belief."""

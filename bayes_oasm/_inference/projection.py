@@ -1,0 +1,81 @@
+"""The projection of the estimate onto the ball of radius S (Equation 17)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayes_oasm._core import linalg
+from bayes_oasm._core.status import Status
+from bayes_oasm._inference.binomial import residual, slope
+from bayes_oasm._inference.rows import Block, Rows
+
+_LENGTHS = (0.0, 2.0, *(0.5**power for power in range(14)))
+_MOST_STEPS = 200
+_TOLERANCE = 1e-13  # on the relative fall of the loss in one step
+
+
+class _Search(NamedTuple):
+    theta: Array
+    loss: Array
+    moving: Array
+    steps: Array
+
+
+def project(
+    estimate: Array, rows: Rows, whitener: Array, regularization: float, radius: float
+) -> tuple[Array, Array]:
+    """Return the point of the ball that minimises ||h(theta) - h(estimate)||_{M^-1}, and a status.
+
+    `whitener` is W with W^T W = M^-1. By Equation 15, h(theta) - h(estimate) is the gradient of
+    the regularised loss at theta. The problem is not convex, and rescaling the estimate does
+    not solve it. Gauss-Newton steps start there and stay on the sphere, where the minimum lies
+    since h is invertible.
+    """
+
+    def errors(thetas: Array) -> Array:
+        def of_block(block: Block) -> Array:
+            return residual(thetas @ block.features.T, block.pulls, block.wins) @ block.features
+
+        return (rows.sum(of_block) + regularization * thetas) @ whitener.T
+
+    def jacobian(theta: Array) -> Array:
+        def of_block(block: Block) -> Array:
+            return (block.features.T * block.pulls * slope(block.features @ theta)) @ block.features
+
+        return whitener @ rows.sum(of_block) + regularization * whitener
+
+    def to_sphere(thetas: Array) -> Array:
+        return radius * thetas / jnp.linalg.norm(thetas, axis=-1, keepdims=True)
+
+    def advance(search: _Search) -> _Search:
+        theta, matrix = search.theta, jacobian(search.theta)
+        goal = _least_squares_in_ball(matrix, matrix @ theta - errors(theta), radius)
+        trials = to_sphere(theta + jnp.array(_LENGTHS)[:, None] * (goal - theta))
+        trials = trials.at[0].set(theta)
+        losses = jnp.nan_to_num(jnp.sum(errors(trials) ** 2, axis=1), nan=jnp.inf, posinf=jnp.inf)
+        best = jnp.argmin(losses)
+        moving = losses[best] < losses[0] * (1 - _TOLERANCE)
+        return _Search(trials[best], losses[best], moving, search.steps + 1)
+
+    def solve() -> tuple[Array, Array]:
+        start = _Search(to_sphere(estimate), jnp.zeros(()), jnp.array(True), jnp.zeros((), int))
+        end = lax.while_loop(lambda s: s.moving & (s.steps < _MOST_STEPS), advance, start)
+        return end.theta, Status.PROJECTION_NOT_CONVERGED.when(end.moving | jnp.isinf(end.loss))
+
+    return lax.cond(jnp.linalg.norm(estimate) > radius, solve, lambda: (estimate, jnp.int32(0)))
+
+
+def _least_squares_in_ball(matrix: Array, target: Array, radius: float) -> Array:
+    """Minimise ||matrix x - target|| over ||x|| <= radius, by Newton on the secular equation."""
+    normal, along, identity = matrix.T @ matrix, matrix.T @ target, jnp.eye(len(target))
+    least_shift = 1e-13 * jnp.trace(normal)  # keeps the system positive definite beyond rounding
+
+    def improve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        root = linalg.whitener(normal + carry[0] * identity)
+        point = (root @ along) @ root
+        norm = jnp.linalg.norm(point)
+        change = (norm / radius - 1) * norm**2 / jnp.sum((root @ point) ** 2)
+        return jnp.maximum(carry[0] + change, least_shift), point
+
+    return lax.fori_loop(0, 13, improve, (least_shift, along))[1]

@@ -1,0 +1,1 @@
+"""Results at the edge: labels, tables, plots, ArviZ data and files."""

@@ -1,0 +1,65 @@
+"""Curves of regret and per-step return."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from bayes_oasm._results import statistics
+
+# Okabe and Ito's colour-blind-safe palette, with a darker yellow and grey in place of black.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#666666", "#A39A00")
+_DASHES = ("-", "--", "-.", ":")
+SIZE = (7.0, 4.4)
+METRICS = {
+    "regret": (statistics.regret, "cumulative regret against the oracle"),
+    "return": (statistics.per_step_return, "per-step return (mean reward so far)"),
+}
+
+
+def style(position: int) -> dict[str, Any]:
+    """Return the look of the policy at that position in the results, the same in every plot."""
+    lap, place = divmod(position, len(_COLOURS))
+    return {"color": _COLOURS[place], "linestyle": _DASHES[lap % len(_DASHES)]}
+
+
+def plain(label: str) -> str:
+    """Keep Matplotlib from reading a user's label as mathematics."""
+    return label.replace("$", r"\$")
+
+
+def draw_curves(ax: Axes, data: xr.Dataset, metric: str, policies: Sequence[str]) -> None:
+    """Draw the policies' means over runs, with pointwise bands."""
+    curve, label = METRICS[metric]
+    names, episodes, runs = (
+        data["policy"].values.tolist(),
+        data["episode"].values,
+        data.sizes["run"],
+    )
+    estimate = statistics.over_runs(curve(data))
+    marker = "o" if len(episodes) == 1 else None
+    lines, labels = [], [plain(name) for name in policies]
+    for name in policies:
+        position = names.index(name)
+        mean, _, low, high = (part[position] for part in estimate)
+        look = style(position)
+        lines += ax.plot(episodes, mean, label=plain(name), marker=marker, linewidth=1.6, **look)
+        if runs > 1:
+            ax.fill_between(episodes, low, high, color=look["color"], alpha=0.15, linewidth=0)
+    if metric == "return":
+        oracle = np.cumsum(data["oracle_reward"].mean("run").values) / episodes
+        lines += ax.plot(episodes, oracle, "k:", label="oracle", marker=marker, linewidth=1.4)
+        labels.append("oracle")
+    if metric == "return" and len(episodes) >= 100:
+        ax.set_xscale("log")  # most of the learning is over in the first tenth
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    note = f"mean of {runs} runs; bands: pointwise {statistics.LEVEL:.0%} confidence intervals"
+    ax.set_title(note if runs > 1 else "one run, so no bands", fontsize="small", loc="left")
+    ax.set(xlabel="episode", ylabel=label)
+    ax.margins(x=0)
+    ax.grid(alpha=0.25)
+    ax.legend(lines, labels, fontsize="small", ncols=1 + (len(lines) > 5))

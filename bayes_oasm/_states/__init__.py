@@ -1,0 +1,1 @@
+"""States: what the simulated world answers. A policy never sees these objects."""

@@ -1,0 +1,57 @@
+"""The compiled side of the states: what one run's world answers, and what its oracle knows."""
+
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayes_oasm._core import bits
+from bayes_oasm._core.keys import below, uniform_at
+from bayes_oasm._core.pytree import pytree
+
+
+class World(Protocol):
+    """A joint distribution of all items' states."""
+
+    def state(self, user: Array, item: Array) -> Array:
+        """Return the item's state for the user with that key, whatever else was asked before."""
+
+    def chances(self, picked: Array, hit: Array) -> Array:
+        """Return each item's chance given what the episode has seen."""
+
+
+@pytree
+class IndependentWorld:
+    """Independent states (Equation 8)."""
+
+    chance: Any  # (items,)
+
+    def state(self, user: Array, item: Array) -> Array:
+        return uniform_at(user, item) < self.chance[item]
+
+    def chances(self, picked: Array, hit: Array) -> Array:
+        return self.chance
+
+
+@pytree
+class PopulationWorld:
+    """A table of states. A user is one of its rows, drawn with replacement."""
+
+    likes: Any  # (words, items): the users for whom each item is a hit
+    everyone: Any  # (words,)
+    users: int
+
+    @classmethod
+    def of(cls, table: Any) -> "PopulationWorld":
+        return cls(bits.pack(table), bits.pack(np.ones((len(table), 1), bool))[:, 0], len(table))
+
+    def state(self, user: Array, item: Array) -> Array:
+        row = below(uniform_at(user, 0), self.users)
+        return (self.likes[row // 64, item] >> (row % 64).astype(jnp.uint64)) & 1 == 1
+
+    def chances(self, picked: Array, hit: Array) -> Array:
+        differ = jnp.where(picked, jnp.where(hit, ~self.likes, self.likes), jnp.uint64(0))
+        # Never empty: the episode's own user agrees with everything seen.
+        agree = self.everyone & ~lax.reduce(differ, np.uint64(0), lax.bitwise_or, (1,))
+        return bits.count(self.likes & agree[:, None]) / bits.count(agree)
