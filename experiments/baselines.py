@@ -3,8 +3,13 @@
 Each plays one run of a problem with `LogisticStates`, and returns every episode's reward.
 """
 
+import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from bayesianbandits import BayesianGLM
 from numpy.typing import NDArray
+from numpyro.infer import MCMC, NUTS
 from scipy.linalg import lapack
 from scipy.special import expit
 
@@ -73,11 +78,11 @@ class Game:
             gradient = (expected - wins) @ features + theta
             hessian = (features.T * (expected * (1 - chances))) @ features + identity
             factor, step, _ = lapack.dposv(hessian, gradient, lower=True)
-            decrement = gradient @ step
-            while decrement > 1 and loss(theta - step) > loss(theta):
+            far = gradient @ step > 1
+            while far and loss(theta - step) > loss(theta):
                 step /= 2
             theta = theta - step
-            if decrement <= 1e-10:
+            if np.abs(features @ step).max(initial=0) <= 1e-4:
                 return theta, factor
 
 
@@ -105,4 +110,46 @@ def numpy_thompson(problem: bo.Problem, episodes: int, seed: int) -> Floats:
         theta, factor = game.fit(theta)
         noise = lapack.dtrtrs(factor, game.random.standard_normal(size), lower=True, trans=1)[0]
         _, _, rewards[episode] = game.play([expit(game.features @ (theta + noise))] * game.budget)
+    return rewards
+
+
+def bayesianbandits_thompson(problem: bo.Problem, episodes: int, seed: int) -> Floats:
+    """Thompson sampling from `BayesianGLM`, whose Laplace update is recursive, not a refit."""
+    game, rewards = Game(problem, seed), np.empty(episodes)
+    model = BayesianGLM(alpha=1.0, link="logit", random_state=game.random)
+    for episode in range(episodes):
+        items, states, rewards[episode] = game.play([model.sample(game.features)[0]] * game.budget)
+        model.partial_fit(game.features[items], np.array(states, dtype=float))
+    return rewards
+
+
+@jax.jit
+def _draw_afresh(
+    key: NDArray[np.uint32], features: Floats, pulls: Floats, wins: Floats
+) -> jax.Array:
+    def model() -> None:
+        theta = numpyro.sample("theta", dist.Normal().expand([features.shape[1]]).to_event(1))
+        numpyro.sample("wins", dist.Binomial(pulls, logits=features @ theta), obs=wins)
+
+    # A tenth of the usual warm-up: it need only find the posterior and a step size.
+    mcmc = MCMC(NUTS(model), num_warmup=100, num_samples=1, progress_bar=False)
+    mcmc.run(key)
+    return mcmc.get_samples()["theta"][0]
+
+
+def mcmc_thompson(problem: bo.Problem, episodes: int, seed: int) -> Floats:
+    """Thompson sampling by a new `numpyro.infer.MCMC` in each episode, compiled once.
+
+    It fits the counts of the items seen, padded to 128 rows. Only a run that sees more items
+    compiles again.
+    """
+    game, rewards = Game(problem, seed), np.empty(episodes)
+    with jax.enable_x64(True), numpyro.validation_enabled(False):
+        for episode in range(episodes):
+            room = 128 * (1 + np.count_nonzero(game.pulls) // 128)
+            rows = np.argsort(game.pulls == 0, kind="stable")[:room]
+            data = game.features[rows], game.pulls[rows], game.wins[rows]
+            key = np.array([seed, episode], dtype=np.uint32)
+            chances = expit(game.features @ np.asarray(_draw_afresh(key, *data)))
+            _, _, rewards[episode] = game.play([chances] * game.budget)
     return rewards

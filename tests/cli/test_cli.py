@@ -1,0 +1,97 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import bayes_oasm as bo
+from bayes_oasm._cli import compare
+from bayes_oasm._cli.arguments import DEFAULT_POLICIES
+from bayes_oasm._cli.main import main
+from tests.datasets.tastes import write_ratings
+
+SMALL = ["--items", "40", "--budget", "3", "--episodes", "20", "--runs", "2"]
+
+
+def test_compare_on_ratings_prints_and_writes(tmp_path, capsys):
+    write_ratings(tmp_path / "r.csv")
+    out = tmp_path / "new" / "out"
+    arguments = ["--ratings", str(tmp_path / "r.csv"), "--rank", "3", "--out", str(out)]
+    assert main(["compare", *SMALL, *arguments, "--policy", "oasm", "--policy", "linoasm"]) == 0
+    assert sorted(os.listdir(out)) == ["regret.png", "results.nc", "return.png", "summary.csv"]
+    summary = bo.load(out / "results.nc").summary("oasm")
+    pd.testing.assert_frame_equal(pd.read_csv(out / "summary.csv", index_col="policy"), summary)
+    printed = capsys.readouterr()
+    rows = [line.split() for line in printed.out.splitlines()[1:4]]
+    assert [row[0] for row in rows] == ["oasm", "linoasm", "oracle"]
+    assert float(rows[1][1]) == pytest.approx(summary.loc["linoasm", "per_step_return"], abs=1e-3)
+    assert "20/20" in printed.err
+    assert imread(out / "regret.png").std() > 0
+
+
+def test_the_names_mean_their_policies():
+    problem = bo.datasets.synthetic(items=10)
+    assert {name: compare._policy(name, problem, None) for name in DEFAULT_POLICIES} == {
+        "linoasm": bo.LinOASM(),
+        "ts-laplace": bo.Thompson(bo.Laplace()),
+        "ts-nuts": bo.Thompson(bo.NUTS()),
+        "ucb-laplace": bo.BayesUCB(bo.Laplace()),
+        "ucb-nuts": bo.BayesUCB(bo.NUTS()),
+        "oasm": bo.OASM(),
+        "epsilon-greedy": bo.EpsilonGreedy(0.1),
+    }
+    assert compare._policy("linoasm-theory", problem, None).norm_bound == pytest.approx(4)
+    assert compare._policy("linoasm-theory", problem, 2.0) == bo.LinOASM("theory", norm_bound=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--ratings", "absent.csv"], "absent.csv: there is no such file"),
+        (["--ratings", "empty.csv"], "empty.csv is empty"),
+        (["--ratings", "."], "it is a folder"),
+        (["--ratings", "r.csv", "--policy", "linoasm-theory"], "needs --norm-bound"),
+        (["--budget", "501"], "budget is 501"),
+        (["--episodes", "0"], "--episodes must be"),
+        (["--runs", "many"], "invalid int value"),
+        (["--policy", "best"], "invalid choice"),
+        (["--radius", "1"], "--radius applies only with --ratings"),
+        (["--out", "empty.csv"], "cannot write in empty.csv: it is a file"),
+    ],
+)
+def test_bad_input_gives_one_line_and_status_2(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.csv").touch()
+    write_ratings(tmp_path / "r.csv")
+    with pytest.raises(SystemExit, match="2"):
+        sys.exit(main(["compare", *arguments]))
+    printed = capsys.readouterr()
+    assert re.fullmatch(f"bayes-oasm: error: .*{message}.*\n", printed.err)
+    assert not printed.out
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+def test_ctrl_c_keeps_the_finished_episodes(tmp_path):
+    command = [sys.executable, "-m", "bayes_oasm", "compare", "--policy", "oasm", "--runs", "2"]
+    with subprocess.Popen(
+        [*command, "--episodes", "1000000", "--out", str(tmp_path)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell that starts the tests in the background makes them ignore the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert any(re.search(r"[1-9]\d*/1000000", line) for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate(timeout=120)
+    assert process.returncode == 130
+    assert "Traceback" not in err
+    results = bo.load(tmp_path / "results.nc")
+    assert results.interrupted
+    assert (results.data["reward"] > 0).all()
+    assert f"after {results.data.sizes['episode']} episodes" in out

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import bayes_oasm as bo
+from tests.problems import small_problem
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("BAYES_OASM_DATA")
+    if not folder:
+        pytest.skip("set BAYES_OASM_DATA to the folder of real data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def results():
+    policies = {"lin": bo.LinOASM(regularization=4.0), "ts": bo.Thompson(), "oasm": bo.OASM()}
+    return bo.compare(small_problem(labelled=True), policies, 40, 5, seed=3, progress=False)
+
+
+@pytest.fixture
+def x64():
+    from bayes_oasm._core.compiled import float64
+
+    with float64():
+        yield

@@ -1,0 +1,46 @@
+"""Problems for the tests. They share few shapes, since each new shape costs a compilation."""
+
+import numpy as np
+import pandas as pd
+
+import bayes_oasm as bo
+
+ITEMS, SIZE, BUDGET = 40, 3, 3
+
+
+def small_problem(seed=0, features=None, states=None, labelled=False, miss=0.1):
+    random = np.random.default_rng(seed)
+    drawn = random.normal(size=(ITEMS, SIZE)) / 2
+    covers = random.random((ITEMS, 60)) < 0.15
+    features = drawn if features is None else features
+    if labelled:
+        features = pd.DataFrame(features, [f"{i:03}" for i in range(ITEMS)], ["a", "é", "c"])
+    states = states or bo.LogisticStates([2.0, -2.0, 1.0])
+    return bo.Problem(features, bo.Coverage(covers, miss=miss), BUDGET, states)
+
+
+def weighted_problem(seed=0):
+    """More items than one block of rows holds, and weights that leave no exact ties."""
+    random = np.random.default_rng(seed)
+    covers = (random.random((150, 200)) < 0.04) | np.eye(150, 200, dtype=bool)
+    objective = bo.Coverage(covers, random.uniform(0.5, 2, 200), miss=0.1)
+    features = random.normal(size=(150, 4)) * 0.6
+    return bo.Problem(features, objective, 4, bo.LogisticStates([2.0, -1.5, 1.0, 0.5]))
+
+
+def every_policy():
+    return {
+        "linoasm": bo.LinOASM(),
+        "projected": bo.LinOASM(norm_bound=1.0),
+        "ts-laplace": bo.Thompson(bo.Laplace()),
+        "ts-nuts": bo.Thompson(bo.NUTS()),
+        "ucb-laplace": bo.BayesUCB(bo.Laplace()),
+        "ucb-nuts": bo.BayesUCB(bo.NUTS()),
+        "oasm": bo.OASM(),
+        "epsilon": bo.EpsilonGreedy(),
+    }
+
+
+def run(problem, policy, episodes=30, runs=1, seed=0):
+    results = bo.compare(problem, {"it": policy}, episodes, runs, seed, progress=False)
+    return results.data.sel(policy="it")

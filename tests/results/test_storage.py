@@ -1,0 +1,97 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayes_oasm as bo
+from tests import reference
+from tests.problems import ITEMS, small_problem
+
+FILES = Path(__file__).parents[1] / "files"
+
+
+def population_results():
+    states = bo.PopulationStates(np.random.default_rng(1).random((70, ITEMS)) < 0.4)
+    policies = {"ρ, mine/1": bo.LinOASM(rho=lambda t, k: 1.0), "b": bo.OASM()}  # noqa: RUF001
+    return bo.compare(small_problem(states=states), policies, 30, 2, 2**62, progress=False)
+
+
+@pytest.mark.parametrize("kind", ["logistic", "population"])
+def test_results_come_back_whole(results, kind, tmp_path):
+    original = results if kind == "logistic" else population_results()
+    original.save(tmp_path / "first.nc")
+    bo.load(str(tmp_path / "first.nc")).save(tmp_path / "first.nc")
+    loaded = bo.load(tmp_path / "first.nc")
+    xr.testing.assert_identical(loaded.data, original.data)
+    assert dict(loaded.data.dtypes) == dict(original.data.dtypes)
+    assert loaded.settings == original.settings
+    pd.testing.assert_frame_equal(loaded.summary(), original.summary())
+    name = original.summary().index[0]
+    before, after = (r.posterior(name, using=bo.Laplace()).posterior for r in (original, loaded))
+    xr.testing.assert_equal(before["chance"], after["chance"])
+    assert os.listdir(tmp_path) == ["first.nc"]
+
+
+def test_format_version_1_still_opens():
+    results = bo.load(FILES / "results-v1.nc")
+    data = results.data
+    assert dict(data["item"].sizes) == {"policy": 3, "run": 2, "episode": 6, "pick": 3}
+    assert data["candidate"].values[7] == "007"
+    assert data["state"].dtype == bool
+    assert results.settings["policies"]["lin"]["rho"] == {"function": "my_radius"}
+    assert results.settings["policies"]["ucb"]["inference"]["prior_scale"] == 2
+    np.testing.assert_allclose(data["chance"], reference.expit(data["theta"] @ data["features"]))
+    episode = data.sel(policy="ucb", run=1, episode=6)
+    value = reference.value(
+        results._contents.objective, episode["item"].values, episode["state"].values
+    )
+    assert float(episode["reward"]) == pytest.approx(value)
+    assert results.summary("lin").notna().all(axis=None)
+    assert results.posterior("ucb").posterior["theta"].shape == (4, 500, 3)
+
+
+def test_a_failed_save_leaves_the_previous_file(results, tmp_path, monkeypatch):
+    def fill_the_disk(path, data):
+        with open(path, "wb") as file:
+            file.write(data[:100])
+        raise OSError("No space left on device")
+
+    path = tmp_path / "results.nc"
+    path.write_bytes(b"before")
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        results.save(path)
+    assert path.read_bytes() == b"before"
+    assert os.listdir(tmp_path) == ["results.nc"]
+    with pytest.raises(ValueError, match="does not exist"):
+        results.save(tmp_path / "nowhere" / "results.nc")
+
+
+def rewritten(change):
+    def write(path):
+        dataset = xr.load_dataset(FILES / "results-v1.nc", engine="h5netcdf")
+        change(dataset).to_netcdf(path, engine="h5netcdf")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: None, "no such file"),
+        (Path.mkdir, "is a folder"),
+        (Path.touch, "not a netCDF-4 file"),
+        (lambda path: path.write_text("policy,regret"), "not a netCDF-4 file"),
+        (lambda path: path.write_bytes((FILES / "results-v1.nc").read_bytes()[:9000]), "cut short"),
+        (rewritten(lambda d: d.drop_attrs()), "not one of bayes-oasm's results"),
+        (rewritten(lambda d: d.assign_attrs(format_version=2)), "version 2.*Upgrade"),
+        (rewritten(lambda d: d.drop_vars("reward")), "damaged.*reward"),
+    ],
+)
+def test_a_bad_file_gets_a_clear_error(write, message, tmp_path):
+    write(tmp_path / "bad.nc")
+    with pytest.raises(ValueError, match=message):
+        bo.load(tmp_path / "bad.nc")
