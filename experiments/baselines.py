@@ -70,7 +70,7 @@ class Game:
 
         def loss(theta: Floats) -> float:
             logits = features @ theta
-            return pulls @ np.logaddexp(0, logits) - wins @ logits + theta @ theta / 2
+            return float(pulls @ np.logaddexp(0, logits) - wins @ logits + theta @ theta / 2)
 
         while True:
             chances = expit(features @ theta)

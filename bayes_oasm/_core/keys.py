@@ -19,7 +19,7 @@ class EpisodeKeys(NamedTuple):
 
     user: Array
     inference: Array
-    index: Array
+    episode: Array  # for an index, at all picks
     picks: Array  # (budget,)
     ties: Array
 

@@ -58,7 +58,7 @@ def asker(
 
     def indices(progress: Progress) -> Array:
         _, seen, pick = progress
-        key, episode_key = keys.picks[pick - 1], keys.index
+        key, episode_key = keys.picks[pick - 1], keys.episode
         return index(belief, Step(episode, pick, task.budget, seen, ~seen.picked, key, episode_key))
 
     indices_at = hoist(indices, Progress.start(task))

@@ -45,8 +45,8 @@ class NUTS(Settings):
     prior_scale : float, above 0
         The prior is theta ~ N(0, prior_scale^2 I).
     steps : int, at least 1
-        Transitions before each episode. Early episodes take more, as many as it needs to renew
-        the window while the observations grow by a quarter.
+        Transitions before each episode. It takes more while the posterior changes fast, so that
+        the window is renewed whenever the observations grow by a quarter or the mode jumps.
     window : int, at least 2, optional
         How many of the latest draws are kept. The default is 256 for Bayes-UCB, whose quantile
         rests on their mean and spread, and 16 for Thompson sampling, which uses one.

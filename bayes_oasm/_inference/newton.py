@@ -22,7 +22,7 @@ _MOST_EVALUATIONS = 300
 
 @pytree
 class Gaussian:
-    """A mode, and W with W^T W the covariance: mode + z @ W has it for a standard normal z."""
+    """A mode, and a lower triangular W with W^T W the covariance. A draw is mode + z @ W."""
 
     mode: Any
     root: Any

@@ -11,6 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 from numpyro.infer.hmc import HMCState, hmc
 
 from bayes_oasm._core.pytree import pytree, static
@@ -78,7 +79,7 @@ class NutsInference:
             window = window.at[place % self.window].set(kernel.z)
             return kernel, window, divergences + kernel.diverging
 
-        end = state.head + self._transitions(state.observations, rows.total)
+        end = state.head + self._transitions(state, fit, rows.total)
         _, window, divergences = lax.fori_loop(
             state.head, end, transition, (kernel, state.window, jnp.int32(0))
         )
@@ -88,6 +89,11 @@ class NutsInference:
         fresh = min(self.steps, self.window)
         return ChainBelief(columns, state.fit.mode, state.fit.root, state.window, state.head, fresh)
 
-    def _transitions(self, before: Array, now: Array) -> Array:
-        renewal = jnp.minimum((now - before) / jnp.maximum(_STALEST * now, 1), 1)
+    def _transitions(self, state: Chain, fit: Gaussian, observations: Array) -> Array:
+        """Whitening keeps old draws right in place and scale, but not in skew: so renew them."""
+        growth = (observations - state.observations) / jnp.maximum(observations, 1)
+        # The mode's mean squared move in old standard deviations. It is about the growth, unless
+        # the new observations were a surprise.
+        move = solve_triangular(state.fit.root, fit.mode - state.fit.mode, lower=True, trans="T")
+        renewal = jnp.minimum(jnp.fmax(growth, jnp.mean(move**2)) / _STALEST, 1)
         return jnp.maximum(jnp.ceil(renewal * self.window).astype(int), self.steps)

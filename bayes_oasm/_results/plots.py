@@ -12,7 +12,8 @@ from bayes_oasm._results import statistics
 
 # Okabe and Ito's colour-blind-safe palette, with a darker yellow and grey in place of black.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#666666", "#A39A00")
-_DASHES = ("-", "--", "-.", ":")
+# Neighbours alternate dashes, since similar policies often draw the same curve.
+_DASHES = ("-", "--", "-.", (0, (4, 1, 1, 1, 1, 1)))
 SIZE = (7.0, 4.4)
 METRICS = {
     "regret": (statistics.regret, "cumulative regret against the oracle"),
@@ -23,7 +24,7 @@ METRICS = {
 def style(position: int) -> dict[str, Any]:
     """Return the look of the policy at that position in the results, the same in every plot."""
     lap, place = divmod(position, len(_COLOURS))
-    return {"color": _COLOURS[place], "linestyle": _DASHES[lap % len(_DASHES)]}
+    return {"color": _COLOURS[place], "linestyle": _DASHES[(place % 2 + 2 * lap) % len(_DASHES)]}
 
 
 def plain(label: str) -> str:
@@ -53,6 +54,10 @@ def draw_curves(ax: Axes, data: xr.Dataset, metric: str, policies: Sequence[str]
         oracle = np.cumsum(data["oracle_reward"].mean("run").values) / episodes
         lines += ax.plot(episodes, oracle, "k:", label="oracle", marker=marker, linewidth=1.4)
         labels.append("oracle")
+    ends = [estimate.mean[names.index(name), -1] for name in policies]
+    if metric == "regret" and 0 < 10 * min(ends) < max(ends):  # one curve would flatten the rest
+        ax.set(yscale="log", ylim=(min(ends) / 8, 1.5 * max(ends)))
+        label += " (log scale)"
     if metric == "return" and len(episodes) >= 100:
         ax.set_xscale("log")  # most of the learning is over in the first tenth
     else:

@@ -66,8 +66,6 @@ def _layout(path: Path, rows: Iterator[Row]) -> tuple[list[int], Row, bool]:
     above: list[Row] = []
     for row in rows:
         named = _named(row)
-        if row.comment and row.cells[0] in ("#", "%") and len(named) == 3:
-            continue  # its marker is a cell of its own, so its columns are not the data's
         if len(named) == 3 or (len(named) == 2 and not row.comment):
             return _header_columns(path, row, named), row, True
         if row.comment:

@@ -33,7 +33,7 @@ def read_rows(path: Path, columns: int) -> Iterator[Row]:
     lines = re.split(r"\r*\n|\r", _decode(path))
     if re.fullmatch(r'"?sep=."?', lines[0]):  # Excel's hint
         lines[0] = ""
-    sample = list(itertools.islice((s for s in lines if s.strip() and s[0] != "#"), 200))
+    sample = list(itertools.islice((s for s in lines if s.strip() and not s.startswith("# ")), 200))
     try:
         for number, cells in _split(lines, _separator(sample, columns)):
             if any(cells):
@@ -100,11 +100,12 @@ def _separator(sample: list[str], columns: int) -> str:
 
 def _split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     # A quote in a comment opens nothing, and `csv` needs line ends to keep them inside quotes.
-    source = (f"{s.replace(chr(34), '') if s[:1] == '#' else s}\n" for s in lines)
+    source = (f"{s.replace(chr(34), '') if s[:2] == '# ' else s}\n" for s in lines)
     if separator == "::":
         source, separator = (line.replace("::", _UNIT) for line in source), _UNIT
     elif separator == " ":
-        source = (" ".join(line.split()) + "\n" for line in source)
+        # A comment's marker is no cell, which matters when the comment is the header.
+        source = (" ".join(re.sub(r"^([#%]+) +", r"\1#", line).split()) + "\n" for line in source)
     # The blank line at the end is a row of its own unless an open quote swallows it.
     reader = csv.reader(itertools.chain(source, "\n"), delimiter=separator, skipinitialspace=True)
     number = 1

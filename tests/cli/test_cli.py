@@ -77,14 +77,15 @@ def test_bad_input_gives_one_line_and_status_2(arguments, message, tmp_path, mon
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_keeps_the_finished_episodes(tmp_path):
-    command = [sys.executable, "-m", "bayes_oasm", "compare", "--policy", "oasm", "--runs", "2"]
+    # A shell that starts the tests in the background makes them ignore the signal.
+    program = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    program += "runpy.run_module('bayes_oasm')"
+    command = [sys.executable, "-c", program, "compare", "--policy", "oasm", "--runs", "2"]
     with subprocess.Popen(
         [*command, "--episodes", "1000000", "--out", str(tmp_path)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A shell that starts the tests in the background makes them ignore the signal.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert any(re.search(r"[1-9]\d*/1000000", line) for line in process.stderr)
         process.send_signal(signal.SIGINT)

@@ -114,15 +114,20 @@ def indices_in_the_loop(learner, items, states, keys):
     start, numbers = (Rows.of(FEATURES), learner.inference.start(2)), jnp.arange(len(items))
     (rows, state), divergences = jax.lax.scan(episode, start, (numbers, items, states))
     belief = learner.inference.belief(state, FEATURES.T, rows)
-    step = Step(jnp.array(19), 1, 1, None, None, None, keys.episode(99, 1).index)
+    step = Step(jnp.array(19), 1, 1, None, None, None, keys.episode(99, 1).episode)
     return learner.index(belief, step), belief.logit_moments(), divergences.sum()
+
+
+def many_runs(learner, items, states, runs):
+    return jax.lax.map(
+        lambda r: indices_in_the_loop(learner, items, states, RunKeys.of(0, r)), runs
+    )
 
 
 def replicate(policy, case, runs):
     items, states = (values.reshape(-1, 1) for values in CASES[case])
-    arguments = policy._learner(PROBLEM, 20), items.astype(np.int32), states
-    each = [call(indices_in_the_loop, *arguments, RunKeys.of(0, run)) for run in range(runs)]
-    index, moments, divergences = jax.tree.map(lambda *values: np.stack(values), *each)
+    arguments = policy._learner(PROBLEM, 20), items.astype(np.int32), states, np.arange(runs)
+    index, moments, divergences = jax.device_get(call(many_runs, *arguments))
     assert divergences.sum() == 0
     return logit(index), moments
 
@@ -136,8 +141,8 @@ def test_thompson_draws_in_the_loop_are_the_posterior(case):
     assert worst_error(laplace[:, None], case) > 6
     mean, std = laplace_moments(case)
     assert stats.kstest((laplace - mean) / std, "norm").pvalue.min() > 1e-3
-    narrow, _ = replicate(bo.Thompson(bo.Laplace(), scale=0.5), case, 5)
-    np.testing.assert_allclose(narrow - mean, (laplace[:5] - mean) / 2, atol=1e-6)
+    narrow, _ = replicate(bo.Thompson(bo.Laplace(), scale=0.5), case, 3000)
+    np.testing.assert_allclose(narrow - mean, (laplace - mean) / 2, atol=1e-6)
 
 
 @every_case

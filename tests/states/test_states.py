@@ -22,7 +22,7 @@ def test_logistic_states_have_their_chances_and_are_independent():
 
 
 def test_prior_states_draw_a_new_theta_for_each_run():
-    data = run(small_problem(states=bo.PriorStates(2.0)), bo.OASM(), episodes=1, runs=150)
+    data = run(small_problem(states=bo.PriorStates(2.0)), bo.OASM(), episodes=1, runs=2000)
     assert stats.kstest(data["theta"].values.ravel(), "norm", (0, 2)).pvalue > 1e-3
     np.testing.assert_allclose(
         data["chance"], expit(data["theta"].values @ data["features"].values.T)
@@ -31,7 +31,7 @@ def test_prior_states_draw_a_new_theta_for_each_run():
 
 @pytest.fixture(scope="module")
 def population():
-    """70 users, more than one word of bits, each of whom can be told by any three answers' worth."""
+    """70 users, which is more than one word of bits."""
     return np.random.default_rng(1).random((70, ITEMS)) < 0.4
 
 
