@@ -71,11 +71,14 @@ def _least_squares_in_ball(matrix: Array, target: Array, radius: float) -> Array
     normal, along, identity = matrix.T @ matrix, matrix.T @ target, jnp.eye(len(target))
     least_shift = 1e-13 * jnp.trace(normal)  # keeps the system positive definite beyond rounding
 
-    def improve(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        root = linalg.whitener(normal + carry[0] * identity)
+    def improve(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        shift, _, _, steps = carry
+        root = linalg.whitener(normal + shift * identity)
         point = (root @ along) @ root
         norm = jnp.linalg.norm(point)
+        # From below the root, Newton rises to it and never overshoots.
         change = (norm / radius - 1) * norm**2 / jnp.sum((root @ point) ** 2)
-        return jnp.maximum(carry[0] + change, least_shift), point
+        return shift + change, point, norm > radius * (1 + 1e-9), steps + 1
 
-    return lax.fori_loop(0, 13, improve, (least_shift, along))[1]
+    start = least_shift, along, jnp.array(True), jnp.zeros((), int)
+    return lax.while_loop(lambda carry: carry[2] & (carry[3] < 30), improve, start)[1]
