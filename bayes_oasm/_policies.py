@@ -16,7 +16,12 @@ from bayes_oasm._indices import builtin, schedules
 from bayes_oasm._indices.schedules import Schedule
 from bayes_oasm._inference.choices import NUTS, Laplace, check_posterior
 from bayes_oasm._inference.frequentist import CountInference, RidgeInference
+from bayes_oasm._inference.mixture import Mixture, MixtureInference
+from bayes_oasm._inference.model import Density
+from bayes_oasm._inference.protocol import Inference
 from bayes_oasm._problem import Problem
+
+_WINDOWS = {"Thompson": 16, "BayesUCB": 256}  # NUTS's default, by the policy that uses it
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,7 @@ class Thompson(BasePolicy):
         self._keep(scale=checks.number("scale", self.scale, 0))
 
     def _learner(self, problem: Problem, episodes: int) -> Learner:
-        inference = self.inference._engine(len(problem.features), window=16)
+        inference = self.inference._engine(len(problem.features), _WINDOWS["Thompson"])
         return Learner(inference, Partial(builtin.thompson, scale=self.scale))
 
 
@@ -163,8 +168,45 @@ class BayesUCB(BasePolicy):
             )
         else:
             level = schedules.constant(self.quantile)
-        inference = self.inference._engine(len(problem.features), window=256)
+        inference = self.inference._engine(len(problem.features), _WINDOWS["BayesUCB"])
         return Learner(inference, Partial(builtin.upper_quantile, level=level))
+
+
+@dataclass(frozen=True)
+class MixtureUCB(BasePolicy):
+    """Optimism by the upper end of the mixture interval.
+
+    Like Equation 21, that interval holds for all items and episodes at once with probability
+    `level`, if the logistic model is right. It is thousands of times narrower, and needs no S.
+    Each episode solves a small convex problem per item, which takes milliseconds in all.
+
+    Parameters
+    ----------
+    level : float, strictly between 0 and 1
+    prior_scale : float, above 0
+        Of the prior N(0, prior_scale^2 I) that is mixed over. The promise holds for any, but the
+        interval is narrowest when the true theta is typical of it.
+    norm_bound : float, above 0, optional
+        S, a bound on the norm of the true theta, which tightens the interval.
+    """
+
+    level: float = 0.95
+    _: KW_ONLY
+    prior_scale: float = 1.0
+    norm_bound: float | None = None
+
+    def __post_init__(self) -> None:
+        self._keep(
+            level=checks.number("level", self.level, 0, 1, strict=True),
+            prior_scale=checks.positive("prior_scale", self.prior_scale),
+        )
+        if self.norm_bound is not None:
+            self._keep(norm_bound=checks.positive("norm_bound", self.norm_bound))
+
+    def _learner(self, problem: Problem, episodes: int) -> Learner:
+        density = Density.logistic(self.prior_scale, len(problem.features))
+        inference = MixtureInference(density, Mixture(self.prior_scale, self.norm_bound))
+        return Learner(inference, Partial(builtin.upper_bound, level=self.level))
 
 
 @dataclass(frozen=True)
@@ -203,3 +245,17 @@ class EpsilonGreedy(BasePolicy):
     def _learner(self, problem: Problem, episodes: int) -> Learner:
         inference = RidgeInference.of(self.regularization, None, len(problem.features))
         return Learner(inference, Partial(builtin.epsilon_greedy, epsilon=self.epsilon))
+
+
+def prior_scale_of(settings: dict[str, Any]) -> float:
+    """Return the prior scale of a policy's saved settings, or the one that matches its penalty."""
+    own = settings.get("inference", settings)
+    return own.get("prior_scale") or own.get("regularization", 1.0) ** -0.5
+
+
+def chain_of(settings: dict[str, Any], items: int) -> Inference | None:
+    """Return the chain of a policy's saved settings, if it had one."""
+    own = dict(settings.get("inference", {}))
+    if own.pop("type", None) != "NUTS":
+        return None
+    return NUTS(**own)._engine(items, _WINDOWS[settings["type"]])

@@ -87,9 +87,13 @@ class Problem:
 
     @functools.cached_property
     def _feature_norm(self) -> float:
-        """The paper's c. `hypot` does not overflow where the squares would."""
-        with np.errstate(over="ignore"):
-            return float(np.hypot.reduce(np.abs(self._features), axis=1).max())
+        return largest_norm(self._features)
 
     def _task(self) -> Task:
         return Task(np.ascontiguousarray(self._features.T), self._objective._engine, self._budget)
+
+
+def largest_norm(features: NDArray[np.float64]) -> float:
+    """Return the paper's c. `hypot` does not overflow where the squares would."""
+    with np.errstate(over="ignore"):
+        return float(np.hypot.reduce(np.abs(features), axis=1).max())

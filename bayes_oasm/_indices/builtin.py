@@ -27,6 +27,11 @@ def upper_quantile(belief: Any, step: Step, *, level: Schedule) -> Array:
     return belief.quantile(level(step.episode, step.pick))
 
 
+def upper_bound(belief: Any, step: Step, *, level: float) -> Array:
+    """Return the upper end of the mixture interval."""
+    return belief.confidence_bounds(level)[1]
+
+
 def item_bound(belief: Any, step: Step) -> Array:
     """Return OASM's mean plus sqrt(2 log t / pulls), which is infinite for an unseen item."""
     bonus = jnp.sqrt(2 * jnp.log(step.episode) / jnp.maximum(belief.pulls, 1))
