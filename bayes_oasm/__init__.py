@@ -8,10 +8,12 @@ from bayes_oasm._warnings import DataWarning, NumericalWarning
 
 if TYPE_CHECKING:
     from bayes_oasm import datasets
+    from bayes_oasm._calibration.calibrate import calibrate
+    from bayes_oasm._calibration.report import Calibration
     from bayes_oasm._compare import compare
     from bayes_oasm._inference.choices import NUTS, Laplace
     from bayes_oasm._objectives.coverage import Coverage
-    from bayes_oasm._policies import OASM, BayesUCB, EpsilonGreedy, LinOASM, Thompson
+    from bayes_oasm._policies import OASM, BayesUCB, EpsilonGreedy, LinOASM, MixtureUCB, Thompson
     from bayes_oasm._problem import Problem
     from bayes_oasm._results.results import Results, load
     from bayes_oasm._states.kinds import LogisticStates, PopulationStates, PriorStates
@@ -20,12 +22,14 @@ __all__ = [
     "NUTS",
     "OASM",
     "BayesUCB",
+    "Calibration",
     "Coverage",
     "DataWarning",
     "EpsilonGreedy",
     "Laplace",
     "LinOASM",
     "LogisticStates",
+    "MixtureUCB",
     "NumericalWarning",
     "PopulationStates",
     "PriorStates",
@@ -33,6 +37,7 @@ __all__ = [
     "Results",
     "Thompson",
     "__version__",
+    "calibrate",
     "compare",
     "datasets",
     "load",
@@ -40,10 +45,12 @@ __all__ = [
 
 # Names are imported when first used, so that `bayes-oasm --help` does not wait for JAX.
 _HOMES = {
+    "_calibration.calibrate": ("calibrate",),
+    "_calibration.report": ("Calibration",),
     "_compare": ("compare",),
     "_inference.choices": ("NUTS", "Laplace"),
     "_objectives.coverage": ("Coverage",),
-    "_policies": ("OASM", "BayesUCB", "EpsilonGreedy", "LinOASM", "Thompson"),
+    "_policies": ("OASM", "BayesUCB", "EpsilonGreedy", "LinOASM", "MixtureUCB", "Thompson"),
     "_problem": ("Problem",),
     "_results.results": ("Results", "load"),
     "_states.kinds": ("LogisticStates", "PopulationStates", "PriorStates"),

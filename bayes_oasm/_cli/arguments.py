@@ -8,9 +8,9 @@ from bayes_oasm._version import __version__
 
 POLICIES = (
     *("linoasm", "linoasm-theory", "ts-laplace", "ts-nuts", "ucb-laplace", "ucb-nuts"),
-    *("oasm", "epsilon-greedy"),
+    *("oasm", "epsilon-greedy", "mixture-ucb"),
 )
-DEFAULT_POLICIES = tuple(name for name in POLICIES if name != "linoasm-theory")
+DEFAULT_POLICIES = tuple(name for name in POLICIES if name not in ("linoasm-theory", "mixture-ucb"))
 RATINGS_ONLY = ("rank", "threshold", "radius", "penalty")
 
 
@@ -38,7 +38,37 @@ def parser() -> argparse.ArgumentParser:
             allow_abbrev=False,  # an abbreviation would break when a later flag shares it
         )
     )
+    _add_calibrate(
+        commands.add_parser(
+            "calibrate",
+            help="measure how often each confidence interval holds the truth",
+            description="Measure how often each confidence interval holds the items' true chances. "
+            "Prints a table and a verdict, and writes calibration.csv, calibration.txt and more "
+            "tables and plots beside the results.",
+            allow_abbrev=False,
+        )
+    )
     return top
+
+
+def _add_calibrate(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("results", type=Path, metavar="RESULTS", help="a results.nc from 'bayes-oasm compare'")
+    add("--level", type=float, action="append", help="repeat it for more (default: 0.95)")
+    add("--policy", action="append", metavar="NAME", help="repeat it for more (default: all)")
+    add(
+        "--method",
+        action="append",
+        metavar="NAME",
+        help="theory, tuned, laplace, mcmc or mixture. Repeat it for more (default: all)",
+    )
+    add(
+        "--norm-bound",
+        type=float,
+        metavar="S",
+        help="a bound on the norm of theta (default: none for mixture; for theory the true norm, "
+        "or on real data that of the best fit)",
+    )
 
 
 def _add_compare(command: argparse.ArgumentParser) -> None:
@@ -49,7 +79,7 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         choices=POLICIES,
         metavar="NAME",
         help=f"one of {', '.join(POLICIES)}. Repeat it for more; differences are from the first "
-        "(default: all but linoasm-theory)",
+        "(default: all but linoasm-theory and mixture-ucb)",
     )
     add("--episodes", type=int, default=1000, metavar="N", help="episodes per run (default: 1000)")
     add("--runs", type=int, default=20, metavar="N", help="independent runs (default: 20)")
@@ -58,7 +88,8 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         "--norm-bound",
         type=float,
         metavar="S",
-        help="linoasm-theory's bound on the norm of theta (default: the true norm, if known)",
+        help="a bound on the norm of theta, for linoasm-theory (default: the true norm, if known) "
+        "and mixture-ucb (default: none)",
     )
     add(
         "--out", type=Path, default=Path("out"), metavar="DIR", help="where to write (default: out)"

@@ -1,7 +1,6 @@
 """`bayes-oasm compare`."""
 
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ import bayes_oasm as bo
 from bayes_oasm._cli.arguments import DEFAULT_POLICIES, RATINGS_ONLY
 from bayes_oasm._cli.table import format_summary
 from bayes_oasm._core import checks
-from bayes_oasm._core.files import replacing
+from bayes_oasm._core.files import replacing, writable_folder
 from bayes_oasm._results import plots
 
 _POLICIES: dict[str, Callable[[], Any]] = {
@@ -34,7 +33,7 @@ def run(arguments: Namespace) -> bool:
     _check(arguments, names)
     problem = _problem(arguments)
     policies = {name: _policy(name, problem, arguments.norm_bound) for name in names}
-    out = _writable_folder(arguments.out)
+    out = writable_folder(arguments.out)
     print(problem, file=sys.stderr)
 
     results = bo.compare(problem, policies, arguments.episodes, arguments.runs, arguments.seed)
@@ -52,8 +51,8 @@ def _check(arguments: Namespace, names: list[str]) -> None:
     checks.seed(arguments.seed)
     if arguments.ratings is None and (unused := _given(arguments, RATINGS_ONLY)):
         raise ValueError(f"--{next(iter(unused))} applies only with --ratings")
-    if arguments.norm_bound is not None and "linoasm-theory" not in names:
-        raise ValueError("--norm-bound applies only with --policy linoasm-theory")
+    if arguments.norm_bound is not None and not {"linoasm-theory", "mixture-ucb"} & set(names):
+        raise ValueError("--norm-bound applies only with --policy linoasm-theory or mixture-ucb")
 
 
 def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -68,6 +67,8 @@ def _problem(arguments: Namespace) -> bo.Problem:
 
 
 def _policy(name: str, problem: bo.Problem, norm_bound: float | None) -> Any:
+    if name == "mixture-ucb":
+        return bo.MixtureUCB(norm_bound=norm_bound)
     if name != "linoasm-theory":
         return _POLICIES[name]()
     if norm_bound is None:
@@ -79,17 +80,6 @@ def _policy(name: str, problem: bo.Problem, norm_bound: float | None) -> Any:
         norm_bound = float(np.linalg.norm(problem.states.theta))
         print(f"linoasm-theory uses the true norm of theta, S = {norm_bound:g}", file=sys.stderr)
     return bo.LinOASM(rho="theory", norm_bound=norm_bound)
-
-
-def _writable_folder(folder: Path) -> Path:
-    folder = folder.expanduser()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        cause = "it is a file" if folder.is_file() else error.strerror
-        raise ValueError(f"--out: cannot write in {folder}: {cause}") from error
-    return folder
 
 
 def _write(results: bo.Results, baseline: str, out: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """The `bayes-oasm` command."""
 
+import importlib
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,11 +15,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 0, 2 for bad input, or 130 after Ctrl-C."""
     arguments = parser().parse_args(argv)
     try:
-        from bayes_oasm._cli import compare
-
+        command = importlib.import_module(f"bayes_oasm._cli.{arguments.command}")
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return 0 if compare.run(arguments) else INTERRUPTED
+            return 0 if command.run(arguments) else INTERRUPTED
     except (ValueError, OSError) as error:
         print(f"bayes-oasm: error: {error}", file=sys.stderr)
         return 2

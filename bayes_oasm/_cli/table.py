@@ -1,4 +1,4 @@
-"""The summary as text for a terminal."""
+"""Tables as text for a terminal."""
 
 import math
 from collections.abc import Sequence
@@ -35,6 +35,20 @@ def format_summary(results: bo.Results, baseline: str) -> str:
         f"div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
         f"Compiling took {summary['compile_seconds'].sum():.0f} s more."
     )
+
+
+def format_calibration(report: "bo.Calibration") -> str:
+    """Return the intervals' figures at the last episode, with numbered notes for their flags."""
+    table = report.table()
+    table = table[table["episode"] == table["episode"].max()]
+    notes = [flag for flag in table["flag"].unique() if flag]
+    figures = ("coverage", "picked_coverage", "simultaneous", "width")
+    rows = [["policy", "method", "level", "coverage", "of picked", "simultaneous", "width", "flag"]]
+    for _, row in table.iterrows():
+        cells = [_with_error(row[name], row[f"{name}_se"], 3) for name in figures]
+        mark = f"[{notes.index(row['flag']) + 1}]" if row["flag"] else ""
+        rows.append([row["policy"], row["method"], f"{row['level']:g}", *cells, mark])
+    return "\n".join([_aligned(rows), *(f"[{n}] {note}" for n, note in enumerate(notes, start=1))])
 
 
 def _decimals(size: float, digits: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,26 @@ def number(
 def positive(name: str, value: Any) -> float:
     """Return `value` as a finite float above zero."""
     return number(name, value, 0, strict=True)
+
+
+def one_or_more(name: str, value: Any) -> list[Any]:
+    """Return a single value, or the values of a collection, as a list that is not empty."""
+    value = _scalar(value)
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise ValueError(f"{name} is empty")
+    return values
+
+
+def choices(name: str, value: Any, options: list[str]) -> list[str]:
+    """Return the chosen names without repeats: all for None, or one, or several."""
+    if value is None:
+        return options
+    chosen = one_or_more(name, value)
+    for one in chosen:
+        if not isinstance(one, str) or one not in options:
+            raise ValueError(f"{name}: there is no {one!r}; choose from {options}")
+    return list(dict.fromkeys(chosen))
 
 
 def real_array(name: str, value: Any, axes: tuple[str, ...]) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,18 @@ def as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"path must be a string or a Path, not {type(path).__name__}")
     return Path(path).expanduser()
+
+
+def writable_folder(folder: Path) -> Path:
+    """Make the folder if need be, and find out before any work whether it can be written in."""
+    folder = folder.expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if folder.is_file() else error.strerror
+        raise ValueError(f"cannot write in {folder}: {cause}") from error
+    return folder
 
 
 @contextmanager

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 T = TypeVar("T")
 
 
-def static() -> Any:
+def static(*, default: Any = dataclasses.MISSING) -> Any:
     """Mark a field whose value is part of the compiled code, such as a size."""
-    return dataclasses.field(metadata={"static": True})
+    return dataclasses.field(default=default, metadata={"static": True})
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))

@@ -14,7 +14,7 @@ from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.nuts import STEP_SIZE, whitened_kernel
 from bayes_oasm._inference.rows import Rows
 
-_WARMUP = 300
+_WARMUP, _BURN_IN = 300, 15
 
 
 class Draws(NamedTuple):
@@ -26,10 +26,11 @@ class Draws(NamedTuple):
 
 @pytree
 class Request:
-    """One chain of `draws` draws."""
+    """One chain of `draws` draws. Unless NUTS may `adapt`, it keeps the loop's step size."""
 
     key: Array
     draws: int = static()
+    adapt: bool = static(default=True)
 
 
 def fit_afresh(density: Density, rows: Rows) -> tuple[Gaussian, Array]:
@@ -41,18 +42,20 @@ def laplace_draws(density: Density, rows: Rows, fit: Gaussian, request: Request)
     """Draw independently from the Gaussian, with log weights towards the exact posterior."""
     white = jax.random.normal(request.key, (request.draws, len(fit.mode)))
     theta, potential = fit.mode + white @ fit.root, density.potential(rows)
-    lp = -lax.map(potential, theta)
+    lp = -lax.map(potential, theta, batch_size=min(request.draws, 200))
     log_weight = lp + potential(fit.mode) + jnp.sum(white**2, axis=1) / 2
     return Draws(theta, {"lp": lp, "log_weight": log_weight})
 
 
 def nuts_draws(density: Density, rows: Rows, fit: Gaussian, request: Request) -> Draws:
-    """Run one NUTS chain from a dispersed start, adapting its step size during warm-up."""
+    """Run one NUTS chain from a dispersed start."""
     start_key, chain_key = jax.random.split(request.key)
     init, sample = whitened_kernel(density, rows, fit)
+    warmup = _WARMUP if request.adapt else _BURN_IN
     start = init(
         jax.random.uniform(start_key, fit.mode.shape, minval=-2, maxval=2),
-        num_warmup=_WARMUP,
+        num_warmup=warmup,
+        adapt_step_size=request.adapt,
         step_size=STEP_SIZE,
         adapt_mass_matrix=False,
         target_accept_prob=0.95,
@@ -72,5 +75,5 @@ def nuts_draws(density: Density, rows: Rows, fit: Gaussian, request: Request) ->
         }
         return state, Draws(fit.mode + state.z @ fit.root, statistics)
 
-    _, draws = lax.scan(transition, start, length=_WARMUP + request.draws)
-    return jax.tree.map(lambda values: values[_WARMUP:], draws)
+    _, draws = lax.scan(transition, start, length=warmup + request.draws)
+    return jax.tree.map(lambda values: values[warmup:], draws)

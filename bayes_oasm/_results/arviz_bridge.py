@@ -1,7 +1,11 @@
 """The one module that talks to ArviZ, whose versions 0.23 and 1.x differ."""
 
+import functools
 import warnings
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 with warnings.catch_warnings():
     # 0.23 announces 1.x on import, which a user of Python 3.11 can do nothing about.
@@ -9,6 +13,17 @@ with warnings.catch_warnings():
     import arviz as az
 
 _BEFORE_1 = az.__version__.startswith("0.")
+if _BEFORE_1:
+    from arviz.stats import ecdf_utils
+
+    _arrays = az
+else:
+    from arviz_stats import ecdf_utils  # type: ignore[no-redef]
+    from arviz_stats.base import array_stats
+
+    _arrays = array_stats
+
+Floats = NDArray[np.float64]
 
 
 def build(
@@ -21,3 +36,49 @@ def build(
         if _BEFORE_1:
             return az.from_dict(**groups, coords=coordinates, dims=dimensions)
         return az.from_dict(groups, coords=coordinates, dims=dimensions)
+
+
+def convergence(values: Floats) -> dict[str, float]:
+    """Return rank-normalised R-hat, both ESS, and the mean's MCSE in standard deviations.
+
+    `values` is (chains, draws). Chains that never move get an infinite R-hat and no ESS.
+    """
+    if not np.ptp(values, axis=1).any():
+        return {"r_hat": np.inf, "ess_bulk": 0.0, "ess_tail": 0.0, "mcse": np.inf}
+    return {
+        "r_hat": float(_arrays.rhat(values, method="rank")),
+        "ess_bulk": float(_arrays.ess(values, method="bulk")),
+        "ess_tail": float(_arrays.ess(values, method="tail", prob=(0.05, 0.95))),
+        "mcse": np.asarray(_arrays.mcse(values, method="mean")).item() / values.std(),
+    }
+
+
+def bfmi(energy: Floats) -> Floats:
+    """Return each chain's Bayesian fraction of missing information."""
+    return np.asarray(_arrays.bfmi(energy))
+
+
+def pareto_k(log_weights: Floats) -> float:
+    """Return the shape of the importance weights' tail. Above 0.7 the proposal is unreliable."""
+    if not np.isfinite(log_weights.max()):
+        return np.inf
+    if np.ptp(log_weights) < 1e-6:  # an exact proposal, whose weights have no tail to fit
+        return -np.inf
+    try:
+        # 1.x takes log likelihoods, and negates them itself.
+        signed = np.array(log_weights if _BEFORE_1 else -log_weights)
+        with np.errstate(over="ignore"):  # candidates for k whose weight is then rightly zero
+            return float(_arrays.psislw(signed)[1])
+    except ValueError:  # 1.x, where 0.23 gives infinity: a few draws carry all the weight
+        return np.inf
+
+
+@functools.cache
+def ecdf_band(count: int, points: tuple[float, ...], probability: float) -> tuple[Floats, Floats]:
+    """Return a band that holds the ECDF of `count` uniform numbers at all `points` at once."""
+    at, random, trials = np.array(points), np.random.default_rng(0), 20_000
+    if _BEFORE_1:
+        return ecdf_utils.ecdf_confidence_band(count, at, at, probability, method="optimized")
+    pointwise = ecdf_utils.simulate_confidence_bands(count, 1, at, probability, trials, random)
+    low, high = ecdf_utils.get_pointwise_confidence_band(pointwise, count, at)
+    return np.nan_to_num(low, nan=0.0), np.nan_to_num(high, nan=1.0)

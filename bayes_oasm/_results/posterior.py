@@ -15,16 +15,15 @@ from bayes_oasm._inference import refit
 from bayes_oasm._inference.choices import NUTS, Laplace
 from bayes_oasm._inference.model import Density
 from bayes_oasm._inference.rows import Rows
+from bayes_oasm._policies import prior_scale_of
 from bayes_oasm._results import arviz_bridge
 from bayes_oasm._warnings import NumericalWarning, warn
 
 
 def inference_of(settings: dict[str, Any]) -> Laplace | NUTS:
     """Return a policy's own inference, or else NUTS with the prior that matches its penalty."""
-    if "inference" not in settings:
-        return NUTS(prior_scale=settings.get("regularization", 1.0) ** -0.5)
-    kind = {"Laplace": Laplace, "NUTS": NUTS}[settings["inference"]["type"]]
-    return kind(prior_scale=settings["inference"]["prior_scale"])
+    kind = Laplace if settings.get("inference", {}).get("type") == "Laplace" else NUTS
+    return kind(prior_scale=prior_scale_of(settings))
 
 
 @float64()

@@ -89,13 +89,7 @@ class Results:
         metric = "return" if metric == "per_step_return" else metric
         if not isinstance(metric, str) or metric not in plots.METRICS:
             raise ValueError(f'metric must be "regret" or "return", not {metric!r}')
-        if policies is None:
-            policies = self._names
-        names = [policies] if isinstance(policies, str) else list(policies)
-        if not names:
-            raise ValueError(f"policies is empty: choose from {self._names}")
-        for name in names:
-            self._check_name("policies", name)
+        names = checks.choices("policies", policies, self._names)
         if ax is None:
             import matplotlib.pyplot as plt
 

@@ -96,3 +96,20 @@ def test_ctrl_c_keeps_the_finished_episodes(tmp_path):
     assert results.interrupted
     assert (results.data["reward"] > 0).all()
     assert f"after {results.data.sizes['episode']} episodes" in out
+
+
+def test_calibrate_prints_and_writes_beside_the_results(results, tmp_path, capsys):
+    results.save(tmp_path / "results.nc")
+    (tmp_path / "calibration-ranks.png").touch()
+    assert (
+        main(["calibrate", str(tmp_path / "results.nc"), "--policy", "ts", "--level", "0.8"]) == 0
+    )
+    printed, report = capsys.readouterr(), bo.calibrate(results, 0.8, policies="ts", progress=False)
+    written = pd.read_csv(tmp_path / "calibration.csv", keep_default_na=False)
+    pd.testing.assert_frame_equal(written, report.table(), check_dtype=False)
+    assert (tmp_path / "calibration.txt").read_text() == f"{report}\n"
+    assert str(report) in printed.out
+    assert "5/5" in printed.err
+    assert len(list(tmp_path.glob("*.png"))) == 4
+    assert main(["calibrate", str(tmp_path / "results.nc"), "--level", "95"]) == 2
+    assert main(["calibrate", str(tmp_path / "calibration.csv")]) == 2

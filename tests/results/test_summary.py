@@ -59,7 +59,7 @@ def test_a_policy_keeps_its_colour(results):
     [
         (lambda r: r.summary("TS"), "baseline: there is no policy 'TS'"),
         (lambda r: r.plot("loss"), "metric must be"),
-        (lambda r: r.plot(policies=["x"]), "policies: there is no policy 'x'"),
+        (lambda r: r.plot(policies=["x"]), "policies: there is no 'x'"),
         (lambda r: r.posterior("x"), "policy: there is no policy 'x'"),
         (lambda r: r.posterior("ts", episode=41), "episode must be .* from 0 to 40"),
         (lambda r: r.posterior("ts", run=-1), "run must be .* from 0 to 4"),

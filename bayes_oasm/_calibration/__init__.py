@@ -1,0 +1,1 @@
+"""Calibration: how often each interval holds the truth, and whether the posterior is right."""

@@ -1,0 +1,57 @@
+"""Draws from one history's posterior, and ArviZ's diagnostics of them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from bayes_oasm._core.compiled import call
+from bayes_oasm._inference import refit
+from bayes_oasm._inference.model import Density
+from bayes_oasm._inference.newton import Gaussian
+from bayes_oasm._inference.rows import Rows
+from bayes_oasm._results import arviz_bridge
+
+CHAINS = 4
+WORST: dict[str, Any] = {"r_hat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "mcse": np.max}
+
+
+def nuts(density: Density, rows: Rows, fit: Gaussian, key: Array, draws: int) -> refit.Draws:
+    """Run four chains. Whitening makes warm-up needless, so they adapt only if they diverged."""
+    for adapt in (False, True):
+        sampled = jax.device_get(
+            call(_chains, density, rows, fit, refit.Request(key, draws, adapt))
+        )
+        if not sampled.statistics["diverging"].any():
+            break
+    return sampled
+
+
+def laplace(density: Density, rows: Rows, fit: Gaussian, key: Array, draws: int) -> refit.Draws:
+    """Draw as often from the Gaussian as the four chains do."""
+    request = refit.Request(key, CHAINS * draws)
+    return jax.device_get(call(refit.laplace_draws, density, rows, fit, request))
+
+
+def chain_diagnostics(sampled: refit.Draws) -> dict[str, Any]:
+    """Diagnose the log density, and the entry of theta on which the chains' means differ most."""
+    theta = sampled.theta
+    apart = theta.mean(axis=1).std(axis=0) / np.maximum(theta.std(axis=(0, 1)), 1e-300)
+    checks = [
+        arviz_bridge.convergence(values)
+        for values in (sampled.statistics["lp"], theta[..., apart.argmax()])
+    ]
+    return {name: pick([check[name] for check in checks]) for name, pick in WORST.items()} | {
+        "divergences": int(sampled.statistics["diverging"].sum()),
+        "bfmi": arviz_bridge.bfmi(sampled.statistics["energy"]).min(),
+    }
+
+
+def _chains(density: Density, rows: Rows, fit: Gaussian, request: refit.Request) -> refit.Draws:
+    def chain(key: Array) -> refit.Draws:
+        return refit.nuts_draws(
+            density, rows, fit, refit.Request(key, request.draws, request.adapt)
+        )
+
+    return jax.vmap(chain)(jax.random.split(request.key, CHAINS))

@@ -1,0 +1,129 @@
+"""From each run's findings to tables, with uncertainty taken over runs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from bayes_oasm._calibration.methods import METHODS
+from bayes_oasm._calibration.sampling import CHAINS, WORST
+from bayes_oasm._calibration.trial import Plan
+
+# R-hat's usual limit of 1.01 is for one long fit. Among thousands of short ones noise passes it.
+_R_HAT, _ESS, _BFMI, _PARETO_K = 1.1, 50, 0.3, 0.7
+
+
+def _means(frame: pd.DataFrame, keys: list[str], with_errors: list[str]) -> pd.DataFrame:
+    groups = frame.drop(columns="run").groupby(keys, sort=False)
+    means = groups.mean()
+    for name, errors in groups[with_errors].sem().items():
+        means.insert(means.columns.get_loc(name) + 1, f"{name}_se", errors)
+    return means.reset_index()
+
+
+def diagnostics(found: pd.DataFrame) -> pd.DataFrame:
+    """Return the worst run's figures for each policy and episode, with failed checks in words."""
+    worst = WORST | {
+        "divergences": np.sum,
+        "bfmi": np.min,
+        "pareto_k": np.median,
+        "failures": np.sum,
+    }
+    rows = []
+    for (policy, episode), group in found.groupby(["policy", "episode"], sort=False):
+        row = {"policy": policy, "episode": episode}
+        row |= {name: pick(group[name].to_numpy()) for name, pick in worst.items() if name in group}
+        if "pareto_k" in group:
+            row["pareto_k_above"] = (~(group["pareto_k"] <= _PARETO_K)).mean()
+        rows.append(row | {"flag": "; ".join(words for _, words in _failed(row))})
+    return pd.DataFrame(rows)
+
+
+def _failed(row: dict[str, Any]) -> Iterator[tuple[str | None, str]]:
+    """Yield each failed check, with the method that rests on it, or None for all. NaN fails."""
+    if row["failures"]:
+        yield None, f"{row['failures']} fits or projections failed"
+    if row.get("pareto_k_above", 0) >= 0.5:
+        share = f"{row['pareto_k_above']:.0%} of runs"
+        yield "laplace", f"Laplace misses the posterior (Pareto k above {_PARETO_K} in {share})"
+    if "r_hat" not in row:
+        return
+    if not row["r_hat"] <= _R_HAT:
+        yield "mcmc", f"the chains disagree or are stuck (R-hat {row['r_hat']:.2f})"
+    if not (least := np.minimum(row["ess_bulk"], row["ess_tail"])) >= _ESS:
+        yield "mcmc", f"too few effective draws (ESS {least:.0f})"
+    if row["divergences"]:
+        yield "mcmc", f"{row['divergences']} transitions diverged"
+    if not row["bfmi"] >= _BFMI:
+        yield "mcmc", f"the chains explore the energy poorly (BFMI {row['bfmi']:.2f})"
+
+
+def intervals(
+    plan: Plan, found: pd.DataFrame, checks: pd.DataFrame, ranks: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Return the coverages and widths, each with the failed checks that it rests on."""
+    keys, runs = ["policy", "method", "level", "episode"], plan.results.data.sizes["run"]
+    figures = ["coverage", "simultaneous", "width", "picked_coverage"]
+    found = found[["run", *keys, *figures, *found.columns.difference(["run", *keys, *figures])]]
+    frame = _means(found.astype({"simultaneous": float}), keys, figures)
+    held = (frame["simultaneous"] * runs).round().astype(int)
+    exact = {count: binomtest(count, runs).proportion_ci() for count in held.unique().tolist()}
+    place = frame.columns.get_loc("simultaneous_se") + 1
+    frame.insert(place, "simultaneous_high", [exact[count].high for count in held])
+    frame.insert(place, "simultaneous_low", [exact[count].low for count in held])
+
+    failed = {(r["policy"], r["episode"]): list(_failed(r)) for r in checks.to_dict("records")}
+    uneven = set()
+    if ranks is not None:
+        uneven = set(
+            ranks.loc[ranks["outside"], ["policy", "source", "episode"]].itertuples(False, None)
+        )
+    flags = []
+    for row in frame.itertuples():
+        words = [text for on, text in failed[row.policy, row.episode] if on in (None, row.method)]
+        if (row.policy, row.method, row.episode) in uneven:
+            words.append("the true theta's ranks are not uniform (wrong prior, model or fit)")
+        flags.append("; ".join([*words, *_doubts(plan, row)]))
+    frame = frame.assign(
+        flag=flags,
+        promise=[METHODS[method].promise for method in frame["method"]],
+        checked=[METHODS[method].checked for method in frame["method"]],
+    )
+    order = {"policy": plan.policies, "method": plan.methods}
+    return frame.sort_values(
+        keys, key=lambda c: c.map(order[c.name].index) if c.name in order else c, ignore_index=True
+    )
+
+
+MISFIT = "misfit: the model, not the width, is why coverage fails"
+
+
+def _doubts(plan: Plan, row: Any) -> Iterator[str]:
+    shortfall = row.level - row.coverage
+    if plan.truth.theta is None:
+        # The mixture is wide enough whenever the model is right. For the others, at least half of
+        # the shortfall must remain around the best fit that the model allows.
+        clear = shortfall > 0.05 and not shortfall <= 2 * row.coverage_se
+        remains = row.level - row.best_fit_coverage > shortfall / 2
+        if clear and (remains or (row.method == "mixture" and plan.norm_bound is None)):
+            yield MISFIT
+    elif row.method in ("theory", "mixture") and plan.norm_bound is not None:
+        largest = np.linalg.norm(plan.truth.theta, axis=1).max()
+        if largest > plan.norm_bound * (1 + 1e-9):
+            yield f"the promise is void: the true theta's norm, {largest:.3g}, is above S"
+    if row.method == "mcmc" and (1 - row.level) / 2 * CHAINS * plan.draws < 2:
+        yield "too few draws reach the tails at this level; raise draws"
+
+
+def radii(found: pd.DataFrame) -> pd.DataFrame:
+    """Return the needed rho beside the two radii. A ratio above 1 is that many times too wide."""
+    keys = ["policy", "level", "episode"]
+    frame = _means(found, keys, ["needed"])
+    largest = found.groupby(keys, sort=False)["needed"].max().to_numpy()
+    frame.insert(frame.columns.get_loc("needed_se") + 1, "needed_max", largest)
+    return frame.assign(
+        tuned_ratio=frame["tuned"] / frame["needed"],
+        theory_ratio=frame["theory"] / frame["needed_projected"],
+    )

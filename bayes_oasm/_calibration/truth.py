@@ -1,0 +1,59 @@
+"""What the intervals are measured against."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from bayes_oasm._core.compiled import call
+from bayes_oasm._inference.model import Density
+from bayes_oasm._inference.refit import fit_afresh
+from bayes_oasm._inference.rows import Rows
+from bayes_oasm._problem import largest_norm
+
+Floats = NDArray[np.float64]
+
+
+class Truth(NamedTuple):
+    """Each run's true values, with runs on the first axis."""
+
+    chance: Floats
+    logit: Floats
+    theta: Floats | None
+    best_fit: Floats | None  # for a population: the chances of the model's best fit to all shares
+    norm_bound: Floats  # S of Equation 21
+    norm_bound_source: str
+
+
+def truth_of(data: xr.Dataset, norm_bound: float | None) -> Truth:
+    """Return the truth of the results. A population's is each item's share of its users."""
+    if "chance" not in data or not np.isfinite(data["chance"]).all():
+        raise ValueError("results hold no true chances, so there is nothing to calibrate against")
+    features, chance = data["features"].values, data["chance"].values
+    theta = best_fit = None
+    if "theta" in data:
+        theta = data["theta"].values
+        logits, norms, source = (
+            theta @ features.T,
+            np.linalg.norm(theta, axis=1),
+            "the true norm of theta",
+        )
+    else:
+        best = _best_fit(features, chance[0])
+        logits, best_fit = logit(chance), expit(features @ best)
+        norms = np.full(len(chance), np.linalg.norm(best))
+        source = "the norm of the best logistic fit to all shares, as there is no true theta"
+    if norm_bound is not None:
+        norms, source = np.full(len(chance), norm_bound), "as given"
+    return Truth(chance, logits, theta, best_fit, np.maximum(norms, 1e-9), source)
+
+
+def _best_fit(features: Floats, shares: Floats) -> Floats:
+    """Fit all items' shares equally. The faint prior keeps separable shares' fit finite."""
+    density = Density.logistic(100 / (largest_norm(features) or 1.0), len(features))
+    fit, status = call(fit_afresh, density, Rows.of(features, np.arange(len(shares)), shares))
+    if status:
+        raise ValueError("the logistic model cannot be fitted to the shares; rescale the features")
+    return np.asarray(fit.mode)
