@@ -25,7 +25,7 @@ def _means(frame: pd.DataFrame, keys: list[str], with_errors: list[str]) -> pd.D
 
 def diagnostics(found: pd.DataFrame) -> pd.DataFrame:
     """Return the worst run's figures for each policy and episode, with failed checks in words."""
-    worst = WORST | {
+    worst: dict[str, Any] = WORST | {
         "divergences": np.sum,
         "bfmi": np.min,
         "pareto_k": np.median,

@@ -101,7 +101,10 @@ def _misfit(plan: Plan, last: pd.DataFrame) -> str:
     )
     blamed = last[last["flag"].str.contains(MISFIT, regex=False)]
     if blamed.empty:
-        return f"{text} That does not explain any failure of coverage here."
+        return (
+            f"{text} At these widths that is not the main cause of any clear shortfall in "
+            "coverage, though it will be once the intervals are narrow enough."
+        )
     methods = ", ".join(blamed["method"].unique())
     text += f" Misfit of the model, not the width, is why coverage fails for {methods}."
     for method, rows in blamed.groupby("method", sort=False):
