@@ -32,7 +32,7 @@ def evidence_bound(rows: Rows, fit: Gaussian, prior_scale: float) -> Array:
     def expected_loss(block: Block) -> Array:
         spread = norms(fit.root, block.features.T)
         logits = block.features @ fit.mode + spread * _NODES[:, None]
-        return (_WEIGHTS / _WEIGHTS.sum()) @ loss(logits, block.pulls, block.wins).sum(axis=1)
+        return jnp.average(loss(logits, block.pulls, block.wins).sum(axis=1), weights=_WEIGHTS)
 
     root, mode = fit.root / prior_scale, fit.mode / prior_scale
     divergence = (jnp.sum(root**2) + mode @ mode - len(mode)) / 2 - jnp.log(jnp.diag(root)).sum()
