@@ -68,9 +68,10 @@ def pareto_k(log_weights: Floats) -> float:
         # 1.x takes log likelihoods, and negates them itself.
         signed = np.array(log_weights if _BEFORE_1 else -log_weights)
         with np.errstate(over="ignore"):  # candidates for k whose weight is then rightly zero
-            return float(_arrays.psislw(signed)[1])
+            shape = float(_arrays.psislw(signed)[1])
     except ValueError:  # 1.x, where 0.23 gives infinity: a few draws carry all the weight
         return np.inf
+    return np.inf if np.isnan(shape) else shape
 
 
 @functools.cache
@@ -80,5 +81,7 @@ def ecdf_band(count: int, points: tuple[float, ...], probability: float) -> tupl
     if _BEFORE_1:
         return ecdf_utils.ecdf_confidence_band(count, at, at, probability, method="optimized")
     pointwise = ecdf_utils.simulate_confidence_bands(count, 1, at, probability, trials, random)
+    # Counts are discrete, and 1.x's level falls exactly on one, which the band would then exclude.
+    pointwise = 1 - 0.999 * (1 - pointwise)
     low, high = ecdf_utils.get_pointwise_confidence_band(pointwise, count, at)
     return np.nan_to_num(low, nan=0.0), np.nan_to_num(high, nan=1.0)

@@ -76,6 +76,6 @@ def test_episode_zero_is_the_prior_and_seeds_repeat(results):
         np.testing.assert_allclose(posterior.sample_stats["log_weight"], 0, atol=1e-9)
         return posterior.posterior["theta"].values.ravel()
 
-    assert stats.kstest(theta(0), "norm", (0, 3)).pvalue > 1e-3
+    assert stats.kstest(theta(0), stats.norm(0, 3).cdf).pvalue > 1e-3
     assert (theta(0) == theta(0)).all()
     assert (theta(0) != theta(1)).all()

@@ -23,7 +23,7 @@ def test_logistic_states_have_their_chances_and_are_independent():
 
 def test_prior_states_draw_a_new_theta_for_each_run():
     data = run(small_problem(states=bo.PriorStates(2.0)), bo.OASM(), episodes=1, runs=2000)
-    assert stats.kstest(data["theta"].values.ravel(), "norm", (0, 2)).pvalue > 1e-3
+    assert stats.kstest(data["theta"].values.ravel(), stats.norm(0, 2).cdf).pvalue > 1e-3
     np.testing.assert_allclose(
         data["chance"], expit(data["theta"].values @ data["features"].values.T)
     )
