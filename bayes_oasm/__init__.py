@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bayes_oasm._base.warnings import DataWarning, NumericalWarning
 from bayes_oasm._version import __version__
-from bayes_oasm._warnings import DataWarning, NumericalWarning
 
 if TYPE_CHECKING:
     from bayes_oasm import datasets

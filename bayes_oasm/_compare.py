@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.compiled import call, float64
-from bayes_oasm._core.keys import RunKeys
-from bayes_oasm._core.linalg import largest_norm
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import call, float64
+from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.warnings import NumericalWarning, recorded, warn
 from bayes_oasm._episode.lane import Lane, oracle_of
 from bayes_oasm._episode.loop import Crowd
 from bayes_oasm._episode.play import Learner, Task
@@ -25,7 +26,6 @@ from bayes_oasm._results.assemble import assemble
 from bayes_oasm._results.results import Results
 from bayes_oasm._results.trouble import troubles
 from bayes_oasm._states.kinds import Truth
-from bayes_oasm._warnings import NumericalWarning, recorded, warn
 
 
 @float64()

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bayes_oasm._core import checks, netcdf
-from bayes_oasm._core.files import PathLike, as_path
-from bayes_oasm._core.foreign import name_of
-from bayes_oasm._core.settings import agrees
+from bayes_oasm._base import checks
+from bayes_oasm._base.settings import agrees
+from bayes_oasm._base.system import PathLike, as_path
+from bayes_oasm._base.user_code import name_of
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.custom import code_of, objective_of
 from bayes_oasm._policies import BasePolicy, check_policy
 from bayes_oasm._results import storage
 from bayes_oasm._results.results import Results
+from bayes_oasm._storage import netcdf
 
 
 def load(path: PathLike, *, policies: Any = None, objective: Any = None) -> Any:

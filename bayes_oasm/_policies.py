@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from jax.tree_util import Partial
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.foreign import Foreign, Missing
-from bayes_oasm._core.settings import Settings, restore
+from bayes_oasm._base import checks
+from bayes_oasm._base.settings import Settings, restore
+from bayes_oasm._base.user_code import MissingCode, UserFunction
 from bayes_oasm._episode.play import Learner
 from bayes_oasm._episode.stage import Stage
 from bayes_oasm._features import adaptive  # noqa: F401  (`restore` finds its class by name)
@@ -99,7 +99,7 @@ class Policy(BasePolicy):
         return self.inference
 
     def _index(self, stage: Stage) -> Index:
-        return Partial(builtin.own, Foreign("index", self.index))
+        return Partial(builtin.own, UserFunction("index", self.index))
 
     def _learner(self, stage: Stage) -> Learner:
         learner = super()._learner(stage)
@@ -388,4 +388,4 @@ def restore_policy(saved: dict[str, Any], code: Mapping[str, Any]) -> BasePolicy
         scale = own.get("prior_scale") or own.get("regularization", 1.0) ** -0.5
         kind = Laplace if own.get("type") == "Laplace" else NUTS
         inference = kind(prior_scale=scale, model=restore(own.get("model"), code))
-        return Policy(inference, Missing(saved["type"]), restore(saved.get("transform"), code))
+        return Policy(inference, MissingCode(saved["type"]), restore(saved.get("transform"), code))

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Labels
-from bayes_oasm._core.labels import labels_of
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Labels, labels_of
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.custom import Stepwise, objective_of
 from bayes_oasm._states.kinds import Scene, States

@@ -38,7 +38,7 @@ def results():
 
 @pytest.fixture
 def x64():
-    from bayes_oasm._core.compiled import float64
+    from bayes_oasm._base.compile import float64
 
     with float64():
         yield

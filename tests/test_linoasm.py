@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base.random import RunKeys
 from tests import reference
 from tests.problems import run, small_problem, stage, weighted_problem
 

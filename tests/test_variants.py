@@ -11,7 +11,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayes_oasm as bo
-from bayes_oasm._named import policy_named
+from bayes_oasm._spec.policies import policy_named
 from tests import reference
 from tests.problems import BUDGET, ITEMS, SIZE, small_problem
 

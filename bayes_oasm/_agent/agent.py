@@ -10,11 +10,11 @@ from bayes_oasm._agent.episode import Course, Episode, report
 from bayes_oasm._agent.history import Answer, History
 from bayes_oasm._agent.mind import Mind
 from bayes_oasm._agent.shelf import Label, Shelf, listed
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import float64
-from bayes_oasm._core.files import PathLike, as_path
-from bayes_oasm._core.linalg import largest_norm
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import float64
+from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm._features.adaptive import AdaptiveFeatures
 from bayes_oasm._features.view import check_scale
 from bayes_oasm._inference.choices import Posterior

@@ -9,11 +9,11 @@ import numpy as np
 from bayes_oasm._agent import programs
 from bayes_oasm._agent.history import Answer
 from bayes_oasm._agent.shelf import Label
-from bayes_oasm._core import checks
-from bayes_oasm._core.compiled import float64
-from bayes_oasm._core.status import EXPLANATIONS
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import float64
+from bayes_oasm._base.status import EXPLANATIONS
+from bayes_oasm._base.warnings import NumericalWarning, warn
 from bayes_oasm._inference.protocol import Knowledge
-from bayes_oasm._warnings import NumericalWarning, warn
 
 if TYPE_CHECKING:
     import pandas as pd

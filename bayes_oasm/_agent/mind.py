@@ -11,9 +11,9 @@ import numpy as np
 from bayes_oasm._agent import programs
 from bayes_oasm._agent.history import Answer
 from bayes_oasm._agent.shelf import Shelf
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import TRACING, call, capacity_for, compiled
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import TRACING, call, capacity_for, compiled
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._episode.play import Learner
 from bayes_oasm._episode.stage import Stage
 from bayes_oasm._features.view import View

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_oasm._core.hoist import hoist
-from bayes_oasm._core.keys import EpisodeKeys, RunKeys
+from bayes_oasm._base.jaxpr import hoist
+from bayes_oasm._base.random import EpisodeKeys, RunKeys
 from bayes_oasm._episode.play import Learner, Play, Progress, Task
 from bayes_oasm._indices.step import Seen
 from bayes_oasm._inference.protocol import Inference, Knowledge

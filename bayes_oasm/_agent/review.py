@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_oasm._agent.agent import Agent
-from bayes_oasm._core import checks
-from bayes_oasm._core.compiled import float64
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import float64
 from bayes_oasm._features.view import column_names
 from bayes_oasm._inference.choices import Posterior, check_posterior
 from bayes_oasm._inference.evidence import Evidence

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.labels import labels_of, matching
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats, labels_of, matching
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.custom import objective_of
 from bayes_oasm._problem import Catalogue

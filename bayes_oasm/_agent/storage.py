@@ -13,12 +13,12 @@ from bayes_oasm._agent.agent import Agent
 from bayes_oasm._agent.episode import Course, Episode
 from bayes_oasm._agent.history import Answer, History
 from bayes_oasm._agent.shelf import Shelf
-from bayes_oasm._core import netcdf
-from bayes_oasm._core.compiled import float64
+from bayes_oasm._base.compile import float64
 from bayes_oasm._inference.protocol import Knowledge
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.stored import take_objective, with_objective
 from bayes_oasm._policies import BasePolicy, restore_policy
+from bayes_oasm._storage import netcdf
 
 
 class Saved(NamedTuple):

@@ -6,6 +6,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import float64
+from bayes_oasm._base.system import workers
 from bayes_oasm._calibration import ranks, reliability, tables, theorem
 from bayes_oasm._calibration.methods import METHODS
 from bayes_oasm._calibration.plan import Plan
@@ -13,9 +16,6 @@ from bayes_oasm._calibration.report import Calibration
 from bayes_oasm._calibration.subject import Subject
 from bayes_oasm._calibration.trial import Findings, measure
 from bayes_oasm._calibration.truth import truth_of
-from bayes_oasm._core import checks
-from bayes_oasm._core.compiled import float64
-from bayes_oasm._core.workers import workers
 from bayes_oasm._results.results import Results
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from scipy.special import expit, ndtri
 
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import call
-from bayes_oasm._core.linalg import norms
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.linalg import norms
 from bayes_oasm._inference import refit
 from bayes_oasm._inference.frequentist import RidgeState
 from bayes_oasm._inference.mixture import Mixture

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from bayes_oasm._core.checks import Floats
+from bayes_oasm._base.checks import Floats
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.nuts import Chain
 from bayes_oasm._results import arviz_bridge

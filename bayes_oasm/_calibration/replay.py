@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bayes_oasm._core.compiled import call
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._episode.lane import CHUNK
 from bayes_oasm._episode.loop import Chunk
 from bayes_oasm._inference.evidence import Evidence

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from bayes_oasm._base import checks
 from bayes_oasm._calibration import verdict
 from bayes_oasm._calibration.plan import Plan
-from bayes_oasm._core import checks
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from bayes_oasm._core.compiled import call
+from bayes_oasm._base.compile import call
 from bayes_oasm._inference import refit
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit, logit
 
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import TRACING
+from bayes_oasm._base.jaxpr import depends
 from bayes_oasm._calibration.truth import Truth, best_fit
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import TRACING
-from bayes_oasm._core.hoist import depends
 from bayes_oasm._features.view import View
 from bayes_oasm._indices.step import Seen
 from bayes_oasm._inference.choices import NUTS

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._calibration.plan import Plan
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.linalg import largest_norm
 from bayes_oasm._indices.schedules import TheoryRadius
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._objectives.coverage import Coverage

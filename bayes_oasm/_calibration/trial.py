@@ -11,15 +11,15 @@ from jax import Array
 from jax.tree_util import Partial
 from scipy.special import ndtri
 
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import call, float64
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.status import Status
 from bayes_oasm._calibration import intervals, ranks, sampling
 from bayes_oasm._calibration.intervals import Interval
 from bayes_oasm._calibration.methods import CREDIBLE, CURVE_LEVELS
 from bayes_oasm._calibration.plan import Plan
 from bayes_oasm._calibration.replay import Replay
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import call, float64
-from bayes_oasm._core.keys import RunKeys
-from bayes_oasm._core.status import Status
 from bayes_oasm._indices.schedules import TheoryRadius, tuned_radius
 from bayes_oasm._inference import refit
 from bayes_oasm._inference.frequentist import RidgeInference, RidgeState

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit, logit
 
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import call
-from bayes_oasm._core.linalg import largest_norm
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._inference.refit import fit_afresh
 from bayes_oasm._inference.rows import Rows

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayes_oasm._agent.agent import Agent
-from bayes_oasm._core.foreign import name_of
+from bayes_oasm._base.user_code import name_of
+from bayes_oasm._base.warnings import NumericalWarning
 from bayes_oasm._inference.choices import Choice, Laplace
 from bayes_oasm._policies import Policy
 from bayes_oasm._problem import Problem
-from bayes_oasm._warnings import NumericalWarning
 from bayes_oasm.datasets import synthetic
 
 _EPISODES = 20

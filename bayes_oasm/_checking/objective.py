@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.compiled import call, float64
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import call, float64
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.custom import Objective, objective_of
 from bayes_oasm._objectives.protocol import Engine

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from jax import Array, lax
 
+from bayes_oasm._base.compile import call, float64
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._checking.objective import walk
-from bayes_oasm._core.compiled import call, float64
-from bayes_oasm._core.keys import RunKeys
 from bayes_oasm._objectives.protocol import Engine
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import LogisticStates, PopulationStates

@@ -9,10 +9,10 @@ import matplotlib
 import matplotlib.pyplot as plt
 
 import bayes_oasm as bo
+from bayes_oasm._base.system import replacing, writable_folder
 from bayes_oasm._calibration.plots import PLOTS
 from bayes_oasm._cli import policies
 from bayes_oasm._cli.table import format_calibration
-from bayes_oasm._core.files import replacing, writable_folder
 from bayes_oasm._report import page, spreadsheet
 from bayes_oasm._report.text import visible
 

@@ -4,12 +4,12 @@ import sys
 from argparse import Namespace
 
 import bayes_oasm as bo
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import writable_folder
+from bayes_oasm._base.warnings import recorded
 from bayes_oasm._cli import outputs, policies, problems
 from bayes_oasm._cli.table import format_summary
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import writable_folder
 from bayes_oasm._report.text import visible
-from bayes_oasm._warnings import recorded
 
 
 def run(arguments: Namespace) -> bool:

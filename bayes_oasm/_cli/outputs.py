@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import bayes_oasm as bo
-from bayes_oasm._core.files import replacing
+from bayes_oasm._base.system import replacing
 from bayes_oasm._report import page, picks, spreadsheet
 from bayes_oasm._results import plots
 

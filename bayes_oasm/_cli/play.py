@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 import bayes_oasm as bo
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import writable_folder
 from bayes_oasm._cli import policies, problems
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import writable_folder
 from bayes_oasm._report.text import counted, visible
 
 _REPLIES = {"y": "yes", "n": "no", "s": "skip", "q": "quit"}

@@ -44,7 +44,7 @@ def add_flags(command: ArgumentParser, default: str) -> None:
 
 def build(arguments: Namespace, specs: list[str], states: Any = None) -> dict[str, Any]:
     """Return the policies by name. `states` may give linoasm-theory its bound."""
-    from bayes_oasm._named import policy_named, split
+    from bayes_oasm._spec.policies import policy_named, split
 
     parsed = {spec: split(spec) for spec in specs}
     bounded = ("linoasm-theory", "mixture-ucb")
@@ -81,7 +81,7 @@ def given(arguments: Namespace) -> list[str]:
 def with_code(path: Path, references: list[str], specs: Sequence[str] = ()) -> Any:
     """Load a file, with each FILE.py:NAME, also within `specs`, for the function of that name."""
     from bayes_oasm._load import load_with
-    from bayes_oasm._named import code_in, split
+    from bayes_oasm._spec.policies import code_in, split
 
     parts = [part for name, options in map(split, specs) for part in (name, *options.values())]
     return load_with(path, code_in(references + [part for part in parts if ".py:" in str(part)]))

@@ -1,24 +1,11 @@
 """The flags that choose a problem. Nothing slow is imported until one is built."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import bayes_oasm as bo
-
-# What each source takes besides its own file. None is the generated problem.
-_TAKES: dict[str | None, tuple[str, ...]] = {
-    None: ("budget", "items"),
-    "ratings": ("budget", "items", "rank", "threshold", "radius", "penalty", "titles"),
-    "faces": ("budget", "unit"),
-    "graph": ("budget", "states", "undirected", "miss"),
-    "features": ("budget", "states", "covers", "radius", "miss", "ignore", "standardize", "titles"),
-}
-_SOURCES = tuple(source for source in _TAKES if source)
-FILES = (*_SOURCES, "states", "covers")
-OPTIONS = tuple(dict.fromkeys([*FILES, *(name for names in _TAKES.values() for name in names)]))
+from bayes_oasm._spec.problems import OPTIONS, build_problem, source_of
 
 
 def add_flags(command: ArgumentParser, simulated: bool = True) -> None:
@@ -66,23 +53,7 @@ def add_flags(command: ArgumentParser, simulated: bool = True) -> None:
 
 def build(arguments: Namespace) -> "bo.Problem":
     """Return the problem that the flags ask for."""
-    return _build({name: getattr(arguments, name) for name in OPTIONS}, flag)
-
-
-def from_options(options: Mapping[str, Any], folder: Path = Path()) -> "bo.Problem":
-    """Return the problem for options named like the flags, such as a TOML table.
-
-    `--no-titles` is `titles = false`. Relative paths start from `folder`.
-    """
-    resolved = dict(options)
-    for name, value in options.items():
-        if name not in OPTIONS:
-            raise ValueError(f"a problem has no option {name!r}; choose from {', '.join(OPTIONS)}")
-        if name in FILES and value is not None:
-            if not isinstance(value, str | PathLike):
-                raise ValueError(f"{name!r} must be the path of a file, not {value!r}")
-            resolved[name] = folder / Path(value).expanduser()
-    return _build(resolved, repr)
+    return build_problem({name: getattr(arguments, name) for name in OPTIONS}, flag)
 
 
 def items_to_play(arguments: Namespace) -> tuple[Any, "bo.Coverage", str]:
@@ -94,8 +65,8 @@ def items_to_play(arguments: Namespace) -> tuple[Any, "bo.Coverage", str]:
     given = {
         name: value for name in OPTIONS if (value := getattr(arguments, name, None)) is not None
     }
-    if _source(given, flag) == "ratings":
-        problem = _build(given, flag)
+    if source_of(given, flag) == "ratings":
+        problem = build_problem(given, flag)
         table = pd.DataFrame(problem.features, problem.item_labels, problem.feature_labels)
         return table, problem.objective, problem.description
     given.pop("budget", None)
@@ -106,31 +77,3 @@ def items_to_play(arguments: Namespace) -> tuple[Any, "bo.Coverage", str]:
 def flag(name: str) -> str:
     """Return an option as the command line spells it."""
     return "--no-titles" if name == "titles" else f"--{name}"
-
-
-def _build(options: Mapping[str, Any], spelt: Callable[[str], str]) -> "bo.Problem":
-    given = {name: value for name, value in options.items() if value is not None}
-    source = _source(given, spelt)
-    if source is None:
-        return bo.datasets.synthetic(**given)
-    if source == "features" and "states" not in given:
-        raise ValueError(f"{spelt('features')} needs {spelt('states')}, a table of users by items")
-    path = given.pop(source)
-    return getattr(bo.datasets, "tables" if source == "features" else source)(path, **given)
-
-
-def _source(given: Mapping[str, Any], spelt: Callable[[str], str]) -> str | None:
-    """Return the one source that the options name, if all the others apply to it."""
-    sources = [name for name in _SOURCES if name in given]
-    if len(sources) > 1:
-        raise ValueError(f"{' and '.join(map(spelt, sources))} each choose the problem; give one")
-    source = sources[0] if sources else None
-    for name in given:
-        if name != source and name not in _TAKES[source]:
-            takers = [other for other, names in _TAKES.items() if name in names]
-            fitting = " or ".join(spelt(one) if one else "a generated problem" for one in takers)
-            instead = f", not with {spelt(source)}" if source else ""
-            raise ValueError(f"{spelt(name)} applies only with {fitting}{instead}")
-    if "covers" in given and "radius" in given:
-        raise ValueError(f"{spelt('radius')} does not apply with {spelt('covers')}; give one")
-    return source

@@ -5,8 +5,8 @@ from argparse import Namespace
 from contextlib import nullcontext
 from functools import partial
 
+from bayes_oasm._base import checks
 from bayes_oasm._cli.table import _aligned, _with_error
-from bayes_oasm._core import checks
 from bayes_oasm._report.text import decimals
 from bayes_oasm._sweep.findings import Sweep
 from bayes_oasm._sweep.study import title

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayes_oasm._core.keys import among
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.random import among
+from bayes_oasm._base.status import Status
 
 _Best = tuple[Array, Array, Array]  # a score, an item that has it, and how many do
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayes_oasm._core.compiled import compiled, float64
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base.compile import compiled, float64
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._episode.loop import Chunk, Crowd, Record, run_chunk
 from bayes_oasm._episode.play import Learner, Task
 from bayes_oasm._indices import builtin

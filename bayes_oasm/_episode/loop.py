@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_oasm._core.hoist import hoist
-from bayes_oasm._core.keys import EpisodeKeys, RunKeys
-from bayes_oasm._core.pytree import pytree, static
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.jaxpr import hoist
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.random import EpisodeKeys, RunKeys
+from bayes_oasm._base.status import Status
 from bayes_oasm._episode.play import Learner, Outlook, Play, Progress, Task
 from bayes_oasm._inference.protocol import Knowledge
 from bayes_oasm._inference.rows import Block

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayes_oasm._core.keys import EpisodeKeys, uniform_at
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.random import EpisodeKeys, uniform_at
 from bayes_oasm._episode.greedy import choose, leader
 from bayes_oasm._indices.step import Index, Seen, Step
 from bayes_oasm._inference.protocol import Inference, Knowledge

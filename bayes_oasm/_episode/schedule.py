@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 
 from tqdm import tqdm
 
-from bayes_oasm._core.workers import workers
+from bayes_oasm._base.system import workers
 from bayes_oasm._episode.lane import CHUNK, Lane
 
 # A round is what Ctrl-C can lose. Rounds double in length while they take less than this.

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import jax
 
-from bayes_oasm._core.memory import require_memory
-from bayes_oasm._core.workers import cores
+from bayes_oasm._base.system import cores, require_memory
 
 
 class Job(NamedTuple):

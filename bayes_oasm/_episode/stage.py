@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import TRACING, capacity_for
-from bayes_oasm._core.keys import RunKeys
-from bayes_oasm._core.memory import require_memory
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import TRACING, capacity_for
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.system import require_memory
 from bayes_oasm._episode.play import Learner, Play, Progress, Task
 from bayes_oasm._features.view import View
 from bayes_oasm._inference.protocol import Inference, Knowledge

@@ -11,9 +11,9 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._features.transform import Transform
 from bayes_oasm._indices.step import Seen
 

@@ -9,8 +9,8 @@ from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
-from bayes_oasm._core.foreign import ExplainedError
-from bayes_oasm._core.settings import Settings
+from bayes_oasm._base.settings import Settings
+from bayes_oasm._base.user_code import ExplainedError
 from bayes_oasm._indices.step import Seen
 
 

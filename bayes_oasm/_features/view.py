@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import TRACING, call
-from bayes_oasm._core.foreign import Foreign, name_of
-from bayes_oasm._core.hoist import depends
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import TRACING, call
+from bayes_oasm._base.jaxpr import depends
+from bayes_oasm._base.user_code import UserFunction, name_of
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._features.transform import Transform
 from bayes_oasm._indices.step import Seen
-from bayes_oasm._warnings import DataWarning, warn
 
 AnyTransform = Transform | Callable[[Array, Seen], Array] | None
 _CHUNK = 256
@@ -48,7 +48,7 @@ class View(NamedTuple):
         if isinstance(transform, Transform):
             function = transform._prepared(features if measured is None else measured, budget)
         else:
-            function = Partial(_checked, Foreign("transform", transform))
+            function = Partial(_checked, UserFunction("transform", transform))
         seen = Seen.nothing(len(features), context)
         opening = np.asarray(call(_apply, function, features, seen))
         if not np.isfinite(opening).all():
@@ -106,7 +106,7 @@ def column_names(transform: AnyTransform, width: int, features: Any, contexts: A
     return features if transform is None else np.arange(width)
 
 
-def _checked(function: Foreign, features: Array, seen: Seen) -> Array:
+def _checked(function: UserFunction, features: Array, seen: Seen) -> Array:
     shape = (len(features), None)
     return function.numbers(function(features, seen), shape, "a row of features for each item")
 

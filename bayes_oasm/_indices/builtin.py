@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayes_oasm._core.foreign import Foreign
-from bayes_oasm._core.keys import among, uniform_at
+from bayes_oasm._base.random import among, uniform_at
+from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._indices.schedules import Schedule
 from bayes_oasm._indices.step import Step
 from bayes_oasm._states.worlds import World
@@ -56,7 +56,7 @@ def epsilon_greedy(belief: Any, step: Step, *, epsilon: float) -> Array:
     )
 
 
-def own(function: Foreign, belief: Any, step: Step) -> Array:
+def own(function: UserFunction, belief: Any, step: Step) -> Array:
     """Return a user's index."""
     return function.numbers(function(belief, step), step.available.shape, "a number for each item")
 

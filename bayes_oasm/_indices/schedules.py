@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.foreign import Missing
-from bayes_oasm._core.linalg import largest_norm
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.pytree import pytree
+from bayes_oasm._base.user_code import MissingCode
 from bayes_oasm._inference.model import GLM
 
 Schedule = Callable[[Array, Array], Array]
@@ -76,7 +76,7 @@ def tabulated(
     The compiled loop gets only the values. So the function may be plain Python, a bad value
     is found before any work, and a change to a global that it reads is never missed.
     """
-    if isinstance(function, Missing):
+    if isinstance(function, MissingCode):
         raise function.error()
     sizes = (len(episodes),) if picks is None else (len(episodes), picks)
     grid = np.indices(sizes).reshape(len(sizes), -1) + 1

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 from numpyro.infer.hmc import hmc
 
-from bayes_oasm._core.pytree import pytree, static
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.status import Status
 from bayes_oasm._inference.beliefs import FreeChainBelief
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
 
-from bayes_oasm._core.keys import below, normal, uniform_at
-from bayes_oasm._core.linalg import norms
+from bayes_oasm._base.linalg import norms
+from bayes_oasm._base.random import below, normal, uniform_at
 from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.model import GLM, Model
 from bayes_oasm._inference.moments import chance_moments

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.foreign import name_of
-from bayes_oasm._core.settings import Settings
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.settings import Settings
+from bayes_oasm._base.user_code import name_of
 from bayes_oasm._inference.adaptive import AdaptiveInference
 from bayes_oasm._inference.declared import Declared
 from bayes_oasm._inference.frequentist import CountInference, RidgeInference

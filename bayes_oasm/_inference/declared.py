@@ -16,10 +16,10 @@ from numpyro.distributions import biject_to
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import constrain_fn
 
-from bayes_oasm._core.compiled import TRACING, call
-from bayes_oasm._core.foreign import Foreign
-from bayes_oasm._core.memory import require_memory
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base.compile import TRACING, call
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.rows import Block
@@ -34,7 +34,7 @@ _LOGITS = "_logits"
 class Declared(Model):
     """A function of (features, item, n_items) that declares latent sites and returns logits."""
 
-    function: Foreign
+    function: UserFunction
     filler: Any  # (d,) real features, in place of the zeros that pad the rows
     items: int = static()
     layout: _Layout = static()
@@ -45,7 +45,7 @@ class Declared(Model):
     @classmethod
     def of(cls, function: Callable[..., Any], features: NDArray[np.float64]) -> "Declared":
         """Trace and check the function, on items with these features."""
-        model = cls(Foreign("model", function), features[0], len(features), (), False)
+        model = cls(UserFunction("model", function), features[0], len(features), (), False)
         with TRACING:
             layout, fewer = (model._layout(rows) for rows in (len(features), len(features) + 1))
         if changed := [name for name, _ in set(layout) ^ set(fewer)]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_oasm._core.checks import Floats
+from bayes_oasm._base.checks import Floats
 from bayes_oasm._inference.rows import Block, Log, Rows
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from jax import Array
 
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base.pytree import pytree
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.beliefs import CountBelief, RidgeBelief
 from bayes_oasm._inference.model import GLM

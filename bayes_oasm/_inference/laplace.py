@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_oasm._core.linalg import whitener
-from bayes_oasm._core.pytree import pytree, select
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.linalg import whitener
+from bayes_oasm._base.pytree import pytree, select
+from bayes_oasm._base.status import Status
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.beliefs import GaussianBelief
 from bayes_oasm._inference.model import GLM, Model

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
-from bayes_oasm._core.linalg import norms
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base.linalg import norms
+from bayes_oasm._base.pytree import pytree
 from bayes_oasm._inference.binomial import loss, residual, slope
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.rows import Block, Rows

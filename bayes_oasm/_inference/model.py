@@ -15,8 +15,8 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.infer.util import potential_energy
 
-from bayes_oasm._core.linalg import norms
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base.linalg import norms
+from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._inference.binomial import Binomial
 from bayes_oasm._inference.links import LINKS, Link
 from bayes_oasm._inference.newton import Gaussian

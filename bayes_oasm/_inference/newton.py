@@ -8,9 +8,9 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 
-from bayes_oasm._core.linalg import whitener
-from bayes_oasm._core.pytree import pytree, select
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.linalg import whitener
+from bayes_oasm._base.pytree import pytree, select
+from bayes_oasm._base.status import Status
 from bayes_oasm._inference.rows import Block, Rows
 
 # Newton stops when its next step would move no observed logit by more than this. The Hessian is

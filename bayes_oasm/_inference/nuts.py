@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.hmc import HMCState, hmc
 
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.beliefs import ChainBelief
 from bayes_oasm._inference.model import Model

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayes_oasm._core import linalg
-from bayes_oasm._core.status import Status
+from bayes_oasm._base import linalg
+from bayes_oasm._base.status import Status
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._inference.rows import Block, Rows
 

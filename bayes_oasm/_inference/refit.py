@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.hmc import HMCState
 
-from bayes_oasm._core.checks import Floats
-from bayes_oasm._core.compiled import call
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._inference import newton, variational
 from bayes_oasm._inference.model import GLM, Model
 from bayes_oasm._inference.newton import Gaussian

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bayes_oasm._core import linalg
-from bayes_oasm._core.compiled import capacity_for
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base import linalg
+from bayes_oasm._base.compile import capacity_for
+from bayes_oasm._base.pytree import pytree
 
 T = TypeVar("T")
 

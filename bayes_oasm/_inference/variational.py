@@ -13,8 +13,8 @@ import numpyro.distributions as dist
 from jax import Array, lax, random
 from numpyro.infer import SVI, Trace_ELBO
 
-from bayes_oasm._core.pytree import pytree, select, static
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.pytree import pytree, select, static
+from bayes_oasm._base.status import Status
 from bayes_oasm._inference.beliefs import GaussianBelief
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian

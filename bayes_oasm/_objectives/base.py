@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Labels
-from bayes_oasm._core.compiled import float64
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Labels
+from bayes_oasm._base.compile import float64
 from bayes_oasm._objectives.protocol import Engine
 
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Labels
-from bayes_oasm._core.foreign import Foreign, Missing, name_of
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Labels
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.user_code import MissingCode, UserFunction, name_of
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.protocol import Engine
 
@@ -24,7 +24,7 @@ Memory = tuple[Array, Array]  # picked, hit
 class ByValue:
     """Gains from one evaluation of a value function for each item and state."""
 
-    function: Foreign
+    function: UserFunction
     items: int = static()
 
     def start(self) -> Memory:
@@ -52,7 +52,7 @@ class ByValue:
 class ByMemory:
     """An object's four methods, with what they return checked."""
 
-    methods: dict[str, Foreign]
+    methods: dict[str, UserFunction]
     items: int = static()
 
     def start(self) -> Any:
@@ -115,7 +115,7 @@ class Objective(_Own):
 
     @property
     def _engine(self) -> Engine:
-        return ByValue(Foreign("objective", self._code), self._count or 0)
+        return ByValue(UserFunction("objective", self._code), self._count or 0)
 
 
 class Stepwise(_Own):
@@ -125,7 +125,7 @@ class Stepwise(_Own):
     def _engine(self) -> Engine:
         code = self._code
         methods = {
-            name: Foreign("objective", getattr(code, name), f"{name_of(code)}.{name}")
+            name: UserFunction("objective", getattr(code, name), f"{name_of(code)}.{name}")
             for name in _METHODS
         }
         return ByMemory(methods, self._count or 0)
@@ -157,10 +157,10 @@ def _overrides(objective: BaseObjective) -> bool:
 
 
 def code_of(objective: BaseObjective) -> Any:
-    """Return the user's code in an objective, or None. After a load it may be `Missing`."""
+    """Return the user's code in an objective, or None. After a load it may be `MissingCode`."""
     return objective._code if isinstance(objective, _Own) else None
 
 
 def missing(name: str, count: int) -> BaseObjective:
     """Return what stands for a user's objective in a file."""
-    return Objective(Missing(name))._matched(count, None)
+    return Objective(MissingCode(name))._matched(count, None)

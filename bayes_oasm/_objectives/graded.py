@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from bayes_oasm._core.compiled import capacity_for
-from bayes_oasm._core.memory import require_memory
-from bayes_oasm._core.pytree import pytree, static
+from bayes_oasm._base.compile import capacity_for
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.system import require_memory
 from bayes_oasm._objectives.matrix import MatrixObjective
 
 Memory = tuple[Array, Array]  # how far the picks cover each element, and how far the hits do

@@ -7,10 +7,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Labels
-from bayes_oasm._core.compiled import capacity_for
-from bayes_oasm._core.labels import labels_of, matching
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Labels, labels_of, matching
+from bayes_oasm._base.compile import capacity_for
 from bayes_oasm._objectives.base import BaseObjective
 
 _AXES = ("item", "element")

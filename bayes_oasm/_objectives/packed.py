@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from bayes_oasm._core import bits
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base.linalg import count_bits, pack_bits
+from bayes_oasm._base.pytree import pytree
 
 # Up to this many words, counting every item's bits at each pick beats updating the gains.
 _MOST_WORDS = 2**15
@@ -54,15 +54,15 @@ class PackedCoverage:
             )
             return cls(overlaps.diagonal(axis1=0, axis2=2).copy(), overlaps, weight, miss)
         if every * items <= _MOST_WORDS:
-            return cls(bits.pack(covers.toarray().T), None, weight, miss)
+            return cls(pack_bits(covers.toarray().T), None, weight, miss)
         return None
 
     def start(self) -> Memory:
         return jnp.asarray(self.covers), jnp.asarray(self.covers), jnp.zeros(()), jnp.zeros(())
 
     def gains(self, memory: Memory) -> tuple[Array, Array]:
-        miss = self.weight * self.miss * bits.count(memory[0])
-        return miss + self.weight * (1 - self.miss) * bits.count(memory[1]), miss
+        miss = self.weight * self.miss * count_bits(memory[0])
+        return miss + self.weight * (1 - self.miss) * count_bits(memory[1]), miss
 
     def add(self, memory: Memory, item: Array, state: Array) -> Memory:
         no_pick, no_hit, by_any, by_hit = memory
@@ -73,8 +73,8 @@ class PackedCoverage:
         return (
             no_pick & left,
             jnp.where(state, no_hit & left, no_hit),
-            by_any + bits.count(no_pick[:, item]),
-            by_hit + state * bits.count(no_hit[:, item]),
+            by_any + count_bits(no_pick[:, item]),
+            by_hit + state * count_bits(no_hit[:, item]),
         )
 
     def value(self, memory: Memory) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from bayes_oasm._core.compiled import capacity_for
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base.compile import capacity_for
+from bayes_oasm._base.pytree import pytree
 
 _STRIDE = 32
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from bayes_oasm._core.foreign import name_of
+from bayes_oasm._base.user_code import name_of
 from bayes_oasm._objectives import custom
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.coverage import Coverage

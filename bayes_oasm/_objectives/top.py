@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Labels
-from bayes_oasm._core.labels import labels_of, matching
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Labels, labels_of, matching
+from bayes_oasm._base.pytree import pytree
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.matrix import worths
 

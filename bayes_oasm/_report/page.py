@@ -6,9 +6,9 @@ from typing import Any
 
 from markupsafe import Markup
 
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import PathLike, as_path, replacing
 from bayes_oasm._calibration.report import Calibration
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import PathLike, as_path, replacing
 from bayes_oasm._report import beliefs, coverage, facts, figures, markup, picks, ranking
 from bayes_oasm._results.results import Results
 

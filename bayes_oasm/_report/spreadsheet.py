@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_oasm._core.files import replacing
+from bayes_oasm._base.system import replacing
 from bayes_oasm._report.text import visible
 
 

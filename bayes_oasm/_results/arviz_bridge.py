@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_oasm._core.checks import Floats
+from bayes_oasm._base.checks import Floats
 
 with warnings.catch_warnings():
     # 0.23 announces 1.x on import, which a user of Python 3.11 can do nothing about.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._episode.lane import Lane
 from bayes_oasm._episode.loop import Record
 from bayes_oasm._policies import BasePolicy

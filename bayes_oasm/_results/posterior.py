@@ -6,11 +6,12 @@ import jax
 import numpy as np
 from scipy.special import expit, log_expit
 
-from bayes_oasm._core.checks import Labels
-from bayes_oasm._core.compiled import call, float64
-from bayes_oasm._core.keys import RunKeys
-from bayes_oasm._core.memory import require_memory
-from bayes_oasm._core.status import EXPLANATIONS, Status
+from bayes_oasm._base.checks import Labels
+from bayes_oasm._base.compile import call, float64
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.status import EXPLANATIONS, Status
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.warnings import NumericalWarning, warn
 from bayes_oasm._inference import refit
 from bayes_oasm._inference.choices import NUTS, SVI, Posterior
 from bayes_oasm._inference.evidence import Evidence
@@ -18,7 +19,6 @@ from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.rows import Rows
 from bayes_oasm._results import arviz_bridge
-from bayes_oasm._warnings import NumericalWarning, warn
 
 _PARETO_K = 0.7
 

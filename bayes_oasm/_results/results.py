@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.compiled import float64
-from bayes_oasm._core.files import PathLike, as_path
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import float64
+from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm._features.view import View, column_names
 from bayes_oasm._inference.choices import Posterior, check_posterior
 from bayes_oasm._inference.evidence import Evidence

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from bayes_oasm._core import netcdf
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.stored import take_objective, with_objective
 from bayes_oasm._policies import BasePolicy, restore_policy
+from bayes_oasm._storage import netcdf
 
 _REQUIRED = (
     *("item", "state", "predicted", "reward", "status", "divergences"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from bayes_oasm._core.status import EXPLANATIONS, Status
+from bayes_oasm._base.status import EXPLANATIONS, Status
 
 _RESCALE = (
     "Rescaling the features or a stronger prior or penalty usually helps, and bo.NUTS for a "

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.checks import Floats, Labels
-from bayes_oasm._core.foreign import name_of
-from bayes_oasm._core.keys import RunKeys
-from bayes_oasm._core.labels import labels_of, matching
-from bayes_oasm._core.memory import require_memory
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats, Labels, labels_of, matching
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.user_code import name_of
 from bayes_oasm._features.view import AnyTransform, View, check_transform
 from bayes_oasm._states.worlds import IndependentWorld, PopulationWorld, World
 

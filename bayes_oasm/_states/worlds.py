@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_oasm._core import bits
-from bayes_oasm._core.compiled import call, capacity_for
-from bayes_oasm._core.keys import RunKeys, below, uniform_at
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base.compile import call, capacity_for
+from bayes_oasm._base.linalg import count_bits, pack_bits
+from bayes_oasm._base.pytree import pytree
+from bayes_oasm._base.random import RunKeys, below, uniform_at
 
 
 class World(abc.ABC):
@@ -65,7 +65,7 @@ class PopulationWorld(World):
 
     @classmethod
     def of(cls, table: Any) -> "PopulationWorld":
-        return cls(bits.pack(table), bits.pack(np.ones((len(table), 1), bool))[:, 0], len(table))
+        return cls(pack_bits(table), pack_bits(np.ones((len(table), 1), bool))[:, 0], len(table))
 
     def row(self, user: Array) -> Array:
         return below(uniform_at(user, 0), self.users)
@@ -79,7 +79,7 @@ class PopulationWorld(World):
         differ = jnp.where(picked, jnp.where(hit, ~self.likes, self.likes), jnp.uint64(0))
         # Never empty: the episode's own user agrees with everything seen.
         agree = self.everyone & ~lax.reduce(differ, np.uint64(0), lax.bitwise_or, (1,))
-        return bits.count(self.likes & agree[:, None]) / bits.count(agree)
+        return count_bits(self.likes & agree[:, None]) / count_bits(agree)
 
 
 def _rows(world: World, keys: RunKeys, episodes: Array) -> Array:

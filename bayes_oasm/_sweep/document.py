@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bayes_oasm._core.files import as_path
+from bayes_oasm._base.system import as_path
 
 
 class PlacedError(ValueError):

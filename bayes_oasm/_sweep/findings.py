@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import replacing
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import replacing
 from bayes_oasm._report import spreadsheet
 from bayes_oasm._sweep import tables
 from bayes_oasm._sweep.plan import Cell

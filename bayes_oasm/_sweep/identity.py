@@ -9,9 +9,9 @@ import numpy as np
 import numpyro
 import scipy.sparse
 
-from bayes_oasm._core.compiled import fingerprint, float64
-from bayes_oasm._core.foreign import name_of
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base.compile import fingerprint, float64
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.user_code import name_of
 from bayes_oasm._episode.loop import Crowd, run_episode
 from bayes_oasm._episode.play import Learner, Task
 from bayes_oasm._episode.stage import Stage

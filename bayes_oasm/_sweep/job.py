@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from bayes_oasm._base.warnings import DataWarning, NumericalWarning
 from bayes_oasm._compare import compare
 from bayes_oasm._policies import BasePolicy
 from bayes_oasm._problem import Problem
 from bayes_oasm._results.storage import Contents
 from bayes_oasm._sweep.identity import Traces, policy_trace, problem_trace
-from bayes_oasm._warnings import DataWarning, NumericalWarning
 
 
 class Job(NamedTuple):

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_oasm import datasets
-from bayes_oasm._cli import problems
-from bayes_oasm._core.foreign import Foreign, name_of
-from bayes_oasm._named import policy_named
+from bayes_oasm._base.user_code import UserFunction, name_of
 from bayes_oasm._policies import BasePolicy, Policy
 from bayes_oasm._problem import Problem
+from bayes_oasm._spec import problems
+from bayes_oasm._spec.policies import policy_named
 from bayes_oasm._states.kinds import LogisticStates
 from bayes_oasm._sweep.document import Document, require_known
 from bayes_oasm._sweep.sources import Sources
@@ -101,7 +101,7 @@ def problem_maker(document: Document, variant: Variant, sources: Sources) -> Cal
         parameters = inspect.signature(found).parameters
         if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
             _require_options(document, variant, list(parameters))
-    function = Foreign("function", partial(found, **options))
+    function = UserFunction("function", partial(found, **options))
 
     def make() -> Problem:
         if not isinstance(problem := function(), Problem):

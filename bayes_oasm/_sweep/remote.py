@@ -6,7 +6,7 @@ from typing import Any
 
 def play_packed(wanted: dict[str, str], problem: bytes, order: bytes) -> Any:
     """Play a cell, with its policy made anew from the client's sources."""
-    from bayes_oasm._core.compiled import float64
+    from bayes_oasm._base.compile import float64
     from bayes_oasm._sweep.identity import versions
     from bayes_oasm._sweep.job import explained, muted, play
 

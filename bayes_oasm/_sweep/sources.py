@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from bayes_oasm._core.compiled import TRACING
+from bayes_oasm._base.compile import TRACING
 
 
 @dataclass

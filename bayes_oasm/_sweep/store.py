@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from bayes_oasm._core.files import replacing, writable_folder
+from bayes_oasm._base.system import replacing, writable_folder
 from bayes_oasm._results import statistics
 from bayes_oasm._results.results import Results
 from bayes_oasm._results.storage import Contents

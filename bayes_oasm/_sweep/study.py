@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.foreign import name_of
-from bayes_oasm._core.settings import Settings
-from bayes_oasm._named import split
+from bayes_oasm._base import checks
+from bayes_oasm._base.settings import Settings
+from bayes_oasm._base.user_code import name_of
+from bayes_oasm._spec.policies import split
 from bayes_oasm._sweep.document import Document, require_known
 
 _KEYS = ("problems", "policies", "episodes", "runs", "seed", "baseline")

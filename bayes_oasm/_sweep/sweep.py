@@ -8,7 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from bayes_oasm._core.files import PathLike, as_path, writable_folder
+from bayes_oasm._base.system import PathLike, as_path, writable_folder
+from bayes_oasm._base.warnings import DataWarning, NumericalWarning, warn
 from bayes_oasm._results.storage import Contents
 from bayes_oasm._sweep.dispatch import checked_executor, dispatch
 from bayes_oasm._sweep.findings import NOT_RUN, Sweep
@@ -16,7 +17,6 @@ from bayes_oasm._sweep.plan import Cell, plan
 from bayes_oasm._sweep.sources import Sources
 from bayes_oasm._sweep.store import Note, Store
 from bayes_oasm._sweep.study import read_study
-from bayes_oasm._warnings import DataWarning, NumericalWarning, warn
 
 Hire = Callable[[], AbstractContextManager[Executor | None]]
 _MOST_TOLD = 5

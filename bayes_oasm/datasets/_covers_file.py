@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse
 
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import ITEM, is_named, word
 from bayes_oasm.datasets._folders import Place
 from bayes_oasm.datasets._header import headed, peek

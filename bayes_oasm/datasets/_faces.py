@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import PathLike, as_path
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import PathLike, as_path
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import PopulationStates
-from bayes_oasm._warnings import DataWarning, warn
 from bayes_oasm.datasets._faces_file import SIDE, read_boxes
 from bayes_oasm.datasets._neighbours import PAPER_MISS
 

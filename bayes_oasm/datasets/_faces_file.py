@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from bayes_oasm._core.files import PathLike, as_path
+from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm.datasets._cells import Numbers, number_in, word
 from bayes_oasm.datasets._folders import (
     Place,

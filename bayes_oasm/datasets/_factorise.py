@@ -7,7 +7,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.linalg import orthogonal_procrustes
 
-from bayes_oasm._warnings import NumericalWarning, warn
+from bayes_oasm._base.warnings import NumericalWarning, warn
 
 Floats = NDArray[np.float64]
 

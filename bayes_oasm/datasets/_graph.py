@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import PathLike, as_path
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import PathLike, as_path
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import LogisticStates, PopulationStates, States
-from bayes_oasm._warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import as_labels
 from bayes_oasm.datasets._folders import opened_file
 from bayes_oasm.datasets._graph_file import read_edges

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import in_order, is_named, loose, number_in, word
 from bayes_oasm.datasets._folders import Place
 from bayes_oasm.datasets._header import peek

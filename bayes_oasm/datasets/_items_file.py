@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bayes_oasm._core.memory import require_memory
+from bayes_oasm._base.system import require_memory
 from bayes_oasm.datasets._cells import ITEM, MISSING, Numbers, is_named, number_in, word
 from bayes_oasm.datasets._columns import Encoded, encoded
 from bayes_oasm.datasets._folders import Place

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import loose
 from bayes_oasm.datasets._folders import Place
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.spatial.distance import pdist
 
-from bayes_oasm._core.memory import require_memory
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.warnings import DataWarning, warn
 
 Floats = NDArray[np.float64]
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import MISSING, number_in
 from bayes_oasm.datasets._folders import Place
 from bayes_oasm.datasets._text import Row, body, error_at

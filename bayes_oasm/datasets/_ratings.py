@@ -5,13 +5,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import PathLike, as_path
-from bayes_oasm._core.memory import require_memory
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import PathLike, as_path, require_memory
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import PopulationStates
-from bayes_oasm._warnings import DataWarning, warn
 from bayes_oasm.datasets._factorise import factorise
 from bayes_oasm.datasets._folders import Place, opened
 from bayes_oasm.datasets._neighbours import PAPER_MISS, near, usual_radius

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import ITEM, MISSING, USER, Numbers, in_order, is_named, number_in
 from bayes_oasm.datasets._folders import Place, find, only, unwrapped
 from bayes_oasm.datasets._text import Row, body, error_at, read_rows

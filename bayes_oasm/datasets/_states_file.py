@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bayes_oasm._core.files import PathLike, as_path
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.system import PathLike, as_path
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import ITEM, MISSING, USER, is_named, state_in
 from bayes_oasm.datasets._folders import Place, opened_file
 from bayes_oasm.datasets._header import headed

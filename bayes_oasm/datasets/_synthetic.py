@@ -7,8 +7,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.memory import require_memory
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import require_memory
 from bayes_oasm._features.transform import Interactions
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.files import PathLike, as_path
-from bayes_oasm._core.linalg import largest_norm
+from bayes_oasm._base import checks
+from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import PopulationStates

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from bayes_oasm._core.memory import require_memory
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._folders import Place
 
 _SEPARATORS = ("::", "\t", ";", ",", "|")

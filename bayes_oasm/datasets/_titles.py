@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from bayes_oasm._warnings import DataWarning, warn
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.datasets._cells import ITEM, as_labels, is_named, word
 from bayes_oasm.datasets._folders import Place, above, entries, matches
 from bayes_oasm.datasets._text import error_at, read_rows

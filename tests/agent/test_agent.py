@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import bayes_oasm as bo
-from bayes_oasm._core import compiled
+from bayes_oasm._base import compile as compiled
 from tests import reference
 from tests.agent.helpers import COVERS, FEATURES, LABELS, chances, new_agent, play, play_out
 from tests.problems import BUDGET, ITEMS, contextual_problem, run, small_problem, with_taste

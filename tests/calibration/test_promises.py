@@ -8,11 +8,11 @@ from jax.tree_util import Partial
 from scipy.special import expit
 
 import bayes_oasm as bo
+from bayes_oasm._base.pytree import pytree
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._calibration import sampling, trial
 from bayes_oasm._calibration.replay import Replay
 from bayes_oasm._calibration.subject import Subject
-from bayes_oasm._core.keys import RunKeys
-from bayes_oasm._core.pytree import pytree
 from bayes_oasm._inference import choices
 from bayes_oasm._inference.evidence import Evidence
 from bayes_oasm._inference.nuts import NutsInference

@@ -6,6 +6,7 @@ import pytest
 
 from bayes_oasm._cli import problems
 from bayes_oasm._cli.arguments import parser
+from bayes_oasm._spec.problems import from_options
 from tests.datasets.tastes import write_ratings
 
 
@@ -69,7 +70,7 @@ def test_flags_that_do_not_apply_are_refused(flags, message):
 def test_options_from_a_table(files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path.parent)
     options = {"graph": "edges.txt", "budget": 1, "undirected": True}
-    assert problems.from_options(options, tmp_path).objective.covers.nnz == 7
+    assert from_options(options, tmp_path).objective.covers.nnz == 7
     for wrong, message in [
         ({"budgte": 1}, "no option 'budgte'"),
         ({"unit": 1}, "'unit' applies only with 'faces'"),
@@ -77,7 +78,7 @@ def test_options_from_a_table(files, tmp_path, monkeypatch):
         ({"undirected": "false"}, "undirected must be True or False"),
     ]:
         with pytest.raises(ValueError, match=message):
-            problems.from_options(options | wrong, tmp_path)
+            from_options(options | wrong, tmp_path)
 
 
 def test_the_flags_import_nothing_slow():

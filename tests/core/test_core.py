@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_oasm._core.hoist import hoist
-from bayes_oasm._core.keys import normal, uniform_at
-from bayes_oasm._core.linalg import norms, whitener
+from bayes_oasm._base.jaxpr import hoist
+from bayes_oasm._base.linalg import norms, whitener
+from bayes_oasm._base.random import normal, uniform_at
 
 pytestmark = pytest.mark.usefixtures("x64")
 

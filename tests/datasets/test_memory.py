@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._core import memory
+from bayes_oasm._base import system as memory
 from bayes_oasm.datasets._neighbours import within
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bayes_oasm as bo
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.status import Status
 from bayes_oasm._episode.greedy import choose
 from tests.problems import BUDGET, ITEMS, run, small_problem
 

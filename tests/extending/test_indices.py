@@ -6,8 +6,8 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import bayes_oasm as bo
-from bayes_oasm._core.compiled import call, compiled
-from bayes_oasm._core.foreign import Foreign
+from bayes_oasm._base.compile import call, compiled
+from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._inference.moments import chance_moments
 from bayes_oasm._inference.rows import Rows
 from models.logistic import logistic
@@ -71,7 +71,7 @@ def test_code_is_reused_exactly_when_it_traces_the_same(kind):
         )
 
     def program(function):
-        return compiled(apply, Foreign("index", function), 1.0, 5.0)
+        return compiled(apply, UserFunction("index", function), 1.0, 5.0)
 
     first = program(inside_a_loop)
     assert program(inside_a_loop) is first

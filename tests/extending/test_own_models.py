@@ -8,8 +8,8 @@ from scipy import optimize, stats
 from scipy.special import expit, log_expit
 
 import bayes_oasm as bo
-from bayes_oasm._core.compiled import call
-from bayes_oasm._core.status import Status
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.status import Status
 from bayes_oasm._inference import refit
 from bayes_oasm._inference.declared import Declared
 from bayes_oasm._inference.model import GLM

@@ -7,7 +7,7 @@ from scipy import optimize
 from scipy.special import expit, log_expit, logsumexp
 
 import bayes_oasm as bo
-from bayes_oasm._core.compiled import call
+from bayes_oasm._base.compile import call
 from bayes_oasm._inference.mixture import Mixture, evidence_bound
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._inference.refit import fit_afresh

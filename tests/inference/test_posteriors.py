@@ -13,9 +13,9 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import bayes_oasm as bo
-from bayes_oasm._core import compiled
-from bayes_oasm._core.compiled import call
-from bayes_oasm._core.keys import RunKeys
+from bayes_oasm._base import compile as compiled
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.random import RunKeys
 from bayes_oasm._indices.step import Step
 from bayes_oasm._inference import model, refit
 from bayes_oasm._inference.declared import Declared

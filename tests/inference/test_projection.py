@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bayes_oasm._core.compiled import call
+from bayes_oasm._base.compile import call
 from bayes_oasm._inference.frequentist import RidgeInference
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._inference.rows import Rows

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_oasm as bo
-from bayes_oasm._core.compiled import call, float64
+from bayes_oasm._base.compile import call, float64
 from tests import reference
 
 

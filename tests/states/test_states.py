@@ -53,8 +53,8 @@ def test_the_oracle_conditions_on_what_the_episode_has_seen(population):
     assert "theta" not in results
     np.testing.assert_allclose(results["chance"], population.mean(axis=0))
 
-    from bayes_oasm._core.compiled import float64
-    from bayes_oasm._core.keys import RunKeys, below, uniform_at
+    from bayes_oasm._base.compile import float64
+    from bayes_oasm._base.random import RunKeys, below, uniform_at
 
     with float64():
         keys = RunKeys.of(0, 0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from bayes_oasm._core.files import replacing
+from bayes_oasm._base.system import replacing
 
 VERSIONS = {"results": 2, "agent": 1}  # the newest of each kind
 

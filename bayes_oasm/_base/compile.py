@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from bayes_oasm._core.foreign import Foreign
+from bayes_oasm._base.user_code import UserFunction
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
     """
     leaves, structure = jax.tree.flatten(arguments)
     key = (function, structure, tuple(jax.typeof(leaf) for leaf in leaves))
-    nodes = jax.tree.leaves(arguments, is_leaf=lambda node: isinstance(node, Foreign))
+    nodes = jax.tree.leaves(arguments, is_leaf=lambda node: isinstance(node, UserFunction))
 
     def by_trace() -> Program:
         lowered, digest = _identified(function, arguments)

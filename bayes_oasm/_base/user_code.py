@@ -47,7 +47,7 @@ class ExplainedError(ValueError):
 
 
 @dataclass(frozen=True)
-class Missing:
+class MissingCode:
     """Stands for a user's code, of which a file holds only the name."""
 
     name: str
@@ -65,7 +65,7 @@ class Missing:
 
 def name_of(code: Any) -> str:
     """Return the name by which a function or an object is known in messages and files."""
-    if isinstance(code, Missing):
+    if isinstance(code, MissingCode):
         return code.name
     if isinstance(code, functools.partial):
         return name_of(code.func)
@@ -73,7 +73,7 @@ def name_of(code: Any) -> str:
 
 
 @jax.tree_util.register_static
-class Foreign:
+class UserFunction:
     """A user's function, as an argument of compiled code.
 
     No two wrappers are equal, so each is traced anew and sees the globals of its own time.
@@ -81,7 +81,7 @@ class Foreign:
     """
 
     def __init__(self, role: str, function: Callable[..., Any], name: str | None = None) -> None:
-        if isinstance(function, Missing):
+        if isinstance(function, MissingCode):
             raise function.error()
         self.title = f"the {role} {name or name_of(function)!r}"
         # `jit` would remember an earlier trace.

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from bayes_oasm._core.foreign import Missing, name_of
+from bayes_oasm._base.user_code import MissingCode, name_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Settings:
 
 
 def restore(saved: Any, code: Mapping[str, Any] | None = None) -> Any:
-    """Undo `Settings._settings`, with `Missing` for each function that `code` lacks."""
+    """Undo `Settings._settings`, with `MissingCode` for each function that `code` lacks."""
     if not isinstance(saved, dict):
         return saved
     if "function" in saved:
-        return (code or {}).get(saved["function"]) or Missing(str(saved["function"]))
+        return (code or {}).get(saved["function"]) or MissingCode(str(saved["function"]))
     fields = {name: restore(value, code) for name, value in saved.items() if name != "type"}
     return Settings._KINDS[saved["type"]](**fields)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayes_oasm._core.pytree import pytree
+from bayes_oasm._base.pytree import pytree
 
 _USERS, _THETA, _INFERENCE, _INDEX, _PICKS, _TIES, _REFIT = range(7)
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from bayes_oasm._core import checks
-from bayes_oasm._core.foreign import name_of
-from bayes_oasm._core.settings import Settings
-from bayes_oasm._core.source import load_name
+from bayes_oasm._base import checks
+from bayes_oasm._base.settings import Settings
+from bayes_oasm._base.user_code import name_of
 from bayes_oasm._features.adaptive import AdaptiveFeatures
 from bayes_oasm._features.transform import Interactions
 from bayes_oasm._inference.choices import NUTS, SVI, Counts, Laplace, Ridge
@@ -22,6 +21,7 @@ from bayes_oasm._policies import (
     Policy,
     Thompson,
 )
+from bayes_oasm._spec.source import load_name
 
 _POLICIES: dict[str, BasePolicy] = {
     "linoasm": LinOASM(),

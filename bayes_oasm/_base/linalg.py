@@ -1,11 +1,12 @@
-"""The little linear algebra that the fits need."""
+"""Inverse Cholesky factors, norms, and sets stored as bits."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from numpy.typing import NDArray
 
-from bayes_oasm._core.checks import Floats
+from bayes_oasm._base.checks import Floats
 
 _BLOCK = 1000  # no power of two, whose rows would share their places in the cache
 
@@ -39,3 +40,15 @@ def largest_norm(features: Floats) -> float:
     """Return the paper's c. `hypot` does not overflow where the squares would."""
     with np.errstate(over="ignore"):
         return float(np.hypot.reduce(np.abs(features), axis=1).max())
+
+
+def pack_bits(member: NDArray[np.bool_]) -> NDArray[np.uint64]:
+    """Pack (members, sets) booleans into (words, sets). Sets come last, as that vectorises."""
+    padded = np.pad(member.T, ((0, 0), (0, -len(member) % 64)))
+    packed = np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little"))
+    return np.ascontiguousarray(packed.view("<u8").T, dtype=np.uint64)
+
+
+def count_bits(words: Array) -> Array:
+    """Return the size of each set, as a float."""
+    return lax.population_count(words).sum(axis=0).astype(jnp.int32).astype(float)

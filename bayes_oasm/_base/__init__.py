@@ -1,0 +1,1 @@
+"""Checks, random numbers, linear algebra and compilation. Nothing here knows about bandits."""

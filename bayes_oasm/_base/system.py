@@ -1,0 +1,103 @@
+"""What the package asks of the machine: atomic writes, the memory limit and threads."""
+
+import math
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(path: Any) -> Path:
+    """Return a user's path, with `~` expanded."""
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"path must be a string or a Path, not {type(path).__name__}")
+    return Path(path).expanduser()
+
+
+def writable_folder(folder: Path) -> Path:
+    """Make the folder if need be, and find out before any work whether it can be written in."""
+    folder = folder.expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if folder.is_file() else error.strerror
+        raise ValueError(f"cannot write in {folder}: {cause}") from error
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Provide a temporary path that replaces `path` once it is whole and on the disk."""
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    path = path.resolve()
+    temporary = path.with_name(f".{secrets.token_hex(6)}.partial{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def require_memory(what: str, size: float) -> None:
+    """Raise if `size` bytes exceed the memory of the machine or its container, where known."""
+    machine, container = _machine(), min(_container_limits(), default=math.inf)
+    if size > (total := min(machine, container)):
+        has = "this machine has" if total == machine else "this container allows"
+        raise ValueError(
+            f"{what} would need {min(size, 1e300) / 2**30:,.1f} GiB, "
+            f"and {has} {total / 2**30:,.1f} GiB"
+        )
+
+
+def _machine() -> float:
+    try:
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError, OSError):
+        return math.inf
+    return total if total > 0 else math.inf
+
+
+def _container_limits() -> Iterator[int]:
+    """Yield the limits of this process's control group and those above it, in either version."""
+    try:
+        groups = [line.split(":", 2) for line in _MEMBERSHIP.read_text().splitlines()]
+    except (OSError, ValueError):
+        return
+    for _, controllers, name in (group for group in groups if len(group) == 3):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        top, file = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        group = PurePosixPath(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # not mounted here, or "max"
+                yield int((_GROUPS / top / folder / file).read_text())
+
+
+def cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def workers() -> Iterator[Executor]:
+    """Provide a thread per core. On an error or Ctrl-C, work that has not begun is dropped."""
+    pool = ThreadPoolExecutor(cores(), thread_name_prefix="bayes-oasm")
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)

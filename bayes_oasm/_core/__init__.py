@@ -1,1 +1,0 @@
-"""What all parts share: checks, keys, pytrees, compilation and failure codes."""

@@ -1,0 +1,1 @@
+"""Policies and problems from names and options, for the command line and for sweeps."""

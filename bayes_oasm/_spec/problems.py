@@ -1,0 +1,71 @@
+"""A problem from options that are named like the command line's flags.
+
+The loaders are imported only when a problem is built, so that `--help` stays quick.
+"""
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayes_oasm._problem import Problem
+
+# What each source takes besides its own file. None is the generated problem.
+_TAKES: dict[str | None, tuple[str, ...]] = {
+    None: ("budget", "items"),
+    "ratings": ("budget", "items", "rank", "threshold", "radius", "penalty", "titles"),
+    "faces": ("budget", "unit"),
+    "graph": ("budget", "states", "undirected", "miss"),
+    "features": ("budget", "states", "covers", "radius", "miss", "ignore", "standardize", "titles"),
+}
+_SOURCES = tuple(source for source in _TAKES if source)
+FILES = (*_SOURCES, "states", "covers")
+OPTIONS = tuple(dict.fromkeys([*FILES, *(name for names in _TAKES.values() for name in names)]))
+
+
+def from_options(options: Mapping[str, Any], folder: Path = Path()) -> "Problem":
+    """Return the problem for options named like the flags, such as a TOML table.
+
+    `--no-titles` is `titles = false`. Relative paths start from `folder`.
+    """
+    resolved = dict(options)
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise ValueError(f"a problem has no option {name!r}; choose from {', '.join(OPTIONS)}")
+        if name in FILES and value is not None:
+            if not isinstance(value, str | PathLike):
+                raise ValueError(f"{name!r} must be the path of a file, not {value!r}")
+            resolved[name] = folder / Path(value).expanduser()
+    return build_problem(resolved, repr)
+
+
+def build_problem(options: Mapping[str, Any], spelt: Callable[[str], str]) -> "Problem":
+    """Return the problem. `spelt` gives an option's name as the user wrote it, for messages."""
+    from bayes_oasm import datasets
+
+    given = {name: value for name, value in options.items() if value is not None}
+    source = source_of(given, spelt)
+    if source is None:
+        return datasets.synthetic(**given)
+    if source == "features" and "states" not in given:
+        raise ValueError(f"{spelt('features')} needs {spelt('states')}, a table of users by items")
+    path = given.pop(source)
+    return getattr(datasets, "tables" if source == "features" else source)(path, **given)
+
+
+def source_of(given: Mapping[str, Any], spelt: Callable[[str], str]) -> str | None:
+    """Return the one source that the options name, if all the others apply to it."""
+    sources = [name for name in _SOURCES if name in given]
+    if len(sources) > 1:
+        raise ValueError(f"{' and '.join(map(spelt, sources))} each choose the problem; give one")
+    source = sources[0] if sources else None
+    for name in given:
+        if name != source and name not in _TAKES[source]:
+            takers = [other for other, names in _TAKES.items() if name in names]
+            fitting = " or ".join(spelt(one) if one else "a generated problem" for one in takers)
+            instead = f", not with {spelt(source)}" if source else ""
+            raise ValueError(f"{spelt(name)} applies only with {fitting}{instead}")
+    if "covers" in given and "radius" in given:
+        raise ValueError(f"{spelt('radius')} does not apply with {spelt('covers')}; give one")
+    return source
