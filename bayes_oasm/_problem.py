@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayes_oasm._base import checks
-from bayes_oasm._base.checks import Labels, labels_of
+from bayes_oasm._base.checks import Labels, instance_hint, labels_of
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.custom import Stepwise, objective_of
-from bayes_oasm._states.kinds import Scene, States
+from bayes_oasm.protocols import Setup, States
 
 
 class Catalogue(NamedTuple):
@@ -22,7 +22,7 @@ class Catalogue(NamedTuple):
     budget: int
 
     @classmethod
-    def of(cls, features: Any, objective: Any, budget: int) -> "Catalogue":
+    def from_arguments(cls, features: Any, objective: Any, budget: int) -> "Catalogue":
         values = checks.real_array("features", features, ("item", "column"))
         items, columns = labels_of("features", features, 0), labels_of("features", features, 1)
         if (picks := checks.integer("budget", budget, 1)) > len(values):
@@ -44,7 +44,7 @@ class Problem:
         Or any object with the methods `start`, `gains`, `add` and `value`.
     budget : int, from 1 to the number of items
         K, the picks per episode.
-    states : LogisticStates, PriorStates or PopulationStates
+    states : LogisticStates, PriorStates, PopulationStates or States of your own
         How the simulated world answers. Policies never see it.
     contexts : array or DataFrame, shape (users, c), optional
         What is known of each user before the first pick. An episode meets one row, which a
@@ -68,20 +68,21 @@ class Problem:
         if not isinstance(description, str):
             raise ValueError(f"description must be text, not {type(description).__name__}")
         self._description = description
-        catalogue = Catalogue.of(features, objective, budget)
+        catalogue = Catalogue.from_arguments(features, objective, budget)
         self._features, items, columns, self._objective, self._budget = catalogue
         count, size = self._features.shape
         if not isinstance(states, States):
+            given = instance_hint(states) if isinstance(states, type) else type(states).__name__
             raise ValueError(
-                "states must be a bo.LogisticStates, bo.PriorStates or bo.PopulationStates, "
-                f"not {type(states).__name__}"
+                "states must be a bo.LogisticStates, bo.PriorStates or bo.PopulationStates, or "
+                f"bo.States of your own, not {given}"
             )
-        self._states = states._matched((count, size), items, columns)
+        self._states = states.for_items((count, size), items, columns)
         self._contexts: NDArray[np.float64] | None = None
         self._context_labels: Labels | None = None
         if contexts is not None:
             table = checks.real_array("contexts", contexts, ("user", "column"))
-            self._contexts = states._aligned(table, contexts)
+            self._contexts = states.ordered_contexts(table, checks.user_labels(contexts))
             self._contexts.flags.writeable = False
             self._context_labels = labels_of("contexts", contexts, 1)
         self._item_labels = np.arange(count) if items is None else items
@@ -95,7 +96,7 @@ class Problem:
     @property
     def objective(self) -> Any:
         """The objective, with its items in the features' order."""
-        return self._objective._code if isinstance(self._objective, Stepwise) else self._objective
+        return self._objective.code if isinstance(self._objective, Stepwise) else self._objective
 
     @property
     def budget(self) -> int:
@@ -123,6 +124,13 @@ class Problem:
         return self._feature_labels
 
     @property
+    def context_labels(self) -> Labels | None:
+        """The labels of the contexts' columns, or their positions if they had none."""
+        if self._contexts is None or self._context_labels is not None:
+            return self._context_labels
+        return np.arange(self._contexts.shape[1])
+
+    @property
     def description(self) -> str:
         """Where the problem came from and what was chosen, one fact to a line."""
         return self._description
@@ -138,10 +146,19 @@ class Problem:
         )
 
     def _repr_html_(self) -> str:
-        from bayes_oasm._report import notebook
+        from bayes_oasm._display import html
 
-        return notebook.problem_html(self)
+        labels = self._item_labels, self._feature_labels
+        return html.problem_view(
+            *labels, self._budget, self.objective, self._states, self._description
+        )
 
-    @property
-    def _scene(self) -> Scene:
-        return Scene(self._features, self._contexts, self._budget)
+
+def setup_of(problem: Problem, horizon: int | None) -> Setup:
+    """Return what the problem's states and policies are prepared for."""
+    return Setup(problem.features, problem.budget, horizon, problem.contexts)
+
+
+def objective_in(problem: Problem) -> BaseObjective:
+    """Return the problem's objective, with a user's object wrapped as the package's own are."""
+    return objective_of(problem.objective, len(problem.features), None)

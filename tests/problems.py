@@ -5,8 +5,6 @@ import numpy as np
 import pandas as pd
 
 import bayes_oasm as bo
-from bayes_oasm._episode.stage import Stage
-from bayes_oasm._features.view import View
 
 ITEMS, SIZE, BUDGET = 40, 3, 3
 
@@ -47,11 +45,6 @@ def every_policy():
 def run(problem, policy, episodes=30, runs=1, seed=0):
     results = bo.compare(problem, {"it": policy}, episodes, runs, seed, progress=False)
     return results.data.sel(policy="it")
-
-
-def stage(problem, episodes):
-    view = View.of(None, problem.features, problem.budget, None)
-    return Stage(view, problem.budget, None, range(1, episodes + 1), episodes)
 
 
 def contextual_problem():

@@ -18,12 +18,13 @@ _COLUMNS = {
 
 
 class Answer(NamedTuple):
-    """An item's position and state, with its estimated chance and features when it was asked."""
+    """An item's position and answer, with its estimated chance, features and index when asked."""
 
     item: int
-    state: bool
+    hit: bool
     predicted: float
-    features: Any
+    features: Sequence[float] | None
+    index: float = np.nan  # type: ignore[assignment]
 
 
 class History:
@@ -42,8 +43,8 @@ class History:
         self, episode: int, finished: int, answers: Sequence[Answer], changing: bool
     ) -> None:
         """Add one episode's answers, or logged ones."""
-        count, (items, states, predicted, features) = len(answers), zip(*answers, strict=True)
-        new = [episode] * count, range(1, count + 1), items, states, predicted, [finished] * count
+        count, (items, hits, predicted, features, _) = len(answers), zip(*answers, strict=True)
+        new = [episode] * count, range(1, count + 1), items, hits, predicted, [finished] * count
         for name, values in zip(_COLUMNS, new, strict=True):
             self._columns[name].extend(values)
         for row in features if changing else ():

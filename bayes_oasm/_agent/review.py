@@ -5,23 +5,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_oasm._agent.agent import Agent
-from bayes_oasm._base import checks
+from bayes_oasm._agent.state import AgentState
 from bayes_oasm._base.compile import float64
-from bayes_oasm._features.view import column_names
-from bayes_oasm._inference.choices import Posterior, check_posterior
-from bayes_oasm._inference.evidence import Evidence
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._features.transforms import PolicyFeatures, column_names
+from bayes_oasm._policies.bayesian import check_bayesian
+from bayes_oasm._policies.prepare import prepare_inference
+from bayes_oasm._posterior.history import AnswerHistory, Replay
+from bayes_oasm._statistics import reliability_bins
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.protocols import Inference, posterior_inference
 
 
-def table(agent: Agent) -> pd.DataFrame:
+def table(agent: AgentState) -> pd.DataFrame:
     """Return one row for each answer."""
-    columns = agent._history.columns()
+    columns = agent.history.columns()
     logged = columns["episode"] == 0
     when = {n: pd.arrays.IntegerArray(columns[n].astype(int), logged) for n in ("episode", "pick")}
     return pd.DataFrame(
         when
         | {
-            "item": [agent._shelf.label(item) for item in columns["item"].tolist()],
+            "item": [agent.catalogue.label(item) for item in columns["item"].tolist()],
             "state": columns["state"].astype(bool),
             "predicted": columns["predicted"],
         }
@@ -30,42 +34,59 @@ def table(agent: Agent) -> pd.DataFrame:
 
 @float64()
 def posterior(
-    agent: Agent, using: Posterior | None, context: Any, chains: int, draws: int, seed: int
+    agent: AgentState, using: Inference | None, context: Any, chains: int, draws: int, seed: int
 ) -> Any:
     """Return the posterior given all answers, at their present weights."""
-    from bayes_oasm._results import posterior
+    from bayes_oasm._posterior import draws as posteriors
 
-    using = agent._policy._inference._posterior() if using is None else using
-    check_posterior("using", using)
-    sizes = checks.integer("chains", chains, 1), checks.integer("draws", draws, 1)
-    context = agent._wake(agent._context if context is None else context)
-    shelf, columns = agent._shelf, agent._history.columns()
-    opening = agent._mind.view.at(context).opening[: len(shelf)]
-    width = opening.shape[1]
-    features = columns["features"].reshape(-1, width) if agent._mind.changing else None
-    weights = (1 - agent._forgetting) ** (agent._finished - columns["finished"])
-    evidence = Evidence(opening, columns["item"], columns["state"].astype(bool), features, weights)
-    own = np.array(shelf.columns or range(shelf.features.shape[1]))
-    contexts = range(0 if context is None else len(context))
-    names = posterior.Names(
-        np.array(shelf.labels or range(len(shelf))),
-        column_names(agent._policy._transform, width, own, contexts),
-        {"episode": columns["episode"], "pick": columns["pick"], "weight": weights},
+    request = posteriors.PosteriorRequest.from_arguments(chains, draws, seed, 0)
+    inference = posterior_inference(agent.policy.inference) if using is None else using
+    check_bayesian("using", inference)
+    context = agent.ensure_compiled(agent.context if context is None else context)
+    catalogue, columns, own = agent.catalogue, agent.history.columns(), agent.steps.prepared
+    seen = own.features.for_context(context)
+    seen = PolicyFeatures(
+        seen.features[: len(catalogue)], seen.transform, seen.at_first_pick[: len(catalogue)]
     )
-    return posterior.posterior(evidence, names, using, *sizes, checks.seed(seed), 0)
+    width = seen.at_first_pick.shape[1]
+    history = AnswerHistory(
+        seen.at_first_pick,
+        columns["item"],
+        columns["state"].astype(bool),
+        columns["features"].reshape(-1, width) if agent.steps.changing else None,
+        (1 - agent.forgetting) ** (agent.finished - columns["finished"]),
+        columns["episode"],
+    )
+    names = np.array(catalogue.columns or range(catalogue.features.shape[1]))
+    labels = posteriors.PosteriorLabels(
+        np.array(catalogue.labels or range(len(catalogue))),
+        column_names(
+            agent.policy.transform, width, names, range(0 if context is None else len(context))
+        ),
+        {"episode": columns["episode"], "pick": columns["pick"], "weight": history.weights},
+    )
+    prepared = prepare_inference(inference, own.setup, seen)
+
+    def last_state() -> PolicyState:
+        if using is None:
+            return agent.steps.begin(agent.learned, agent.started + 1, agent.finished + 1)[0]
+        replay = Replay(prepared, history, RunKeys.from_seed(agent.seed, 0))
+        return replay.after(replay.episodes)[0]
+
+    return posteriors.posterior(prepared, history, last_state, labels, request)
 
 
-def reliability(agent: Agent, ax: Any) -> Any:
+def reliability(agent: AgentState, ax: Any) -> Any:
     """Draw each tenth of the predictions against its share of hits."""
     import matplotlib.pyplot as plt
     from scipy.stats import binomtest
 
-    from bayes_oasm._results.plots import style
+    from bayes_oasm._display.curves import style
 
     asked = table(agent).dropna(subset="predicted")
     if asked.empty:
         raise ValueError("there are no predictions to draw: finish an episode with an answer first")
-    groups = asked.groupby(np.minimum(10 * asked["predicted"], 9).astype(int))
+    groups = asked.groupby(reliability_bins(asked["predicted"]))
     predicted, hits, counts = groups["predicted"].mean(), groups["state"].sum(), groups.size()
     bounds = np.array([binomtest(*pair).proportion_ci() for pair in zip(hits, counts, strict=True)])
     if ax is None:

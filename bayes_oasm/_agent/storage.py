@@ -1,133 +1,158 @@
 """The agent's file. `docs/agent.md` describes it."""
 
+import io
 import json
-from collections.abc import Mapping
+import lzma
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
 
-from bayes_oasm._agent.agent import Agent
-from bayes_oasm._agent.episode import Course, Episode
+from bayes_oasm._agent.catalogue import AgentCatalogue
 from bayes_oasm._agent.history import Answer, History
-from bayes_oasm._agent.shelf import Shelf
+from bayes_oasm._agent.state import AgentState, OpenEpisode
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import float64
-from bayes_oasm._inference.protocol import Knowledge
+from bayes_oasm._base.component import snapshot
+from bayes_oasm._base.pytree import key_bits, with_key_type
 from bayes_oasm._objectives.base import BaseObjective
-from bayes_oasm._objectives.stored import take_objective, with_objective
-from bayes_oasm._policies import BasePolicy, restore_policy
+from bayes_oasm._policies.policy import BasePolicy
 from bayes_oasm._storage import netcdf
+from bayes_oasm._storage.objectives import with_objective
+from bayes_oasm._storage.settings import describe
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.observations import Numbers
+
+# The file's names for the parts of a `PolicyState`. Below them, an array is named by its path of
+# fields, so the fields of `Observations` and of the inferences' states are part of the format too.
+_PARTS = ("rows", "state", "index")
+_EPISODE_FIELDS = ("number", "time", "context", "answers", "pending", "spent")
 
 
-class Saved(NamedTuple):
-    """A file's contents, before users' code is handed back."""
-
-    dataset: xr.Dataset
-    about: dict[str, Any]
-    policy: BasePolicy
-    objective: BaseObjective
-
-
-def write(path: Path, agent: Agent) -> None:
+def write_agent(path: Path, agent: AgentState) -> None:
     """Write the file whole, or leave what was there."""
-    shelf, courses = agent._shelf, [episode._course for episode in agent.open_episodes]
+    catalogue, episodes = agent.catalogue, agent.open.values()
     about = {
-        "policy": agent._policy._settings(),
-        "seed": agent._seed,
-        "forgetting": agent._forgetting,
-        "budget": shelf.budget,
-        "labels": shelf.labels,
-        "columns": shelf.columns,
-        "retired": sorted(shelf.retired),
-        "founding": shelf.founding,
-        "started": agent._started,
-        "finished": agent._finished,
-        "context": agent._context,
-        "awake": agent._knowledge is not None,
-        "open": [
-            {
-                name: value
-                for name, value in vars(course).items()
-                if name not in ("knowledge", "offered")
-            }
-            for course in courses
-        ],
+        "policy": describe(agent.policy),
+        "seed": agent.seed,
+        "forgetting": agent.forgetting,
+        "horizon": agent.horizon,
+        "budget": catalogue.budget,
+        "labels": catalogue.labels,
+        "columns": catalogue.columns,
+        "retired": sorted(catalogue.retired),
+        "founding": catalogue.initial_count,
+        "started": agent.started,
+        "finished": agent.finished,
+        "context": agent.context,
+        "awake": agent.learned is not None,
+        "open": [{name: getattr(one, name) for name in _EPISODE_FIELDS} for one in episodes],
     }
-    arrays = {f"history.{name}": values for name, values in agent._history.columns().items()}
-    arrays |= _leaves("knowledge", agent._knowledge)
-    for course in courses:
-        arrays |= _leaves(f"episode{course.number}", course.knowledge)
-        arrays[f"episode{course.number}.offered"] = course.offered
+    learned = {} if agent.learned is None else _arrays(agent.learned)
+    arrays = {f"history.{name}": values for name, values in agent.history.columns().items()}
+    arrays |= {f"knowledge.{name}": values for name, values in learned.items()}
     variables = {
         name: ([f"size{n}_{axis}" for axis, n in enumerate(x.shape)], x)
         for name, x in arrays.items()
     }
-    dataset = xr.Dataset({"features": (("candidate", "feature"), shelf.features), **variables})
+    dataset = xr.Dataset({"features": (("candidate", "feature"), catalogue.features), **variables})
     # Text, so that no label or setting can be of a type that netCDF lacks.
     text = json.dumps(about, default=np.ndarray.tolist).encode()
     dataset["about"] = ("about_byte", np.frombuffer(text, np.uint8))
-    netcdf.write(path, "agent", with_objective(dataset, shelf.objective))
+    dataset["open"] = ("open_byte", np.frombuffer(_open_archive(episodes, learned), np.uint8))
+    netcdf.write(path, "agent", with_objective(dataset, catalogue.objective))
 
 
-def unpack(dataset: xr.Dataset, code: Mapping[str, Any]) -> Saved:
-    """Return the contents of a file of any format version."""
-    about = json.loads(dataset["about"].values.tobytes())
-    dataset, objective = take_objective(dataset)
-    return Saved(dataset, about, restore_policy(about["policy"], code), objective)
+def read_about(dataset: xr.Dataset) -> dict[str, Any]:
+    """Return the file's settings and counts."""
+    return json.loads(dataset["about"].values.tobytes())
 
 
 @float64()
-def revive(path: Path, saved: Saved, policy: BasePolicy, objective: BaseObjective) -> Agent:
-    """Return the agent as it was saved."""
-    dataset, about, agent = saved.dataset, saved.about, Agent.__new__(Agent)
+def read_agent(
+    path: Path, dataset: xr.Dataset, policy: BasePolicy, objective: BaseObjective
+) -> AgentState:
+    """Return the agent in a file of any format version."""
     with netcdf.unpacking(path):
+        about, arrays = read_about(dataset), {str(name): x.values for name, x in dataset.items()}
+        if "open" in arrays:  # version 1 has the open episodes' arrays as variables
+            arrays |= np.load(io.BytesIO(lzma.decompress(arrays["open"].tobytes())))
         names, retired = (about["labels"], about["columns"]), frozenset(about["retired"])
-        features, budget = dataset["features"].values, about["budget"]
-        shelf = Shelf(features, *names, objective, budget, retired, about["founding"])
-        agent._set_up(shelf, policy, about["seed"], about["forgetting"])
-        agent._started, agent._finished = about["started"], about["finished"]
-        agent._history = History({n: dataset[f"history.{n}"].values for n in History().columns()})
-        agent._context = _array(about["context"])
-        awake = about["awake"]
-    if not awake:  # it had not met its first context
-        return agent
-    agent._mind = agent._checked_mind(shelf, agent._context)
-    like = agent._mind.ignorance()
-    agent._knowledge = _knowledge(path, dataset, "knowledge", like)
+        agent = AgentState(
+            AgentCatalogue(
+                arrays["features"], *names, objective, about["budget"], retired, about["founding"]
+            ),
+            snapshot(policy),
+            checks.seed(about["seed"]),
+            checks.number("forgetting", about["forgetting"], 0, 1),
+            about.get("horizon"),
+            History({name: arrays[f"history.{name}"] for name in History().columns()}),
+            about["started"],
+            about["finished"],
+            context=_context(about["context"]),
+        )
+        if not about["awake"]:  # it had not met its first context
+            return agent
+    like = agent.steps.init_state()
+    agent.learned = _state(path, arrays, "knowledge", like)
     for own in about["open"]:
         name = f"episode{own['number']}"
-        knowledge = _knowledge(path, dataset, name, like)
+        learned = _state(path, arrays, name, like)
         with netcdf.unpacking(path):
             own |= {
-                "context": _array(own["context"]),
+                "context": _context(own["context"]),
                 "answers": [Answer(*answer) for answer in own["answers"]],
                 "pending": own["pending"] and Answer(*own["pending"]),
             }
-            course = Course(**own, knowledge=knowledge, offered=dataset[f"{name}.offered"].values)
-            agent._open[course.number] = Episode(agent, course)
+            agent.open[own["number"]] = OpenEpisode(
+                **own, learned=learned, offered=arrays[f"{name}.offered"]
+            )
     return agent
 
 
-def _array(values: Any) -> Any:
+def _open_archive(episodes: Iterable[OpenEpisode], learned: dict[str, Numbers]) -> bytes:
+    """Return the open episodes' arrays, but for those that the agent itself has.
+
+    They are compressed together, since each episode's are nearly those of the one before.
+    """
+    arrays, archive = dict[str, Any](), io.BytesIO()
+    for episode in episodes:
+        own = {
+            k: x for k, x in _arrays(episode.learned).items() if not np.array_equal(x, learned[k])
+        }
+        own["offered"] = episode.offered
+        arrays |= {f"episode{episode.number}.{name}": values for name, values in own.items()}
+    np.savez(archive, **arrays)
+    return lzma.compress(archive.getvalue(), preset=2)
+
+
+def _context(values: list[float] | None) -> Floats | None:
     return None if values is None else np.array(values, float)
 
 
-def _leaves(prefix: str, knowledge: Knowledge | None) -> dict[str, Any]:
-    """Name each array by its path. These names are part of the format."""
-    paths = jax.tree.leaves_with_path(knowledge)
-    return {prefix + jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in paths}
+def _arrays(state: PolicyState) -> dict[str, Numbers]:
+    return {
+        part + jax.tree_util.keystr(path).replace("/", "%2F"): np.asarray(key_bits(leaf))
+        for part, tree in zip(_PARTS, state, strict=True)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
 
 
-def _knowledge(path: Path, dataset: xr.Dataset, prefix: str, like: Knowledge) -> Knowledge:
+def _state(path: Path, arrays: dict[str, Numbers], prefix: str, like: PolicyState) -> PolicyState:
     leaves = []
-    for name, example in _leaves(prefix, like).items():
-        grows = ".table." in name
-        if name not in dataset or dataset[name].shape[grows:] != example.shape[grows:]:
+    for name, example in _arrays(like).items():
+        saved = arrays.get(f"{prefix}.{name}", arrays.get(f"knowledge.{name}"))
+        grows = name.startswith("rows.table.")
+        if saved is None or saved.shape[grows:] != example.shape[grows:]:
             raise ValueError(
-                f"{path} does not fit the policy: its {name} is missing or has another shape. "
-                "Have the model's sites or the transform's width changed since it was saved?"
+                f"{path} does not fit the policy: its {prefix}.{name} is missing or has another "
+                "shape. Have the model's sites, the transform's width or the shapes of your own "
+                "state changed since it was saved?"
             )
-        leaves.append(dataset[name].values.astype(example.dtype))
-    return jax.device_put(jax.tree.unflatten(jax.tree.structure(like), leaves))
+        leaves.append(saved.astype(example.dtype))
+    bits = jax.tree.unflatten(jax.tree.structure(like), leaves)
+    return jax.device_put(jax.tree.map(with_key_type, bits, like))

@@ -71,12 +71,8 @@ def state(name: str, value: Any) -> bool:
 def function(name: str, value: Any, arguments: str) -> Any:
     """Return `value` if it can be called with those arguments, written as "(a, b)"."""
     wanted = f"{name} must be a function of {arguments}"
-    if isinstance(value, type):
-        raise ValueError(
-            f"{wanted}, not the class {value.__name__}. Did you mean {value.__name__}()?"
-        )
-    if not callable(value):
-        raise ValueError(f"{wanted}, not {value!r}")
+    if isinstance(value, type) or not callable(value):
+        raise ValueError(f"{wanted}, not {instance_hint(value)}")
     try:
         signature = inspect.signature(value)
     except (TypeError, ValueError):  # some callables have none
@@ -86,6 +82,13 @@ def function(name: str, value: Any, arguments: str) -> Any:
     except TypeError:
         raise ValueError(f"{wanted}, but it takes ({', '.join(signature.parameters)})") from None
     return value
+
+
+def instance_hint(value: Any) -> str:
+    """Return a wrong value for a message, with a hint if it is a class in place of an instance."""
+    if isinstance(value, type):
+        return f"the class {value.__name__}. Did you mean {value.__name__}()?"
+    return repr(value)
 
 
 def choice(name: str, value: Any, options: Iterable[str], noun: str = "") -> str:
@@ -184,6 +187,11 @@ def labels_of(name: str, value: Any, axis: int) -> Labels | None:
         raise ValueError(f"{name} has the label {unique[counts.argmax()].item()!r} more than once")
     labels.flags.writeable = False
     return labels
+
+
+def user_labels(table: Any) -> Labels | None:
+    """Return the rows' labels if they can be matched by. Unlike items, users may repeat."""
+    return labels_of("table", table, 0) if is_pandas(table) and table.index.is_unique else None
 
 
 def matching(

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
-from bayes_oasm._base.user_code import UserFunction
+from bayes_oasm._base.jaxpr import constants_of
+from bayes_oasm._base.user_code import has_user_code
 
 T = TypeVar("T")
 
@@ -52,7 +52,9 @@ class Program:
         return self._executable(*jax.tree.leaves(arguments))
 
 
-class _Recent(OrderedDict[Hashable, Program]):
+class _Cache(OrderedDict[Hashable, Program]):
+    """The most recently used programs."""
+
     def fetch(self, key: Hashable, make: Callable[[], Program]) -> Program:
         if key not in self:
             self[key] = make()
@@ -62,7 +64,7 @@ class _Recent(OrderedDict[Hashable, Program]):
         return self[key]
 
 
-_BUILT_IN, _BY_WRAPPER, _BY_TRACE = _Recent(), _Recent(), _Recent()
+_BUILT_IN, _BY_WRAPPER, _BY_TRACE = _Cache(), _Cache(), _Cache()
 
 
 def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
@@ -73,14 +75,13 @@ def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
     """
     leaves, structure = jax.tree.flatten(arguments)
     key = (function, structure, tuple(jax.typeof(leaf) for leaf in leaves))
-    nodes = jax.tree.leaves(arguments, is_leaf=lambda node: isinstance(node, UserFunction))
 
     def by_trace() -> Program:
         lowered, digest = _identified(function, arguments)
         return _BY_TRACE.fetch(digest or object(), lambda: Program(lowered))
 
     with TRACING:
-        if len(nodes) > len(leaves):
+        if has_user_code(arguments):
             program = _BY_WRAPPER.fetch(key, by_trace)
         else:
             program = _BUILT_IN.fetch(key, lambda: Program(_traced(function, arguments).lower()))
@@ -111,24 +112,9 @@ def _identified(function: Callable[..., Any], arguments: Any) -> tuple[Any, str 
     lowered = traced.lower()
     text = lowered.as_text()
     digest = hashlib.sha256(f"{lowered.out_tree}{text}".encode())
-    for constant in _constants(traced.jaxpr):  # JAX may pass large ones beside the code
+    for constant in constants_of(traced.jaxpr):  # JAX may pass large ones beside the code
         digest.update(constant.tobytes())
     return lowered, None if "_callback" in text else digest.hexdigest()
-
-
-def _constants(node: Any) -> Iterator[np.ndarray]:
-    """Yield the arrays that a jaxpr holds, at any depth."""
-    if isinstance(node, tuple | list):
-        for part in node:
-            yield from _constants(part)
-    elif hasattr(node, "eqns"):
-        values = [*getattr(node, "consts", ())]
-        for equation in node.eqns:
-            values += [atom.val for atom in equation.invars if hasattr(atom, "val")]
-            yield from _constants(list(equation.params.values()))
-        for value in values:
-            is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
-            yield np.asarray(jax.random.key_data(value) if is_key else value)
 
 
 def _compile(lowered: Any) -> Any:

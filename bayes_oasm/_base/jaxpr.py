@@ -1,10 +1,14 @@
-"""Move the work that a loop would repeat out of the loop."""
+"""Read and split traced code."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.extend import core
+
+from bayes_oasm._base.pytree import key_bits
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,6 +40,39 @@ def depends(function: Callable[[T], Any], example: T) -> bool:
     """Tell whether the value of `function` is computed from its argument."""
     whole = jax.make_jaxpr(function)(example).jaxpr
     return bool(_split(whole)[2].intersection(_variables(whole.outvars)))
+
+
+def constants_of(node: Any) -> Iterator[np.ndarray]:
+    """Yield the arrays that a jaxpr holds, at any depth."""
+    if isinstance(node, tuple | list):
+        for part in node:
+            yield from constants_of(part)
+    elif hasattr(node, "eqns"):
+        values = [*getattr(node, "consts", ())]
+        for equation in node.eqns:
+            values += [atom.val for atom in equation.invars if hasattr(atom, "val")]
+            yield from constants_of(list(equation.params.values()))
+        yield from (np.asarray(key_bits(value)) for value in values)
+
+
+def named_sizes(function: Callable[[T], Any], example: T, repeats: int) -> Counter[str]:
+    """Count the numbers that `function` passes through each `checkpoint_name`.
+
+    Those that depend on the argument count `repeats` times, and the others once.
+    """
+    once, always, _ = _split(jax.make_jaxpr(function)(example).jaxpr)
+    return _named_sizes(once, 1) + _named_sizes(always, repeats)
+
+
+def _named_sizes(equations: Any, repeats: int) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for equation in equations:
+        if equation.primitive.name == "name":
+            sizes[equation.params["name"]] += repeats * equation.outvars[0].aval.size
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                sizes += _named_sizes(inner.eqns, repeats * equation.params.get("length", 1))
+    return sizes
 
 
 def _split(whole: Any) -> tuple[list[core.JaxprEqn], list[core.JaxprEqn], set[core.Var]]:

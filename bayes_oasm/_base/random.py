@@ -1,4 +1,4 @@
-"""Addressed randomness: each key is a function of where it is used, never of what ran before.
+"""Random keys by address: each depends on the seed, the run, the episode and its purpose alone.
 
 The numbers below are part of what a seed means. Changing one changes every result.
 """
@@ -11,7 +11,7 @@ from jax import Array
 
 from bayes_oasm._base.pytree import pytree
 
-_USERS, _THETA, _INFERENCE, _INDEX, _PICKS, _TIES, _REFIT = range(7)
+_USERS, _WORLD, _INFERENCE, _INDEX, _PICKS, _TIES, _POSTERIOR, _RUN, _INIT = range(9)
 
 
 class EpisodeKeys(NamedTuple):
@@ -22,6 +22,7 @@ class EpisodeKeys(NamedTuple):
     episode: Array  # for an index, at all picks
     picks: Array  # (budget,)
     ties: Array
+    run: Array  # for an index, in all episodes
 
 
 @pytree
@@ -31,21 +32,28 @@ class RunKeys:
     root: Array
 
     @classmethod
-    def of(cls, seed: int, run: int) -> "RunKeys":
+    def from_seed(cls, seed: int, run: int) -> "RunKeys":
         return cls(jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), run))
 
-    def theta(self) -> Array:
-        return jax.random.fold_in(self.root, _THETA)
+    def world(self) -> Array:
+        """Return the key from which the states draw this run's world."""
+        return jax.random.fold_in(self.root, _WORLD)
 
-    def refit(self) -> Array:
-        return jax.random.fold_in(self.root, _REFIT)
+    def init(self) -> Array:
+        """Return two keys, for the first state of the inference and of the index."""
+        return jax.random.split(jax.random.fold_in(self.root, _INIT))
+
+    def posterior(self) -> Array:
+        """Return the key for draws that are made after the run, to inspect a posterior."""
+        return jax.random.fold_in(self.root, _POSTERIOR)
 
     def episode(self, episode: Array, budget: int) -> EpisodeKeys:
         def key(stream: int) -> Array:
             return jax.random.fold_in(jax.random.fold_in(self.root, stream), episode)
 
         picks = jax.random.split(key(_PICKS), budget)
-        return EpisodeKeys(key(_USERS), key(_INFERENCE), key(_INDEX), picks, key(_TIES))
+        run = jax.random.fold_in(self.root, _RUN)
+        return EpisodeKeys(key(_USERS), key(_INFERENCE), key(_INDEX), picks, key(_TIES), run)
 
 
 def uniform_at(key: Array, position: Array | int) -> Array:

@@ -4,16 +4,25 @@ import functools
 import os
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, errors
 
+from bayes_oasm._base.component import is_user_component
+from bayes_oasm._base.pytree import widened
+
 _LIBRARIES = tuple(f"{os.sep}{name}{os.sep}" for name in ("jax", "numpyro", "numpy", "bayes_oasm"))
 _TRACED = "is traced for compiling, so it has no value yet"
+KEEPS_STATE = (
+    "keeps state in Python, such as a list, a counter or an attribute. It runs only while it is "
+    "traced, and not at each episode. Keep the state in arrays that you return: bo.Index, "
+    "bo.Inference and bo.States each have an `init` method for that"
+)
 _ADVICE: tuple[tuple[type[Exception], str], ...] = (
+    (errors.UnexpectedTracerError, KEEPS_STATE),
     (
         errors.TracerBoolConversionError,
         f"uses Python control flow (if, while, and, or, not, min or max) on an array that "
@@ -43,7 +52,7 @@ _ADVICE: tuple[tuple[type[Exception], str], ...] = (
 
 
 class ExplainedError(ValueError):
-    """A mistake that is already told in the user's terms."""
+    """An error whose message already names the user's code and the cause."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class MissingCode:
     """Stands for a user's code, of which a file holds only the name."""
 
     name: str
+    saved: dict[str, Any] | None = field(default=None, compare=False, repr=False)  # its settings
 
     def __call__(self, *arguments: Any) -> Any:
         raise self.error()
@@ -61,6 +71,13 @@ class MissingCode:
             "bo.load(path, policies=..., objective=...), or on the command line with "
             f"--code FILE.py:{self.name}"
         )
+
+
+def require_code(*parts: Any) -> None:
+    """Raise if a part of a loaded policy was not handed back."""
+    for part in parts:
+        if isinstance(part, MissingCode):
+            raise part.error()
 
 
 def name_of(code: Any) -> str:
@@ -76,21 +93,25 @@ def name_of(code: Any) -> str:
 class UserFunction:
     """A user's function, as an argument of compiled code.
 
-    No two wrappers are equal, so each is traced anew and sees the globals of its own time.
+    No two wrappers are equal, so each is traced anew and reads its globals as they are now.
     `compiled` then reuses a program only if the trace came out the same.
     """
 
     def __init__(self, role: str, function: Callable[..., Any], name: str | None = None) -> None:
-        if isinstance(function, MissingCode):
-            raise function.error()
+        require_code(function)
         self.title = f"the {role} {name or name_of(function)!r}"
         # `jit` would remember an earlier trace.
         jitted = isinstance(function, type(jax.jit(abs)))
-        self._function = getattr(function, "__wrapped__", function) if jitted else function
+        self.function = getattr(function, "__wrapped__", function) if jitted else function
+
+    @classmethod
+    def from_method(cls, role: str, owner: Any, method: str) -> "UserFunction":
+        """Return an object's method, named after both."""
+        return cls(role, getattr(owner, method), f"{name_of(owner)}.{method}")
 
     def __call__(self, *arguments: Any) -> Any:
         try:
-            return self._function(*arguments)
+            return self.function(*arguments)
         except ExplainedError:
             raise
         except Exception as error:
@@ -116,9 +137,31 @@ class UserFunction:
             )
         return array.astype(float)
 
+    def require_like(self, before: Any, after: Any, what: str) -> None:
+        """Require that a value which a compiled loop carries keeps its shapes and types."""
+        old, new = (
+            jax.tree.map(lambda x: f"{x.dtype}{[*x.shape]}", widened(value))
+            for value in (before, after)
+        )
+        if jax.tree.flatten(old) != jax.tree.flatten(new):
+            raise self.error(
+                f"must return {what}, {old}, not {new}. Shapes and types must stay the same, so "
+                "start a real number at 0.0 and not at 0"
+            )
+
     def error(self, cause: str) -> ValueError:
         """Return an error that names this function."""
         return ExplainedError(f"{self.title} {cause}")
+
+
+def is_user_code(value: Any) -> bool:
+    """Tell whether a node of a pytree is a user's function or object."""
+    return isinstance(value, UserFunction) or is_user_component(value)
+
+
+def has_user_code(tree: Any) -> bool:
+    """Tell whether any node of a pytree is a user's function or object."""
+    return any(map(is_user_code, jax.tree.leaves(tree, is_leaf=is_user_code)))
 
 
 def _place(error: Exception) -> str:

@@ -1,13 +1,13 @@
 """The package's warnings."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-_RECORDS: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
+_RECORDS: ContextVar[tuple[list[Warning], ...]] = ContextVar("records", default=())
 
 
 class DataWarning(UserWarning):
@@ -19,9 +19,9 @@ class NumericalWarning(UserWarning):
 
 
 @contextmanager
-def recorded() -> Iterator[list[str]]:
+def recorded() -> Iterator[list[Warning]]:
     """Provide a list that collects the package's warnings, whatever the user's filters."""
-    messages: list[str] = []
+    messages: list[Warning] = []
     token = _RECORDS.set((*_RECORDS.get(), messages))
     try:
         yield messages
@@ -32,8 +32,8 @@ def recorded() -> Iterator[list[str]]:
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line of the user's code that called into the package."""
     for record in _RECORDS.get():
-        record.append(message)
-    frame: FrameType | None = sys._getframe()
+        record.append(category(message))
+    frame: FrameType | None = inspect.currentframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("bayes_oasm", "contextlib")):
         frame, level = frame.f_back, level + 1

@@ -10,11 +10,10 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
 from bayes_oasm._base.system import workers
 from bayes_oasm._calibration import ranks, reliability, tables, theorem
-from bayes_oasm._calibration.methods import METHODS
-from bayes_oasm._calibration.plan import Plan
-from bayes_oasm._calibration.report import Calibration
-from bayes_oasm._calibration.subject import Subject
-from bayes_oasm._calibration.trial import Findings, measure
+from bayes_oasm._calibration.calibration import Calibration
+from bayes_oasm._calibration.intervals import METHODS, OWN
+from bayes_oasm._calibration.measure import Findings, measure
+from bayes_oasm._calibration.plan import Plan, PolicyModel
 from bayes_oasm._calibration.truth import truth_of
 from bayes_oasm._results.results import Results
 
@@ -47,7 +46,9 @@ def calibrate(
         Without it the mixture uses no S, and Equation 21 uses the true norm of theta, or for a
         population the norm of the best logistic fit.
     methods : list of str, optional
-        Any of "theory", "tuned", "laplace", "mcmc" and "mixture". The default is all.
+        Any of "theory", "tuned", "laplace", "mcmc" and "mixture", which are the default, and "own":
+        the interval of the policy's own belief. For an inference that you wrote, "own" takes the
+        place of "laplace" and "mcmc".
     policies : list of str, optional
         The default is all.
     episodes : int or list of int, optional
@@ -72,11 +73,12 @@ def calibrate(
     if episodes is None:
         episodes = [4**power for power in range(16) if 1.5 * 4**power <= last] + [last]
     levels, listed = checks.one_or_more("level", level), checks.one_or_more("episodes", episodes)
-    names = checks.choices("policies", policies, results._names)
+    names = checks.choices("policies", policies, results.data["policy"].values.tolist())
+    usual = [name for name, method in METHODS.items() if method is not OWN]
     plan = Plan(
         results=results,
-        subjects={name: Subject.of(results, name) for name in names},
-        methods=checks.choices("methods", methods, list(METHODS)),
+        models={name: PolicyModel.from_results(results, name) for name in names},
+        methods=checks.choices("methods", usual if methods is None else methods, list(METHODS)),
         levels=sorted({checks.number("level", x, 0, 1, strict=True) for x in levels}),
         episodes=sorted({checks.integer("episodes", x, 1, last) for x in listed}),
         norm_bound=norm_bound,
@@ -96,8 +98,10 @@ def _tabulate(plan: Plan, found: list[Findings]) -> dict[str, pd.DataFrame]:
     kinds = {name for trial in found for name in trial}
     raw = {name: pd.DataFrame([row for trial in found for row in trial[name]]) for name in kinds}
     made = {"ranks": ranks.table(raw["ranks"])} if "ranks" in raw else {}
-    made["diagnostics"] = tables.diagnostics(raw["diagnostics"])
-    every = tables.intervals(plan, raw["intervals"], made["diagnostics"], made.get("ranks"))
+    made["diagnostics"], failed = tables.diagnostics(
+        [row for one in found for row in one["diagnostics"]]
+    )
+    every = tables.intervals(plan, raw["intervals"], failed, made.get("ranks"))
     # The extra levels were not followed through time, so they have no simultaneous coverage.
     levels = every[every["episode"] == plan.episodes[-1]].filter(regex="^(?!simultaneous|checked)")
     return made | {

@@ -1,7 +1,8 @@
-"""Each item's interval at one episode, and whether it holds the truth."""
+"""The intervals that are calibrated: what each promises, and how it is computed."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import abc
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,13 +12,17 @@ from scipy.special import expit, ndtri
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.linalg import norms
-from bayes_oasm._inference import refit
-from bayes_oasm._inference.frequentist import RidgeState
+from bayes_oasm._calibration.truth import Target
 from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.protocol import Report
-from bayes_oasm._inference.rows import Rows
+from bayes_oasm._inference.ridge import RidgeState
+from bayes_oasm.observations import Numbers, Observations
+from bayes_oasm.protocols import UpdateInfo
+
+# Nominal against observed coverage is traced at these levels too, at the last episode.
+CURVE_LEVELS = (0.1, 0.3, 0.5, 0.65, 0.8, 0.9, 0.95)
+_ON_AVERAGE = "one item at one time, on average over the prior"
 
 
 class Interval(NamedTuple):
@@ -25,14 +30,14 @@ class Interval(NamedTuple):
 
     low: Floats
     high: Floats
-    inside: Any
+    inside: Numbers
 
     @classmethod
-    def of_logits(cls, low: Floats, high: Floats, truth: Floats) -> "Interval":
+    def from_logits(cls, low: Floats, high: Floats, truth: Floats) -> "Interval":
         """Compare logits, since chances far out in a tail all round to 1."""
         return cls(expit(low), expit(high), (low <= truth) & (truth <= high))
 
-    def measure(self, picked: Any, misfit: Floats | None) -> dict[str, float]:
+    def measure(self, picked: Numbers, misfit: Floats | None) -> dict[str, float]:
         """Return the shares of items inside, and the mean width.
 
         `misfit` is each item's distance from the best fit that the model allows. With it comes
@@ -50,72 +55,171 @@ class Interval(NamedTuple):
         return figures
 
 
-def radius(
-    features: Floats, theta: Floats, whitener: Floats, rho: float, chance: Floats
-) -> Interval:
-    """Return the interval of Equation 20."""
-    centre, lengths = expit(features @ theta), np.linalg.norm(features @ whitener.T, axis=1)
-    half = np.multiply(rho, lengths, out=np.zeros_like(lengths), where=lengths > 0)
-    return Interval(centre - half, centre + half, np.abs(centre - chance) <= half)
-
-
-def laplace(centre: Floats, std: Floats, level: float, truth: Floats) -> Interval:
-    """Return the central credible interval of Gaussian logits."""
-    half = ndtri((1 + level) / 2) * std
-    return Interval.of_logits(centre - half, centre + half, truth)
-
-
-def mcmc(
-    model: Model, features: Floats, points: Floats, levels: Sequence[float], truth: Floats
-) -> list[Interval]:
-    """Return the central credible intervals of these draws (draws, size), one for each level.
-
-    The j-th of n draws stands for the quantile j / (n + 1), which is exact on average. The usual
-    (j - 1) / (n - 1) would make every interval a little too narrow.
-    """
-    count = len(points)
-    place = np.clip((1 + np.outer([-1, 1], levels)) / 2 * (count + 1) - 1, 0, count - 1)
-    below = np.minimum(place.astype(int), count - 2)
-    parts = []
-    for start in range(0, len(features), 2048):
-        some = np.arange(start, min(start + 2048, len(features)), dtype=np.int32)
-        logits = np.sort(refit.logits_at(model, points, features[some], some).T, axis=1)
-        parts.append(logits[:, below] + (place - below) * (logits[:, below + 1] - logits[:, below]))
-    return [Interval.of_logits(low, high, truth) for low, high in np.concatenate(parts).T]
-
-
-def mixture(
-    features: Floats, kind: Mixture, rows: Rows, fit: Gaussian, level: float, truth: Floats
-) -> Interval:
-    """Return the mixture interval."""
-    directions = np.concatenate([-features, features]).T
-    below, high = np.split(np.asarray(call(Mixture.upper, kind, rows, fit, directions, level)), 2)
-    return Interval.of_logits(-below, high, truth)
-
-
 class Errors(NamedTuple):
     """The radii that would just have held every item after each episode, and the fit's status."""
 
-    rho: Any  # around the MLE
-    projected_rho: Any
-    z: Any  # Laplace's
-    status: Any
+    rho: Numbers  # around the MLE
+    projected_rho: Numbers
+    z: Numbers  # Laplace's
+    status: Numbers
 
 
 def worst_errors(
-    state: RidgeState, report: Report, *, columns: Array, chance: Array, logit: Array
+    state: RidgeState, info: UpdateInfo, *, features_t: Array, chance: Array, logit: Array
 ) -> Array:
     """Return one episode's `Errors`, as an array."""
 
     def worst(errors: Array, lengths: Array) -> Array:
         return jnp.max(jnp.where(errors == 0, 0.0, jnp.abs(errors) / lengths))
 
-    lengths, logits = norms(state.whitener, columns), state.fit.mode @ columns
+    lengths, logits = norms(state.whitener, features_t), state.fit.mode @ features_t
     return jnp.stack(
         Errors(
             worst(1 / (1 + jnp.exp(-logits)) - chance, lengths),
-            worst(1 / (1 + jnp.exp(-state.theta @ columns)) - chance, lengths),
-            worst(logits - logit, norms(state.fit.root, columns)),
-            report.status.astype(float),
+            worst(1 / (1 + jnp.exp(-state.theta @ features_t)) - chance, lengths),
+            worst(logits - logit, norms(state.fit.root, features_t)),
+            info.status.astype(float),
         )
     )
+
+
+class Checkpoint(NamedTuple):
+    """One run's history up to a listed episode, with all fits of it."""
+
+    features: Floats
+    target: Target
+    observations: Observations
+    ridge: RidgeState
+    errors: Errors  # after each episode so far
+    tuned_radii: Floats  # the same
+    theory_radii: dict[float, Floats]  # the same, by level
+    mixture: Mixture
+    model: Model  # of the credible intervals; the others are the logistic model's
+    fit: Gaussian | None  # Laplace's, unless it failed
+    draws: dict[str, Floats]
+    own_bounds: Callable[[float], tuple[Floats, Floats]]
+
+
+class Method(abc.ABC):
+    """A kind of interval."""
+
+    name: ClassVar[str]
+    promise: ClassVar[str]
+    credible: ClassVar[bool] = False  # whether it goes by the policy's own model
+    every_episode: ClassVar[bool] = False  # whether `held_throughout` can tell
+    cheap: ClassVar[bool] = True  # enough to be traced at the extra levels
+
+    @abc.abstractmethod
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        """Return the items' intervals at each level."""
+
+    def held_throughout(self, now: Checkpoint, level: float) -> bool:
+        """Tell whether every item was inside after every episode, as far as can be told."""
+        return True
+
+
+class _Theory(Method):
+    name, promise = "theory", "all items and episodes at once, for any theta of norm up to S"
+    every_episode = True
+
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        return [_by_radius(now, now.ridge.theta, now.theory_radii[level][-1]) for level in levels]
+
+    def held_throughout(self, now: Checkpoint, level: float) -> bool:
+        return bool((now.errors.projected_rho <= now.theory_radii[level]).all())
+
+
+class _Tuned(Method):
+    name, promise, every_episode = "tuned", "nothing", True
+
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        return [_by_radius(now, now.ridge.fit.mode, now.tuned_radii[-1])] * len(levels)
+
+    def held_throughout(self, now: Checkpoint, level: float) -> bool:
+        return bool((now.errors.rho <= now.tuned_radii).all())
+
+
+class _Laplace(Method):
+    name, promise = "laplace", f"{_ON_AVERAGE}, if the posterior is Gaussian"
+    credible = every_episode = True
+
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        if now.fit is None:
+            return [Interval(*np.full((3, len(now.features)), np.nan))] * len(levels)
+        centre, std = now.model.logit_moments_on_host(now.fit, now.features)
+        halves = [ndtri((1 + level) / 2) * std for level in levels]
+        return [Interval.from_logits(centre - x, centre + x, now.target.logit) for x in halves]
+
+    def held_throughout(self, now: Checkpoint, level: float) -> bool:
+        return not now.model.is_logistic or bool((now.errors.z <= ndtri((1 + level) / 2)).all())
+
+
+class _MCMC(Method):
+    name, promise, credible = "mcmc", _ON_AVERAGE, True
+
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        """The j-th of n draws stands for the quantile j / (n + 1), which is exact on average.
+
+        The usual (j - 1) / (n - 1) would make every interval a little too narrow.
+        """
+        points, features, parts = now.draws[self.name], now.features, []
+        count = len(points)
+        place = np.clip((1 + np.outer([-1, 1], levels)) / 2 * (count + 1) - 1, 0, count - 1)
+        below = np.minimum(place.astype(int), count - 2)
+        for start in range(0, len(features), 2048):
+            some = np.arange(start, min(start + 2048, len(features)), dtype=np.int32)
+            logits = np.sort(now.model.logits_on_host(points, features[some], some).T, axis=1)
+            lower, upper = logits[:, below], logits[:, below + 1]
+            parts.append(lower + (place - below) * (upper - lower))
+        return [
+            Interval.from_logits(low, high, now.target.logit)
+            for low, high in np.concatenate(parts).T
+        ]
+
+
+class _Mixture(Method):
+    name, promise, cheap = "mixture", "all items and episodes at once, for any theta", False
+
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        given = (
+            now.mixture,
+            now.observations,
+            now.ridge.fit,
+            np.vstack([-now.features, now.features]).T,
+        )
+        bounds = [np.split(np.asarray(call(Mixture.upper, *given, level)), 2) for level in levels]
+        return [Interval.from_logits(-below, high, now.target.logit) for below, high in bounds]
+
+
+class _Own(Method):
+    name, promise, credible = "own", "what the policy's own inference does", True
+
+    def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
+        chance, found = now.target.chance, []
+        for low, high in map(now.own_bounds, levels):
+            inside = np.where(np.isnan(low + high), np.nan, (low <= chance) & (chance <= high))
+            found.append(Interval(low, high, inside))
+        return found
+
+
+def _by_radius(now: Checkpoint, theta: Floats, rho: float) -> Interval:
+    """Return the interval of Equation 20."""
+    centre, lengths = (
+        expit(now.features @ theta),
+        np.linalg.norm(now.features @ now.ridge.whitener.T, axis=1),
+    )
+    half = np.multiply(rho, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+    return Interval(centre - half, centre + half, np.abs(centre - now.target.chance) <= half)
+
+
+THEORY, TUNED, LAPLACE, MCMC, MIXTURE, OWN = (
+    _Theory(),
+    _Tuned(),
+    _Laplace(),
+    _MCMC(),
+    _Mixture(),
+    _Own(),
+)
+METHODS: dict[str, Method] = {
+    method.name: method for method in (THEORY, TUNED, LAPLACE, MCMC, MIXTURE, OWN)
+}

@@ -1,23 +1,100 @@
-"""What a calibration is to measure."""
+"""What a calibration is to measure, and with which model for each policy."""
 
 import functools
 from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
+from scipy.special import expit, logit
 
-from bayes_oasm._calibration.methods import CREDIBLE, LISTED, METHODS
-from bayes_oasm._calibration.subject import Subject
-from bayes_oasm._calibration.truth import Truth
-from bayes_oasm._results.results import Results
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._calibration.intervals import METHODS, OWN, Method
+from bayes_oasm._calibration.truth import CalibrationTruth, Target, best_fit
+from bayes_oasm._features.transforms import PolicyFeatures
+from bayes_oasm._inference.bayesian import BayesianInference
+from bayes_oasm._inference.glm import GLM
+from bayes_oasm._inference.model import Model
+from bayes_oasm._policies.prepare import Prepared, policy_features, prepare_inference
+from bayes_oasm._results.results import Results, results_setup
+from bayes_oasm.protocols import Inference, Setup, is_own_inference, posterior_inference
+
+
+@dataclass(frozen=True)
+class PolicyModel:
+    """A policy's features and models."""
+
+    setup: Setup
+    features: PolicyFeatures
+    inference: Inference  # as the policy declares it
+    logistic: GLM  # with the policy's prior or penalty
+    own_model: Model | None
+    transformed: bool
+    reads_context: bool
+
+    @classmethod
+    def from_results(cls, results: Results, name: str) -> "PolicyModel":
+        policy, setup = results.policies[name], results_setup(results, name)
+        using, features = posterior_inference(policy.inference), policy_features(policy, setup)
+        logistic, own = GLM(1.0), None
+        if isinstance(using, BayesianInference):
+            logistic = GLM(using.prior_scale)
+            if using.model is not None:
+                own = using.prepare(setup._replace(features=features.at_first_pick)).prepared_model
+        reads = setup.context is not None and features.reads_context(setup.context)
+        if reads and results.settings["truth"]["population"]:
+            raise ValueError(
+                f"{name} cannot be calibrated: it predicts from the context, and a population "
+                "has no true chance given one. Leave it out with policies="
+            )
+        return cls(
+            setup, features, policy.inference, logistic, own, policy.transform is not None, reads
+        )
+
+    @functools.cached_property
+    def prepared(self) -> Prepared:
+        """The policy's own inference, ready to be replayed."""
+        return prepare_inference(self.inference, self.setup, self.features)
+
+    @property
+    def plain(self) -> bool:
+        """Whether it fits the built-in model to the problem's own features."""
+        return self.own_model is None and not self.transformed
+
+    def target(
+        self,
+        data: xr.Dataset,
+        truth: CalibrationTruth,
+        run: int,
+        features: Floats,
+        norm_bound: float | None,
+    ) -> Target:
+        """Return the truth at the first pick of the run's first user, whose features those are."""
+        chance, logits = truth.chance[run], truth.logit[run]
+        if not self.transformed:
+            best = None if truth.best_fit is None else truth.best_fit[run]
+            return Target(chance, logits, best, float(truth.norm_bound[run]))
+        if self.reads_context and "opening_chance" in data:
+            chance = data["opening_chance"].values[run]
+            logits = logit(chance)
+        theta = data["theta"].values[run] if "theta" in data else np.zeros(0)
+        if len(theta) == features.shape[1] and np.allclose(
+            expit(features @ theta), chance, atol=1e-9
+        ):
+            return Target(
+                chance, features @ theta, None, norm_bound or float(np.linalg.norm(theta))
+            )
+        theta = best_fit(features, chance)
+        norm = norm_bound or max(float(np.linalg.norm(theta)), 1e-9)
+        return Target(chance, logits, expit(features @ theta), norm)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to measure."""
+    """The arguments of `calibrate`, checked, with the truth."""
 
     results: Results
-    truth: Truth
-    subjects: dict[str, Subject]
+    truth: CalibrationTruth
+    models: dict[str, PolicyModel]
     methods: list[str]
     levels: list[float]
     episodes: list[int]
@@ -27,7 +104,7 @@ class Plan:
 
     @property
     def policies(self) -> list[str]:
-        return list(self.subjects)
+        return list(self.models)
 
     @property
     def main_level(self) -> float:
@@ -37,7 +114,7 @@ class Plan:
     @functools.cached_property
     def from_prior(self) -> bool:
         """Whether theta was drawn for each run, as simulation-based calibration needs."""
-        return self.results.settings["states"]["type"] == "PriorStates"
+        return bool(self.results.settings["truth"]["from_prior"])
 
     @functools.cached_property
     def true_norm(self) -> float:
@@ -49,7 +126,21 @@ class Plan:
         """Tell whether a true theta lies outside the ball of that radius."""
         return norm_bound is not None and self.true_norm > norm_bound * (1 + 1e-9)
 
-    def checked(self, policy: str, method: str) -> str:
+    def methods_of(self, policy: str) -> list[Method]:
+        """Return a policy's intervals. A user's inference is never replaced by Laplace or NUTS."""
+        own, asked = is_own_inference(self.models[policy].inference), map(METHODS.get, self.methods)
+        return list(dict.fromkeys(OWN if own and one.credible else one for one in asked if one))
+
+    @property
+    def used_methods(self) -> list[Method]:
+        """The intervals of any policy."""
+        return list(dict.fromkeys(one for name in self.models for one in self.methods_of(name)))
+
+    def checked(self, policy: str, method: Method) -> str:
         """Say how finely in time that interval's simultaneous coverage is checked."""
-        own = self.subjects[policy].own_model is not None and method in CREDIBLE
-        return LISTED if own else METHODS[method].checked
+        own = method.credible and self.models[policy].own_model is not None
+        return (
+            "after every episode"
+            if method.every_episode and not own
+            else "at the listed episodes only"
+        )

@@ -7,20 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
+from bayes_oasm._base import arviz_bridge
 from bayes_oasm._base.checks import Floats
+from bayes_oasm._inference.chains import WhitenedState
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.nuts import Chain
-from bayes_oasm._results import arviz_bridge
+from bayes_oasm._statistics import RANK_BAND, RANK_QUANTITIES
 
-SOURCES = {"laplace": "Laplace", "mcmc": "NUTS", "chain": "the policy's chain"}
-QUANTITIES = ("an entry of theta", "the most picked item's logit", "distance from the mode")
-# High, because each policy's posterior is tested on three quantities at every listed episode.
-BAND = 0.999
 POINTS = np.linspace(0.05, 0.95, 19)
 _THINNING = 4  # transitions, after which the chain's draws are nearly independent
 
 
-def thinned(chain: Chain) -> Floats:
+def thinned(chain: WhitenedState) -> Floats:
     """Return draws of theta from the window of a policy's chain, newest first."""
     ages = np.arange(0, len(chain.window), _THINNING)
     return chain.points()[(chain.head - 1 - ages) % len(chain.window)]
@@ -43,13 +40,13 @@ def of_truth(
     values = theta[:, run % theta.shape[1]], theta @ favourite, (white**2).sum(axis=1)
     return {
         name: ((x < x[0]).sum() + random.random() * (x == x[0]).sum()) / len(x)
-        for name, x in zip(QUANTITIES, values, strict=True)
+        for name, x in zip(RANK_QUANTITIES, values, strict=True)
     }
 
 
 def table(ranks: pd.DataFrame) -> pd.DataFrame:
     """Return each ECDF of ranks at `POINTS`, with ArviZ's simultaneous band."""
-    low, high = arviz_bridge.ecdf_band(ranks["run"].nunique(), tuple(POINTS), BAND)
+    low, high = arviz_bridge.ecdf_band(ranks["run"].nunique(), tuple(POINTS), RANK_BAND)
     keys = ["policy", "source", "episode", "quantity"]
     parts = [
         pd.DataFrame(

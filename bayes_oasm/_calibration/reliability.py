@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-_BINS = 10
+from bayes_oasm._statistics import reliability_bins
 
 
 def table(data: xr.Dataset, policies: Sequence[str], episodes: int) -> pd.DataFrame:
@@ -15,7 +15,7 @@ def table(data: xr.Dataset, policies: Sequence[str], episodes: int) -> pd.DataFr
     for policy in policies:
         history = data.sel(policy=policy).isel(episode=slice(episodes))
         predicted, hit = (history[name].values.reshape(runs, -1) for name in ("predicted", "state"))
-        bins = np.minimum((predicted * _BINS).astype(int), _BINS - 1)
+        bins = reliability_bins(predicted)
         for number in np.unique(bins):
             inside = bins == number
             counts, hits = inside.sum(axis=1), (hit & inside).sum(axis=1)

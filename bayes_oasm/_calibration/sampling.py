@@ -6,33 +6,38 @@ import jax
 import numpy as np
 from jax import Array
 
+from bayes_oasm._base import arviz_bridge
 from bayes_oasm._base.compile import call
-from bayes_oasm._inference import refit
+from bayes_oasm._inference.bayesian import ChainRequest, Draws, gaussian_draws
+from bayes_oasm._inference.chains import nuts_draws
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.rows import Rows
-from bayes_oasm._results import arviz_bridge
+from bayes_oasm.observations import Observations
 
 CHAINS = 4
 WORST: dict[str, Any] = {"r_hat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "mcse": np.max}
 
 
-def nuts(model: Model, rows: Rows, fit: Gaussian, key: Array, draws: int) -> refit.Draws:
+def nuts(model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int) -> Draws:
     """Run four chains. Whitening makes warm-up needless, so they adapt only if they diverged."""
     for adapt in (False, True) if model.regular else (True,):
-        sampled = jax.device_get(call(_chains, model, rows, fit, refit.Request(key, draws, adapt)))
+        sampled = jax.device_get(
+            call(_chains, model, observations, fit, ChainRequest(key, draws, adapt))
+        )
         if not sampled.statistics["diverging"].any():
             break
     return sampled
 
 
-def laplace(model: Model, rows: Rows, fit: Gaussian, key: Array, draws: int) -> refit.Draws:
+def laplace(
+    model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int
+) -> Draws:
     """Draw as often from the Gaussian as the four chains do."""
-    request = refit.Request(key, CHAINS * draws)
-    return jax.device_get(call(refit.gaussian_draws, model, rows, fit, request))
+    request = ChainRequest(key, CHAINS * draws)
+    return jax.device_get(call(gaussian_draws, model, observations, fit, request))
 
 
-def chain_diagnostics(sampled: refit.Draws) -> dict[str, Any]:
+def chain_diagnostics(sampled: Draws) -> dict[str, Any]:
     """Diagnose the log density, and the entry of theta on which the chains' means differ most."""
     theta = sampled.points
     apart = theta.mean(axis=1).std(axis=0) / np.maximum(theta.std(axis=(0, 1)), 1e-300)
@@ -46,8 +51,10 @@ def chain_diagnostics(sampled: refit.Draws) -> dict[str, Any]:
     }
 
 
-def _chains(model: Model, rows: Rows, fit: Gaussian, request: refit.Request) -> refit.Draws:
-    def chain(key: Array) -> refit.Draws:
-        return refit.nuts_draws(model, rows, fit, refit.Request(key, request.draws, request.adapt))
+def _chains(
+    model: Model, observations: Observations, fit: Gaussian, request: ChainRequest
+) -> Draws:
+    def chain(key: Array) -> Draws:
+        return nuts_draws(model, observations, fit, ChainRequest(key, request.draws, request.adapt))
 
     return jax.vmap(chain)(jax.random.split(request.key, CHAINS))

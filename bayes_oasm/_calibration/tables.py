@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from bayes_oasm._calibration.methods import METHODS
+from bayes_oasm._calibration.intervals import LAPLACE, MCMC, METHODS, MIXTURE, OWN, THEORY, Method
 from bayes_oasm._calibration.plan import Plan
 from bayes_oasm._calibration.sampling import CHAINS, WORST
+from bayes_oasm._inference.bayesian import PARETO_K
 
 # R-hat's usual limit of 1.01 is for one long fit. Among thousands of short ones noise passes it.
-_R_HAT, _ESS, _BFMI, _PARETO_K = 1.1, 50, 0.3, 0.7
+_R_HAT, _ESS, _BFMI = 1.1, 50, 0.3
+# The failed checks of a policy at an episode, each with its method, or None for all.
+Failed = dict[tuple[str, int], list[tuple[Method | None, str]]]
 
 
 def _means(frame: pd.DataFrame, keys: list[str], with_errors: list[str]) -> pd.DataFrame:
@@ -23,48 +26,56 @@ def _means(frame: pd.DataFrame, keys: list[str], with_errors: list[str]) -> pd.D
     return means.reset_index()
 
 
-def diagnostics(found: pd.DataFrame) -> pd.DataFrame:
+def diagnostics(found: list[dict[str, Any]]) -> tuple[pd.DataFrame, Failed]:
     """Return the worst run's figures for each policy and episode, with failed checks in words."""
     worst: dict[str, Any] = WORST | {
         "divergences": np.sum,
         "bfmi": np.min,
         "pareto_k": np.median,
         "failures": np.sum,
-        "laplace_failures": np.nansum,
+        "laplace_failures": np.sum,
+        "own_failures": np.sum,
     }
-    rows = []
-    for (policy, episode), group in found.groupby(["policy", "episode"], sort=False):
-        row = {"policy": policy, "episode": episode}
+    groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
+    for run in found:  # which checks there are differs between policies
+        groups.setdefault((run["policy"], run["episode"]), []).append(run)
+    rows, failed = [], {}
+    for (policy, episode), runs in groups.items():
+        group = pd.DataFrame(runs)
+        row: dict[str, Any] = {"policy": policy, "episode": episode}
         row |= {name: pick(group[name].to_numpy()) for name, pick in worst.items() if name in group}
         if "pareto_k" in group:
-            row["pareto_k_above"] = (~(group["pareto_k"] <= _PARETO_K)).mean()
-        rows.append(row | {"flag": "; ".join(words for _, words in _failed(row))})
-    return pd.DataFrame(rows)
+            row["pareto_k_above"] = (~(group["pareto_k"] <= PARETO_K)).mean()
+        failed[policy, episode] = list(_failed(row))
+        rows.append(row | {"flag": "; ".join(words for _, words in failed[policy, episode])})
+    return pd.DataFrame(rows), failed
 
 
-def _failed(row: dict[str, Any]) -> Iterator[tuple[str | None, str]]:
+def _failed(row: dict[str, Any]) -> Iterator[tuple[Method | None, str]]:
     """Yield each failed check, with the method that rests on it, or None for all. NaN fails."""
     if row["failures"]:
         yield None, f"{row['failures']} fits or projections failed"
+    if row.get("own_failures"):
+        yield OWN, f"{row['own_failures']} updates of the policy's inference failed or diverged"
     if row.get("laplace_failures"):
-        yield "laplace", f"in {row['laplace_failures']:.0f} runs Laplace found no proper mode"
+        yield LAPLACE, f"in {row['laplace_failures']:.0f} runs Laplace found no proper mode"
     if row.get("pareto_k_above", 0) >= 0.5:
         share = f"{row['pareto_k_above']:.0%} of runs"
-        yield "laplace", f"Laplace misses the posterior (Pareto k above {_PARETO_K} in {share})"
+        yield LAPLACE, f"Laplace misses the posterior (Pareto k above {PARETO_K} in {share})"
     if "r_hat" not in row:
         return
     if not row["r_hat"] <= _R_HAT:
-        yield "mcmc", f"the chains disagree or are stuck (R-hat {row['r_hat']:.2f})"
+        yield MCMC, f"the chains disagree or are stuck (R-hat {row['r_hat']:.2f})"
     if not (least := np.minimum(row["ess_bulk"], row["ess_tail"])) >= _ESS:
-        yield "mcmc", f"too few effective draws (ESS {least:.0f})"
+        yield MCMC, f"too few effective draws (ESS {least:.0f})"
     if row["divergences"]:
-        yield "mcmc", f"{row['divergences']} transitions diverged"
+        yield MCMC, f"{row['divergences']} transitions diverged"
     if not row["bfmi"] >= _BFMI:
-        yield "mcmc", f"the chains explore the energy poorly (BFMI {row['bfmi']:.2f})"
+        yield MCMC, f"the chains explore the energy poorly (BFMI {row['bfmi']:.2f})"
 
 
 def intervals(
-    plan: Plan, found: pd.DataFrame, checks: pd.DataFrame, ranks: pd.DataFrame | None
+    plan: Plan, found: pd.DataFrame, failed: Failed, ranks: pd.DataFrame | None
 ) -> pd.DataFrame:
     """Return the coverages and widths, each with the failed checks that it rests on."""
     keys, runs = ["policy", "method", "level", "episode"], plan.results.data.sizes["run"]
@@ -77,7 +88,6 @@ def intervals(
     frame.insert(place, "simultaneous_high", [exact[count].high for count in held])
     frame.insert(place, "simultaneous_low", [exact[count].low for count in held])
 
-    failed = {(r["policy"], r["episode"]): list(_failed(r)) for r in checks.to_dict("records")}
     uneven = set()
     if ranks is not None:
         uneven = set(
@@ -85,18 +95,20 @@ def intervals(
         )
     flags = []
     for row in frame.itertuples():
-        words = [text for on, text in failed[row.policy, row.episode] if on in (None, row.method)]
+        words = [
+            text
+            for on, text in failed[row.policy, row.episode]
+            if on in (None, METHODS[row.method])
+        ]
         if (row.policy, row.method, row.episode) in uneven:
             words.append("the true theta's ranks are not uniform (wrong prior, model or fit)")
         flags.append("; ".join([*words, *_doubts(plan, row)]))
     frame = frame.assign(
         flag=flags,
         promise=[METHODS[method].promise for method in frame["method"]],
-        checked=[
-            plan.checked(*pair) for pair in zip(frame["policy"], frame["method"], strict=True)
-        ],
+        checked=[plan.checked(row.policy, METHODS[row.method]) for row in frame.itertuples()],
     )
-    order = {"policy": plan.policies, "method": plan.methods}
+    order = {"policy": plan.policies, "method": [method.name for method in plan.used_methods]}
     return frame.sort_values(
         keys, key=lambda c: c.map(order[c.name].index) if c.name in order else c, ignore_index=True
     )
@@ -106,17 +118,20 @@ MISFIT = "misfit: the model, not the width, is why coverage fails"
 
 
 def _doubts(plan: Plan, row: Any) -> Iterator[str]:
+    method = METHODS[row.method]
+    if method is OWN and np.isnan(row.width):
+        yield "the belief gives no interval: it is NaN, or offers neither quantile nor draw"
     shortfall = row.level - row.coverage
     if np.isfinite(getattr(row, "best_fit_coverage", np.nan)):
         # The mixture is wide enough whenever the model is right. For the others, at least half of
         # the shortfall must remain around the best fit that the model allows.
         clear = shortfall > 0.05 and not shortfall <= 2 * row.coverage_se
         remains = row.level - row.best_fit_coverage > shortfall / 2
-        if clear and (remains or (row.method == "mixture" and plan.norm_bound is None)):
+        if clear and (remains or (method is MIXTURE and plan.norm_bound is None)):
             yield MISFIT
-    elif row.method in ("theory", "mixture") and plan.exceeds(plan.norm_bound):
+    elif method in (THEORY, MIXTURE) and plan.exceeds(plan.norm_bound):
         yield f"the promise is void: the true theta's norm, {plan.true_norm:.3g}, is above S"
-    if row.method == "mcmc" and (1 - row.level) / 2 * CHAINS * plan.draws < 2:
+    if method is MCMC and (1 - row.level) / 2 * CHAINS * plan.draws < 2:
         yield "too few draws reach the tails at this level; raise draws"
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayes_oasm import _statistics as statistics
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._calibration.plan import Plan
-from bayes_oasm._indices.schedules import TheoryRadius
-from bayes_oasm._inference.model import GLM
+from bayes_oasm._inference.glm import GLM
 from bayes_oasm._objectives.coverage import Coverage
-from bayes_oasm._results import statistics
+from bayes_oasm._policies.linoasm import TheoryRadius
 
 _MOST_WORK = 2e9  # nodes of all trees, times the cost of one
 
@@ -58,7 +58,7 @@ def bound(found: Gaps, features: Floats, episodes: int, settings: dict[str, Any]
     budget, size, norm = len(found.gain), features.shape[1], largest_norm(features)
     model = GLM(settings["regularization"] ** -0.5)
     constants = (settings[name] for name in ("norm_bound", "horizon", "delta"))
-    rho = float(TheoryRadius.of(model, features, budget, *constants)(episodes, budget))
+    rho = float(TheoryRadius.from_features(model, features, budget, *constants)(episodes, budget))
     growth = max(math.log(max(norm**2 * episodes * budget / settings["regularization"], 1e-300)), 0)
     with np.errstate(over="ignore", invalid="ignore"):
         mistakes = np.nan_to_num(8 * size * rho * rho * growth * found.hardness, posinf=np.inf)
@@ -78,7 +78,7 @@ def table(plan: Plan) -> pd.DataFrame:
         horizon = own.get("horizon") or all_settings["episodes"]
         settings = {
             "regularization": own.get("regularization")
-            or plan.subjects[policy].logistic.regularization,
+            or plan.models[policy].logistic.regularization,
             "horizon": horizon,
             "delta": own.get("delta") or 1 / horizon,
         }
@@ -99,7 +99,7 @@ def _trees(plan: Plan) -> tuple[list[Gaps], str]:
     """Return the gaps of each distinct truth, or why there are none."""
     if plan.truth.theta is None:
         return [], "the states are not independent and logistic in the items' features"
-    objective, budget = plan.results._contents.objective, plan.results.data.sizes["pick"]
+    objective, budget = plan.results.objective, plan.results.data.sizes["pick"]
     if not isinstance(objective, Coverage):
         return [], "the gaps are computed for Coverage only"
     chances = plan.truth.chance if plan.from_prior else plan.truth.chance[:1]

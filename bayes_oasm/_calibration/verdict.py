@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_oasm._calibration.methods import METHODS
+from bayes_oasm._calibration.intervals import LAPLACE, METHODS, MIXTURE, OWN, THEORY, TUNED, Method
 from bayes_oasm._calibration.plan import Plan
-from bayes_oasm._calibration.ranks import BAND, SOURCES
 from bayes_oasm._calibration.tables import MISFIT
-from bayes_oasm._report.text import counted
+from bayes_oasm._display.text import counted
+from bayes_oasm._statistics import RANK_BAND, RANK_SOURCES
+from bayes_oasm.protocols import is_own_inference
 
 Tables = dict[str, pd.DataFrame]
 
@@ -29,19 +30,19 @@ def sentences(plan: Plan, tables: Tables) -> Iterator[str]:
         f"Ranges are over policies. Equation 21 uses S = {_span(plan.truth.norm_bound)} "
         f"({plan.truth.norm_bound_source})."
     )
-    by_method = {method: rows.set_index("policy") for method, rows in last.groupby("method")}
-    for method in plan.methods:
+    by_method = {METHODS[name]: rows.set_index("policy") for name, rows in last.groupby("method")}
+    for method in plan.used_methods:
         rows = by_method[method]
         yield (
-            f"{method} promises {METHODS[method].promise}. It covers {_shares(rows['coverage'])} "
+            f"{method.name} promises {method.promise}. It covers {_shares(rows['coverage'])} "
             f"of items and {_shares(rows['picked_coverage'])} of the picked ones. All items stayed "
             f"inside in {_shares(rows['simultaneous'])} of runs, checked "
             f"{' or '.join(rows['checked'].unique())}.{_width(plan, method, by_method, radii)}"
         )
     yield from _scope(plan)
-    if plan.truth.best_fit is not None and not all(s.transformed for s in plan.subjects.values()):
+    if plan.truth.best_fit is not None and not all(s.transformed for s in plan.models.values()):
         yield _misfit(plan, last)
-    elif not plan.from_prior and {"laplace", "mcmc"} & set(plan.methods):
+    elif not plan.from_prior and any(method.credible for method in plan.used_methods):
         yield (
             "Theta is fixed here and not drawn from the prior, so credible intervals need not "
             "cover at their level. Compare with PriorStates to test the posterior itself."
@@ -53,12 +54,19 @@ def sentences(plan: Plan, tables: Tables) -> Iterator[str]:
 
 
 def _scope(plan: Plan) -> Iterator[str]:
-    if own := [name for name, subject in plan.subjects.items() if subject.own_model]:
+    replayed = [name for name in plan.policies if OWN in plan.methods_of(name)]
+    if replayed:
+        yield (
+            f"For {', '.join(replayed)}, own is the interval of the policy's own belief, after its "
+            "history was replayed through its inference."
+        )
+    declared = [name for name, model in plan.models.items() if model.own_model]
+    if own := [name for name in declared if not is_own_inference(plan.models[name].inference)]:
         yield (
             f"For {', '.join(own)}, laplace and mcmc use the policy's own model. The other "
             "intervals are the logistic model's, on the same history."
         )
-    if changed := [name for name, subject in plan.subjects.items() if subject.transformed]:
+    if changed := [name for name, model in plan.models.items() if model.transformed]:
         yield (
             f"For {', '.join(changed)}, intervals are on the policy's own features at the first "
             "pick for each run's first user, and S is the true or best-fitting norm on those "
@@ -90,27 +98,30 @@ def _times(ratios: pd.Series) -> str:
     return f"{_span(ratios)} times that"
 
 
-def _width(plan: Plan, method: str, by_method: dict[Any, pd.DataFrame], radii: pd.DataFrame) -> str:
-    if method in ("theory", "tuned"):
-        needed = radii["needed_projected" if method == "theory" else "needed"]
+def _width(
+    plan: Plan, method: Method, by_method: dict[Method, pd.DataFrame], radii: pd.DataFrame
+) -> str:
+    if method in (THEORY, TUNED):
+        needed = radii["needed_projected" if method is THEORY else "needed"]
         return (
-            f" A rho of {_span(needed)} was needed, so its own of {_span(radii[method])} is "
-            f"{_times(radii[f'{method}_ratio'])}."
+            f" A rho of {_span(needed)} was needed, so its own of {_span(radii[method.name])} is "
+            f"{_times(radii[f'{method.name}_ratio'])}."
         )
     width = by_method[method]["width"]
     parts = [f" Its mean width is {_span(width)}"]
-    if method == "mixture" and (width > 0).all():
+    if method is MIXTURE and (width > 0).all():
         parts[0] += f" ({'without' if plan.norm_bound is None else 'with'} S)"
-        if "laplace" in by_method:
-            parts.append(f"{_span(width / by_method['laplace']['width'])} times Laplace's")
-        if "theory" in by_method:
-            ratio = by_method["theory"]["uncut_width"] / width
+        if LAPLACE in by_method:
+            parts.append(f"{_span(width / by_method[LAPLACE]['width'])} times Laplace's")
+        if THEORY in by_method:
+            ratio = by_method[THEORY]["uncut_width"] / width
             parts.append(f"{_span(ratio)} times narrower than Equation 21's uncut width")
     return ", ".join(parts) + "."
 
 
 def _misfit(plan: Plan, last: pd.DataFrame) -> str:
-    error = np.sqrt(np.mean((plan.truth.best_fit - plan.truth.chance[0]) ** 2))
+    assert plan.truth.best_fit is not None
+    error = np.sqrt(np.mean((plan.truth.best_fit - plan.truth.chance) ** 2))
     text = (
         "No true theta fits the items' features, so each item's share of all users stands for "
         "its chance, and no promise applies. The best logistic fit misses the shares by "
@@ -125,20 +136,20 @@ def _misfit(plan: Plan, last: pd.DataFrame) -> str:
     methods = ", ".join(blamed["method"].unique())
     text += f" Misfit of the model, not the width, is why coverage fails for {methods}."
     for method, rows in blamed.groupby("method", sort=False):
-        if method != "mixture":
+        if METHODS[method] is not MIXTURE:
             covered = _shares(rows["best_fit_coverage"])
             text += f" Even centred on that best fit, {method} would cover {covered}."
     return text
 
 
 def _ranks(ranks: pd.DataFrame, runs: int) -> str:
-    band = f"simultaneous {BAND:.1%} band"
+    band = f"simultaneous {RANK_BAND:.1%} band"
     failed = ranks[ranks["outside"]].groupby("source", sort=False)["policy"].unique()
     if failed.empty:
         weak = f" With {counted(runs, 'run')}, only a gross error would show." if runs < 100 else ""
         return f"Simulation-based calibration passes: all ranks stay within their {band}.{weak}"
     which = "; ".join(
-        f"{SOURCES[source]} on {', '.join(names)}" for source, names in failed.items()
+        f"{RANK_SOURCES[source]} on {', '.join(names)}" for source, names in failed.items()
     )
     return (
         f"Simulation-based calibration FAILS: ranks leave their {band} for {which}. "

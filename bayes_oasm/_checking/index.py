@@ -7,24 +7,26 @@ import numpy as np
 import pandas as pd
 
 from bayes_oasm._agent.agent import Agent
+from bayes_oasm._base.purity import PythonStateWarning
 from bayes_oasm._base.user_code import name_of
 from bayes_oasm._base.warnings import NumericalWarning
-from bayes_oasm._inference.choices import Choice, Laplace
-from bayes_oasm._policies import Policy
+from bayes_oasm._inference.laplace import Laplace
+from bayes_oasm._policies.policy import Policy
 from bayes_oasm._problem import Problem
 from bayes_oasm.datasets import synthetic
+from bayes_oasm.protocols import Inference
 
 _EPISODES = 20
 
 
 def check_index(
-    index: Any, inference: Choice | None = None, *, problem: Problem | None = None
+    index: Any, inference: Inference | None = None, *, problem: Problem | None = None
 ) -> pd.DataFrame:
     """Play 20 episodes with an index, and explain what is wrong with it.
 
     Parameters
     ----------
-    index : function of (belief, step), or a Policy
+    index : function of (belief, step), an Index or a Policy
     inference : optional
         The default is `Laplace()`.
     problem : Problem, optional
@@ -39,13 +41,22 @@ def check_index(
     Raises
     ------
     ValueError
-        For a wrong shape, a NaN, Python control flow on traced values, or a request that the
-        inference cannot answer. It names the line where it can.
+        For a wrong shape, a NaN, Python control flow on traced values, state or random numbers
+        in Python, or a request that the inference cannot answer. It names the line where it can.
     """
     policy = index if isinstance(index, Policy) else Policy(inference or Laplace(), index)
     if not isinstance(problem := problem or synthetic(13, 3, 4), Problem):
         raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
-    agent = Agent(problem.features, problem.objective, problem.budget, policy)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", PythonStateWarning)
+        try:
+            return _play(policy, problem)
+        except PythonStateWarning as warning:
+            raise ValueError(str(warning)) from None
+
+
+def _play(policy: Policy, problem: Problem) -> pd.DataFrame:
+    agent = Agent(problem.features, problem.objective, problem.budget, policy, horizon=_EPISODES)
     random, (pulls, wins) = np.random.default_rng(0), np.zeros((2, len(problem.features)))
     for number in range(1, _EPISODES + 1):
         episode = agent.start(context=None if problem.contexts is None else problem.contexts[0])

@@ -11,8 +11,8 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call, float64
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.custom import Objective, objective_of
-from bayes_oasm._objectives.protocol import Engine
-from bayes_oasm._problem import Problem
+from bayes_oasm._problem import Problem, objective_in
+from bayes_oasm.protocols import ObjectiveSteps
 
 _LONGEST = 8  # picks in a case
 _MOST_GAINS = 2**24  # in all cases
@@ -43,18 +43,18 @@ def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) 
         With the shortest case found. Items are named by position.
     """
     if isinstance(objective, Problem):
-        objective = objective._objective
+        objective = objective_in(objective)
     elif callable(objective) and not hasattr(objective, "gains"):
         objective = Objective(objective)
-    known = objective._count if isinstance(objective, BaseObjective) else None
+    known = objective.item_count if isinstance(objective, BaseObjective) else None
     count = checks.integer("items", (known or 8) if items is None else items, 1)
     length, random = min(count, _LONGEST), np.random.default_rng(checks.seed(seed))
     cases = int(np.clip(_MOST_GAINS // (count * max(2 * length, count // 8)), 8, 2000))
     picks = np.array([random.choice(count, length, replace=False) for _ in range(cases)])
     states = random.random(picks.shape) < random.random((cases, 1))
     try:
-        engine = objective_of(objective, count, None)._engine
-        values, gains, backwards = jax.device_get(call(_trajectories, engine, picks, states))
+        steps = objective_of(objective, count, None).steps
+        values, gains, backwards = jax.device_get(call(_trajectories, steps, picks, states))
     except ValueError as error:
         if items is None and known is None:
             raise ValueError(
@@ -71,25 +71,25 @@ def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) 
     )
 
 
-def walk(engine: Engine, items: Array, states: Array) -> Any:
+def walk(steps: ObjectiveSteps, items: Array, states: Array) -> Any:
     """Return the memories before the first pick and after each, stacked."""
 
     def pick(memory: Any, answer: Any) -> Any:
-        return (engine.add(memory, *answer),) * 2
+        return (steps.add(memory, *answer),) * 2
 
-    start = engine.start()
+    start = steps.start()
     later = lax.scan(pick, start, (items, states))[1]
     return jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, later)
 
 
-def _trajectories(engine: Engine, picks: Array, states: Array) -> tuple[Array, Array, Array]:
+def _trajectories(steps: ObjectiveSteps, picks: Array, states: Array) -> tuple[Array, Array, Array]:
     def one(case: Any) -> tuple[Array, Array, Array]:
         values, gains = lax.map(
-            lambda memory: (engine.value(memory), jnp.stack(engine.gains(memory))),
-            walk(engine, *case),
+            lambda memory: (steps.value(memory), jnp.stack(steps.gains(memory))),
+            walk(steps, *case),
         )
-        end = jax.tree.map(lambda x: x[-1], walk(engine, case[0][::-1], case[1][::-1]))
-        return values, gains, engine.value(end)
+        end = jax.tree.map(lambda x: x[-1], walk(steps, case[0][::-1], case[1][::-1]))
+        return values, gains, steps.value(end)
 
     return lax.map(one, (picks, states))
 

@@ -12,11 +12,13 @@ import pandas as pd
 from jax import Array, lax
 
 from bayes_oasm._base.compile import call, float64
+from bayes_oasm._base.component import overrides
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._checking.objective import walk
-from bayes_oasm._objectives.protocol import Engine
-from bayes_oasm._problem import Problem
-from bayes_oasm._states.kinds import LogisticStates, PopulationStates
+from bayes_oasm._problem import Problem, objective_in, setup_of
+from bayes_oasm._states.logistic import LogisticStates
+from bayes_oasm._states.population import PopulationStates
+from bayes_oasm.protocols import ObjectiveSteps
 
 _Answers = frozenset[tuple[int, bool]]
 _MOST_OBSERVATIONS = 200_000
@@ -47,7 +49,7 @@ def brute_force(problem: Problem) -> pd.Series:
             f"problem has {size:,} possible observations, and brute force stops at "
             f"{_MOST_OBSERVATIONS:,}. Use fewer items or a smaller budget"
         )
-    value = _values(problem._objective._engine, count, budget)
+    value = _values(objective_in(problem).steps, count, budget)
 
     @functools.cache
     def expected(seen: _Answers, greedy: bool) -> float:
@@ -71,6 +73,8 @@ def brute_force(problem: Problem) -> pd.Series:
 
 def _chances(problem: Problem) -> Callable[[_Answers], Any]:
     states = problem.states
+    if overrides(states, ["init", "chances", "oracle"]):
+        raise ValueError("brute force cannot enumerate states of your own")
     if isinstance(states, PopulationStates):
 
         def given(seen: _Answers) -> Any:
@@ -80,11 +84,11 @@ def _chances(problem: Problem) -> Callable[[_Answers], Any]:
         return given
     if not isinstance(states, LogisticStates) or problem.contexts is not None:
         raise ValueError("problem must have PopulationStates, or LogisticStates and no contexts")
-    chance = states._truths(problem._scene, [RunKeys.of(0, 0)])[0].chance
+    chance = states.init(setup_of(problem, None), RunKeys.from_seed(0, 0).world()).chance
     return lambda seen: chance
 
 
-def _values(engine: Engine, count: int, budget: int) -> dict[_Answers, float]:
+def _values(steps: ObjectiveSteps, count: int, budget: int) -> dict[_Answers, float]:
     """Return f of every set of up to `budget` answers."""
     every = [
         (items, states)
@@ -96,15 +100,15 @@ def _values(engine: Engine, count: int, budget: int) -> dict[_Answers, float]:
     items, states = (
         np.array([np.resize(part, budget) for part in side]) for side in zip(*every, strict=True)
     )
-    values = np.asarray(call(_evaluate, engine, items, states, sizes)).tolist()
+    values = np.asarray(call(_evaluate, steps, items, states, sizes)).tolist()
     return {
         frozenset(zip(*answers, strict=True)): x for answers, x in zip(every, values, strict=True)
     }
 
 
-def _evaluate(engine: Engine, *cases: Array) -> Array:
+def _evaluate(steps: ObjectiveSteps, *cases: Array) -> Array:
     def one(case: Any) -> Array:
         items, states, size = case
-        return engine.value(jax.tree.map(lambda x: x[size], walk(engine, items, states)))
+        return steps.value(jax.tree.map(lambda x: x[size], walk(steps, items, states)))
 
     return lax.map(one, cases)

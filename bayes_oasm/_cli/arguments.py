@@ -94,7 +94,8 @@ def _add_calibrate(command: argparse.ArgumentParser) -> None:
         "--method",
         action="append",
         metavar="NAME",
-        help="theory, tuned, laplace, mcmc or mixture. Repeat it for more (default: all)",
+        help="theory, tuned, laplace, mcmc, mixture or own. Repeat it for more "
+        "(default: the first five)",
     )
     add(
         "--norm-bound",
@@ -113,8 +114,8 @@ def _add_code(command: argparse.ArgumentParser, *aliases: str) -> None:
         action="append",
         default=[],
         metavar="FILE.py:NAME",
-        help="a function or policy of your own that the file was made with, since it holds no "
-        "code. Repeat it for more",
+        help="a function, class or policy of your own that the file was made with, since it "
+        "holds no code. Repeat it for more",
     )
 
 

@@ -10,11 +10,11 @@ import matplotlib.pyplot as plt
 
 import bayes_oasm as bo
 from bayes_oasm._base.system import replacing, writable_folder
-from bayes_oasm._calibration.plots import PLOTS
 from bayes_oasm._cli import policies
 from bayes_oasm._cli.table import format_calibration
-from bayes_oasm._report import page, spreadsheet
-from bayes_oasm._report.text import visible
+from bayes_oasm._display import spreadsheet
+from bayes_oasm._display.calibration_plots import PLOTS
+from bayes_oasm._display.text import visible
 
 
 def run(arguments: Namespace) -> bool:
@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> bool:
     name = _page_name(arguments.results.expanduser())
     try:
         _write(report, out)
-        page.write(out / name, results, calibration=report)
+        results.report(out / name, calibration=report)
     finally:  # a full disk must not cost the table too
         print(f"{format_calibration(report)}\n\n{_verdict(report)}")
     written = f"{name}, calibration.csv, calibration.txt, and more tables and plots"
@@ -58,7 +58,7 @@ def _write(report: bo.Calibration, out: Path) -> None:
         path.write_text(f"{_verdict(report)}\n", encoding="utf-8")
     for suffix in (".csv", ".png"):  # only some reports have ranks; an earlier one's would mislead
         (out / f"calibration-ranks{suffix}").unlink(missing_ok=True)
-    for kind, table in report._tables.items():
+    for kind, table in report.section().tables.items():
         name = "calibration" if kind == "intervals" else f"calibration-{kind}"
         spreadsheet.write(out / f"{name}.csv", table)
         if kind in PLOTS:

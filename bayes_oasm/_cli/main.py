@@ -8,7 +8,7 @@ from typing import Any
 
 from bayes_oasm._cli.arguments import parser
 from bayes_oasm._cli.cache import keep_compiled_code
-from bayes_oasm._report.text import visible
+from bayes_oasm._display.text import visible
 
 INTERRUPTED = 130
 

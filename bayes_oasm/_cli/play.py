@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 import bayes_oasm as bo
+from bayes_oasm._agent.agent import catalogue_of
 from bayes_oasm._base import checks
 from bayes_oasm._base.system import writable_folder
 from bayes_oasm._cli import policies, problems
-from bayes_oasm._report.text import counted, visible
+from bayes_oasm._display.text import counted, visible
 
 _REPLIES = {"y": "yes", "n": "no", "s": "skip", "q": "quit"}
 _MOST_RECOMMENDED = 10
@@ -96,18 +97,18 @@ def _reply(question: str) -> str:
 
 
 def _conclude(agent: "bo.Agent", episode: "bo.Episode") -> None:
-    shelf = agent._shelf
     liked = [item for item, state in episode.answers.items() if state]
     print(f"You liked {len(liked)} of {len(episode.answers)}, for a return of {episode.value:.4g}.")
-    covers = getattr(shelf.objective, "covers", None)
+    covers = getattr(catalogue_of(agent).objective, "covers", None)
     if covers is None or covers.shape[0] != covers.shape[1] or not covers.diagonal().all():
         return  # what the items cover is not other items
-    votes = pd.Series(covers[np.array(shelf.positions("items", liked), int)].sum(axis=0))
-    votes = votes.drop([*shelf.positions("items", episode.answers), *shelf.retired])
+    catalogue = catalogue_of(agent)
+    votes = pd.Series(covers[np.array(catalogue.positions("items", liked), int)].sum(axis=0))
+    votes = votes.drop([*catalogue.positions("items", episode.answers), *catalogue.retired])
     similar = votes[votes > 0].sort_values(ascending=False, kind="stable").index
     if len(similar):
         print(
             f"Similar to what you liked ({min(len(similar), _MOST_RECOMMENDED)} of {len(similar)}):"
         )
     for item in similar[:_MOST_RECOMMENDED]:
-        print(f"  {visible(shelf.label(item))}")
+        print(f"  {visible(catalogue.label(item))}")

@@ -26,9 +26,9 @@ def add_flags(command: ArgumentParser, default: str) -> None:
         "--policy",
         action="append",
         metavar="NAME",
-        help=f"one of {', '.join(DEFAULT_POLICIES + OTHER_POLICIES)}, or FILE.py:NAME for an index "
-        "or a policy of your own. Options follow a colon, as in linoasm:rho=0.5 or "
-        f"ts-laplace:prior_scale=2,scale=0.5. {default}",
+        help=f"one of {', '.join(DEFAULT_POLICIES + OTHER_POLICIES)}, or FILE.py:NAME for an "
+        "index, an inference or a policy of your own. Options follow a colon, as in "
+        f"linoasm:rho=0.5 or ts-laplace:prior_scale=2,scale=0.5. {default}",
     )
     add("--model", metavar="FILE.py:NAME", help="a NumPyro model for every Bayesian policy")
     add(
@@ -44,28 +44,29 @@ def add_flags(command: ArgumentParser, default: str) -> None:
 
 def build(arguments: Namespace, specs: list[str], states: Any = None) -> dict[str, Any]:
     """Return the policies by name. `states` may give linoasm-theory its bound."""
-    from bayes_oasm._spec.policies import policy_named, split
+    from bayes_oasm._spec.policies import policy_named, split, true_norm
+    from bayes_oasm._spec.sources import Sources
 
     parsed = {spec: split(spec) for spec in specs}
     bounded = ("linoasm-theory", "mixture-ucb")
     if arguments.norm_bound is not None and not any(n in bounded for n, _ in parsed.values()):
         raise ValueError("--norm-bound applies only with --policy linoasm-theory or mixture-ucb")
-    shared = _shared(arguments)
+    shared, load = _shared(arguments), Sources.from_folder(Path()).load
     policies: dict[str, Any] = {}
     for spec, (name, options) in parsed.items():
         if name in bounded and arguments.norm_bound is not None:
             options.setdefault("norm_bound", arguments.norm_bound)
         if name == "linoasm-theory" and "norm_bound" not in options:
-            options["norm_bound"] = _true_norm(states)
+            options["norm_bound"] = _norm_bound(true_norm(states))
         short = spec.removeprefix(name.rpartition(":")[0] + ":") if ".py:" in name else spec
         policies[spec if short in (*policies, *parsed) else short] = policy_named(
-            name, options, shared
+            name, options, shared, load
         )
     if "model" in shared and not any(
-        getattr(p._inference, "model", None) for p in policies.values()
+        getattr(p.inference, "model", None) for p in policies.values()
     ):
         raise ValueError("--model applies only with a Bayesian policy, such as --policy ts-nuts")
-    if "transform" in shared and not any(policy._transform for policy in policies.values()):
+    if "transform" in shared and not any(policy.transform for policy in policies.values()):
         raise ValueError(
             "--adaptive-features, --scale-features and --intercept need a policy with a model"
         )
@@ -82,9 +83,11 @@ def with_code(path: Path, references: list[str], specs: Sequence[str] = ()) -> A
     """Load a file, with each FILE.py:NAME, also within `specs`, for the function of that name."""
     from bayes_oasm._load import load_with
     from bayes_oasm._spec.policies import code_in, split
+    from bayes_oasm._spec.sources import Sources
 
     parts = [part for name, options in map(split, specs) for part in (name, *options.values())]
-    return load_with(path, code_in(references + [part for part in parts if ".py:" in str(part)]))
+    references = references + [part for part in parts if ".py:" in str(part)]
+    return load_with(path, code_in(references, Sources.from_folder(Path()).load))
 
 
 def _shared(arguments: Namespace) -> dict[str, Any]:
@@ -97,12 +100,11 @@ def _shared(arguments: Namespace) -> dict[str, Any]:
     return shared
 
 
-def _true_norm(states: Any) -> float:
-    if not isinstance(states, bo.LogisticStates):
+def _norm_bound(norm: float | None) -> float:
+    if norm is None:
         raise ValueError(
             "linoasm-theory needs --norm-bound S on real data: Equation 21 depends on a "
             "bound on the norm of theta, and there is no true theta to take it from"
         )
-    norm = float((states.theta**2).sum() ** 0.5)
     print(f"linoasm-theory uses the true norm of theta, S = {norm:g}", file=sys.stderr)
     return norm

@@ -6,18 +6,20 @@ from contextlib import nullcontext
 from functools import partial
 
 from bayes_oasm._base import checks
-from bayes_oasm._cli.table import _aligned, _with_error
-from bayes_oasm._report.text import decimals
-from bayes_oasm._sweep.findings import Sweep
-from bayes_oasm._sweep.study import title
-from bayes_oasm._sweep.sweep import Hire, run_study
-from bayes_oasm._sweep.tables import groups
+from bayes_oasm._cli.table import aligned, plus_minus
+from bayes_oasm._display.text import decimals
+from bayes_oasm._sweep.results import Sweep
+from bayes_oasm._sweep.study import Study, title
+from bayes_oasm._sweep.sweep import ExecutorFactory, run_study
+from bayes_oasm._sweep.tables import Grid, groups
 
 
 def run(arguments: Namespace) -> bool:
     """Sweep and print. Return whether all cells were run, and exit with 1 if any failed."""
-    found = run_study(arguments.study, arguments.out, _hire(arguments), progress=True)
-    print(_format(found))
+    found, study = run_study(
+        arguments.study, arguments.out, _executor_factory(arguments), progress=True
+    )
+    print(_format(found, study))
     print(
         f"Cells: {found.computed} computed, {found.reused} reused, {len(found.errors)} failed. "
         f"The tables and plots are in {found.out}",
@@ -28,7 +30,7 @@ def run(arguments: Namespace) -> bool:
     return not found.interrupted
 
 
-def _hire(arguments: Namespace) -> Hire:
+def _executor_factory(arguments: Namespace) -> ExecutorFactory:
     if arguments.workers is None and arguments.scheduler is None:
         return nullcontext
     from bayes_oasm._sweep import cluster
@@ -40,9 +42,9 @@ def _hire(arguments: Namespace) -> Hire:
     return partial(cluster.joined, arguments.scheduler)
 
 
-def _format(found: Sweep) -> str:
+def _format(found: Sweep, study: Study) -> str:
     """Return a table of policies for each problem."""
-    grid, baseline, blocks = found._grid, found._study.baseline, []
+    grid, baseline, blocks = Grid.from_study(study), study.baseline, []
     for world, panel in groups(found.summary(), grid.world):
         fine = decimals(panel["oracle_return"].max(), 5)
         coarse = decimals(panel["regret"].abs().max(), 4)
@@ -56,7 +58,7 @@ def _format(found: Sweep) -> str:
         for settings, point in groups(panel, grid.player):
             row, name = point.iloc[0], settings.pop("policy")
             cells = [
-                _with_error(row[column], row[f"{column}_se"], places, sign)
+                plus_minus(row[column], row[f"{column}_se"], places, sign)
                 if row["runs"] and (column, name) != ("difference", baseline)
                 else ""
                 for column, places, sign in figures.values()
@@ -68,7 +70,7 @@ def _format(found: Sweep) -> str:
                 row["failures"],
             ]
             rows.append([title(name, settings), *cells, *map(str, counts)])
-        blocks.append(_aligned(rows))
+        blocks.append(aligned(rows))
     paired = ' "vs" is the paired difference in per-step return.' * (baseline is not None)
     legend = (
         f"Means over the runs of all seeds +- standard errors.{paired}\n"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import bayes_oasm as bo
-from bayes_oasm._report.text import decimals, visible, with_error
+from bayes_oasm._display.text import decimals, visible, with_error
 
 
 def format_summary(results: bo.Results, baseline: str) -> str:
@@ -14,12 +14,12 @@ def format_summary(results: bo.Results, baseline: str) -> str:
     fine, coarse = decimals(oracle, 5), decimals(summary["regret"].abs().max(), 4)
     rows = [["policy", "per-step return", "regret", f"vs {baseline}", "seconds", "div.", "fail."]]
     for name, row in summary.iterrows():
-        difference = _with_error(row["difference"], row["difference_se"], fine, sign="+")
+        difference = plus_minus(row["difference"], row["difference_se"], fine, sign="+")
         rows.append(
             [
                 str(name),
-                _with_error(row["per_step_return"], row["per_step_return_se"], fine),
-                _with_error(row["regret"], row["regret_se"], coarse),
+                plus_minus(row["per_step_return"], row["per_step_return_se"], fine),
+                plus_minus(row["regret"], row["regret_se"], coarse),
                 "" if name == baseline else difference,
                 f"{row['seconds']:.1f}",
                 f"{row['divergences']:.0f}",
@@ -27,10 +27,10 @@ def format_summary(results: bo.Results, baseline: str) -> str:
             ]
         )
     oracle_error = results.data["oracle_reward"].mean("episode").to_series().sem()
-    rows.append(["oracle", _with_error(oracle, oracle_error, fine), *[""] * 5])
+    rows.append(["oracle", plus_minus(oracle, oracle_error, fine), *[""] * 5])
     spread = f"Means of {runs} runs +- standard errors" if runs > 1 else "One run"
     return (
-        f"{_aligned(rows)}\n\n{spread}, after {episodes} episodes. "
+        f"{aligned(rows)}\n\n{spread}, after {episodes} episodes. "
         f'"vs" is the paired difference in per-step return.\n'
         f"div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
         f"Compiling took {summary['compile_seconds'].sum():.0f} s more."
@@ -45,17 +45,18 @@ def format_calibration(report: "bo.Calibration") -> str:
     figures = ("coverage", "picked_coverage", "simultaneous", "width")
     rows = [["policy", "method", "level", "coverage", "of picked", "simultaneous", "width", "flag"]]
     for _, row in table.iterrows():
-        cells = [_with_error(row[name], row[f"{name}_se"], 3) for name in figures]
+        cells = [plus_minus(row[name], row[f"{name}_se"], 3) for name in figures]
         mark = f"[{notes.index(row['flag']) + 1}]" if row["flag"] else ""
         rows.append([row["policy"], row["method"], f"{row['level']:g}", *cells, mark])
-    return "\n".join([_aligned(rows), *(f"[{n}] {note}" for n, note in enumerate(notes, start=1))])
+    return "\n".join([aligned(rows), *(f"[{n}] {note}" for n, note in enumerate(notes, start=1))])
 
 
-def _with_error(mean: float, error: float, places: int, sign: str = "") -> str:
+def plus_minus(mean: float, error: float, places: int, sign: str = "") -> str:
+    """Return a mean with its error, in ASCII."""
     return with_error(mean, error, places, sign, between="+-")
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Align names to the left, and numbers on the right and on their "+-"."""
     columns = [list(map(visible, column)) for column in zip(*rows, strict=True)]
     for column in columns[1:]:

@@ -14,8 +14,8 @@ from jax.tree_util import Partial
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.pytree import pytree, static
-from bayes_oasm._features.transform import Transform
-from bayes_oasm._indices.step import Seen
+from bayes_oasm._features.transforms import Transform
+from bayes_oasm.protocols import Seen
 
 _BANDWIDTHS = {"near": 0.25, "middle": 0.5, "far": 1.0}  # of the typical distance between items
 _NOISE = 0.1  # the variance of an answer in the interpolation; it also lets items coincide
@@ -48,16 +48,16 @@ class AdaptiveFeatures(Transform):
     dependence: bool = True
 
     def __post_init__(self) -> None:
-        self._keep(**{name: checks.flag(name, value) for name, value in vars(self).items()})
+        self._set(**{name: checks.flag(name, value) for name, value in vars(self).items()})
 
-    def _prepared(self, features: Floats, budget: int) -> Partial:
-        standard = _Scaling.of(features, centred=True)
-        own = standard if self.intercept else _Scaling.of(features, centred=False)
-        places = standard.of_distances() if self.dependence else None
+    def prepare(self, features: Floats, budget: int) -> Partial:
+        standard = _Scaling.from_features(features, centred=True)
+        own = standard if self.intercept else _Scaling.from_features(features, centred=False)
+        places = standard.for_distances() if self.dependence else None
         parts = _Parts(own if self.scale else None, places, self.intercept, budget)
         return Partial(_columns, parts)
 
-    def _names(self, features: list[str], contexts: list[str]) -> list[str]:
+    def column_names(self, features: list[str], contexts: list[str]) -> list[str]:
         added = ["intercept"] * self.intercept
         if self.dependence:
             added += ["share of hits", "share of misses", "any hit"]
@@ -80,7 +80,7 @@ class _Scaling:
     factor: Floats
 
     @classmethod
-    def of(cls, features: Floats, centred: bool) -> "_Scaling":
+    def from_features(cls, features: Floats, centred: bool) -> "_Scaling":
         """Return the map to a root mean square of 1. A column with nothing to scale goes to 0."""
         size = np.maximum(features.max(axis=0), -features.min(axis=0))
         size[size < np.finfo(float).tiny] = 1.0  # compiled code takes smaller numbers for zero
@@ -91,7 +91,7 @@ class _Scaling:
         varies = spread > 1e-12  # by more than rounding
         return cls(size, centre, np.divide(1, spread, out=np.zeros_like(spread), where=varies))
 
-    def of_distances(self) -> "_Scaling":
+    def for_distances(self) -> "_Scaling":
         """Return the map to the features' own shape, with a mean squared distance of 1."""
         if not (varies := self.factor > 0).any():
             return self

@@ -1,256 +1,212 @@
-"""Beliefs: what an inference tells an index about every item, on the scale of chances.
+"""Beliefs that come from a model: by a Gaussian fit of its parameters, or by draws of them."""
 
-A belief computes nothing until it is asked, so an index pays only for what it uses.
-"""
-
-from dataclasses import dataclass
-from typing import Any
+import abc
+from typing import TypeGuard, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.scipy.special import ndtri
 
+from bayes_oasm._base.component import evolve, overrides
 from bayes_oasm._base.linalg import norms
 from bayes_oasm._base.random import below, normal, uniform_at
+from bayes_oasm._inference.glm import GLM
 from bayes_oasm._inference.mixture import Mixture
-from bayes_oasm._inference.model import GLM, Model
+from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.moments import chance_moments
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.rows import Log, Rows
+from bayes_oasm.observations import Observations
+from bayes_oasm.protocols import Belief, NotOffered
 
-_POSTERIORS = "bo.Laplace(), bo.NUTS() or bo.SVI()"
-_WHO_OFFERS = {
-    **dict.fromkeys(("mean", "std", "quantile", "draw"), _POSTERIORS),
-    "gram_norm": f"bo.Ridge(), {_POSTERIORS}",
-    "theta": "a model with a site named theta",
-    "precision": "a model whose only latent site is theta, with a Gaussian fit",
-    "confidence_bounds": "the built-in logistic model, with bo.Laplace(), bo.NUTS() or bo.Ridge()",
-}
+# Labels in traced code, by which a policy finds out what its index asks of a set of draws.
+SUMMARY, DRAW = "summary of draws", "draw among "
 
 
-class NotOffered(ValueError, AttributeError):
-    """An index asked for something that its inference lacks."""
-
-
-@dataclass(frozen=True)
-class Belief:
-    """What every inference offers."""
-
-    _inference: str
-    _columns: Array
-    _rows: Rows
-
-    @property
-    def features(self) -> Array:
-        """The features at this pick, (items, d)."""
-        return self._columns.T
-
-    @property
-    def pulls(self) -> Array:
-        """How often each item was observed before this episode."""
-        return self._rows.per_item()[0]
-
-    @property
-    def wins(self) -> Array:
-        """How often each item was a hit before this episode."""
-        return self._rows.per_item()[1]
-
-    @property
-    def feature_norm(self) -> Array:
-        """The paper's c: the largest norm of the features at this pick, or of any observed."""
-        now = jnp.linalg.norm(self._columns, axis=0).max()
-        return jnp.maximum(now, self._rows.norm) if isinstance(self._rows, Log) else now
-
-    def __getattr__(self, name: str) -> Any:
-        raise self._lacks(name)
-
-    def _lacks(self, name: str) -> NotOffered:
-        if name not in _WHO_OFFERS:
-            known = ", ".join(["estimate", "features", "pulls", "wins", *_WHO_OFFERS])
-            return NotOffered(f"a belief has no {name!r}; choose from {known}")
-        model: Any = vars(self).get("_model")
-        using = f" with {model.function.title}" if hasattr(model, "function") else ""
-        return NotOffered(
-            f"{self._inference}{using} does not offer belief.{name}. That needs {_WHO_OFFERS[name]}"
-        )
-
-
-@dataclass(frozen=True)
-class CountBelief(Belief):
-    """Each item's own record."""
-
-    def estimate(self) -> Array:
-        """Return each item's share of wins, and 1/2 for an item never seen."""
-        pulls, wins = self._rows.per_item()
-        return jnp.where(pulls > 0, wins / jnp.where(pulls > 0, pulls, 1), 0.5)
-
-    def _interval(self, level: Array) -> tuple[Array, Array]:
-        """Return Wilson's interval, which is [0, 1] for an item never seen."""
-        (pulls, wins), z = self._rows.per_item(), ndtri((1 + level) / 2)
-        half = z * jnp.sqrt(wins * (1 - self.estimate()) + z**2 / 4)
-        return (wins + z**2 / 2 - half) / (pulls + z**2), (wins + z**2 / 2 + half) / (pulls + z**2)
-
-
-@dataclass(frozen=True)
 class ModelBelief(Belief):
-    """A model, and a Gaussian fit of it."""
+    """A belief about a model's parameters, with a point estimate of them."""
 
-    _model: Model
-    _fit: Gaussian
+    def __init__(
+        self, features: Array, observations: Observations, point: Array, model: Model | None
+    ) -> None:
+        super().__init__(features, observations)
+        self.point, self.model = point, model or GLM(1.0)
 
     @property
-    def theta(self) -> Array:
-        """The point estimate of the site named theta."""
-        sites = self._model.sites(self._fit.mode, self._columns)
+    def theta(self) -> Array:  # type: ignore[override]
+        sites = self._sites()
         if "theta" not in sites:
-            raise self._lacks("theta")
+            raise self.lacks("theta")
         return sites["theta"]
 
-    @property
-    def precision(self) -> Array:
-        """The inverse of the Gaussian's covariance: for Laplace, the Hessian at the mode."""
-        if self._fit.root is None or list(self._model.named(self._fit.mode)) != ["theta"]:
-            raise self._lacks("precision")
-        inverse = jnp.linalg.inv(self._fit.root)
-        return inverse @ inverse.T
-
     def estimate(self) -> Array:
-        """Return the chances at the point estimate."""
-        return self._chances(self._fit.mode)
+        return jax.nn.sigmoid(self._logits(self.point))
 
     def gram_norm(self) -> Array:
-        """Return ||x_i||_{M^-1} (Equation 20). For a user's model, lambda is 1."""
-        regularization = getattr(self._model, "regularization", 1.0)
-        return norms(self._rows.whitener(regularization), self._columns)
+        return norms(self.observations.whitener(self.model.regularization), self.features.T)
 
-    def confidence_bounds(self, level: float, norm_bound: float | None = None) -> Any:
-        """Return bounds that hold for all items and episodes at once, with probability `level`."""
-        model, exact = self._model, self._inference in ("Ridge", "Laplace", "NUTS")
-        if not (exact and isinstance(model, GLM) and model.link_name == "logistic"):
-            raise self._lacks("confidence_bounds")
-        upper = Mixture(model.prior_scale, norm_bound).upper
-        return tuple(
-            jax.nn.sigmoid(sign * upper(self._rows, self._fit, sign * self._columns, level))
-            for sign in (-1, 1)
-        )
+    def lacks(self, name: str) -> NotOffered:
+        if not self.model.is_logistic:
+            return Belief.lacks(evolve(self, source=f"{self.source} with {self.model.title}"), name)
+        return super().lacks(name)
 
-    def _chances(self, point: Array) -> Array:
-        return jax.nn.sigmoid(self._model.logits(point, self._columns))
+    def _sites(self) -> dict[str, Array]:
+        return self.model.sites(self.point, self.features.T)
+
+    def _logits(self, point: Array) -> Array:
+        return self.model.logits(point, self.features.T)
 
 
-@dataclass(frozen=True)
-class RidgeBelief(ModelBelief):
-    """The MLE, its projection, and W with W^T W the inverse of the Gram matrix M."""
+class PosteriorBelief(ModelBelief):
+    """A posterior of a model's parameters."""
 
-    _model: GLM
-    _theta: Array
-    _whitener: Array
+    @abc.abstractmethod
+    def logit_moments(self) -> tuple[Array, Array]:
+        """Return the mean and the standard deviation of each item's logit."""
 
-    @property
-    def theta(self) -> Array:
-        return self._theta
+    @abc.abstractmethod
+    def sample_points(self, key: Array, count: int) -> Array:
+        """Return so many draws of the parameters, of shape (count, size)."""
 
-    def estimate(self) -> Array:
-        return self._model.link.mean(self._theta @ self._columns)
-
-    def gram_norm(self) -> Array:
-        return norms(self._whitener, self._columns)
-
-    def _interval(self, level: Array) -> tuple[Array, Array]:
-        """Return Wald's interval from the Hessian, around the estimate."""
-        centre = self._theta @ self._columns
-        half = ndtri((1 + level) / 2) * norms(self._fit.root, self._columns)
-        return self._model.link.mean(centre - half), self._model.link.mean(centre + half)
-
-
-@dataclass(frozen=True)
-class GaussianBelief(ModelBelief):
-    """A Gaussian posterior. Summaries take each logit to be linear in it; draws do not."""
-
-    def mean(self) -> Array:
-        """Return the posterior mean of each item's chance."""
-        return chance_moments(*self._logit_moments())[0]
-
-    def std(self) -> Array:
-        """Return the posterior standard deviation of each item's chance."""
-        return chance_moments(*self._logit_moments())[1]
-
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Array | float) -> Array:
         """Return the quantile of each item's chance, taking its logit to be Gaussian."""
-        mean, std = self._logit_moments()
+        mean, std = self.logit_moments()
         return jax.nn.sigmoid(mean + ndtri(jnp.asarray(q, float)) * std)
 
-    def draw(self, key: Array, scale: float = 1.0) -> Array:
-        """Return the chances at one posterior draw, stretched about the mode by `scale`."""
-        return self._chances(self._fit.mode + scale * self._white_draw(key) @ self._fit.root)
 
-    def _interval(self, level: Array) -> tuple[Array, Array]:
-        return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
+class FittedBelief(ModelBelief):
+    """A belief with a Gaussian fit."""
 
-    def _logit_moments(self) -> tuple[Array, Array]:
-        return self._model.logit_moments(self._fit, self._columns)
-
-    def _white_draw(self, key: Array) -> Array:
-        return normal(key, len(self._fit.mode))
-
-
-@dataclass(frozen=True)
-class ChainBelief(GaussianBelief):
-    """A window of a chain's draws, whitened by the Gaussian.
-
-    The window is a ring. Its last `fresh` draws before `head` are this episode's.
-    """
-
-    _window: Array  # (draws, size)
-    _head: Array
-    _fresh: int
-
-    def mean(self) -> Array:
-        return jax.nn.sigmoid(self._window_logits()).mean(axis=0)
-
-    def std(self) -> Array:
-        return jax.nn.sigmoid(self._window_logits()).std(axis=0, ddof=1)
-
-    def _logit_moments(self) -> tuple[Array, Array]:
-        if not isinstance(self._model, GLM):
-            logits = self._window_logits()
-            return logits.mean(axis=0), logits.std(axis=0, ddof=1)
-        centre = self._window.mean(axis=0)
-        spread = (self._window - centre).T @ (self._window - centre) / (len(self._window) - 1)
-        white = self._fit.root @ self._columns
-        std = jnp.sqrt(jnp.maximum(jnp.sum(white * (spread @ white), axis=0), 0))
-        return self._fit.mode @ self._columns + centre @ white, std
-
-    def _points(self) -> Array:
-        return self._fit.mode + self._window @ self._fit.root
-
-    def _window_logits(self) -> Array:
-        return jax.vmap(self._model.logits, (0, None))(self._points(), self._columns)
-
-    def _white_draw(self, key: Array) -> Array:
-        age = below(uniform_at(key, 0), self._fresh)
-        return self._window[(self._head - 1 - age) % len(self._window)]
-
-
-@dataclass(frozen=True)
-class FreeChainBelief(ChainBelief):
-    """A window of draws with no Gaussian beside it. Means over it stand in for the mode."""
+    fit: Gaussian
 
     @property
-    def theta(self) -> Array:
-        sites = jax.vmap(self._model.sites, (0, None))(self._window, self._columns)
-        if "theta" not in sites:
-            raise self._lacks("theta")
-        return sites["theta"].mean(axis=0)
+    def precision(self) -> Array:  # type: ignore[override]
+        if list(self.model.named(self.point)) != ["theta"]:
+            raise self.lacks("precision")
+        inverse = jnp.linalg.inv(self.fit.root)
+        return inverse @ inverse.T
 
-    def estimate(self) -> Array:
-        return jax.nn.sigmoid(self._window_logits().mean(axis=0))
+
+class ModeBelief(FittedBelief):
+    """A belief whose Gaussian is the exact Laplace fit, from which the mixture interval starts."""
+
+    def confidence_bounds(
+        self, level: float, norm_bound: float | None = None
+    ) -> tuple[Array, Array]:
+        if not self.model.is_logistic:
+            raise self.lacks("confidence_bounds")
+        mixture = Mixture(cast(GLM, self.model).prior_scale, norm_bound)
+        low, high = (
+            sign * mixture.upper(self.observations, self.fit, sign * self.features.T, level)
+            for sign in (-1, 1)
+        )
+        return jax.nn.sigmoid(low), jax.nn.sigmoid(high)
+
+
+class GaussianBelief(FittedBelief, PosteriorBelief):
+    """The belief that a model's parameters follow a Gaussian.
+
+    `mean`, `std` and `quantile` take each logit to be linear in the parameters, which is exact for
+    the logistic model. `draw` runs the model itself.
+
+    Parameters
+    ----------
+    features, observations
+        As `Inference.belief` gets them.
+    fit : Gaussian
+    model : optional
+        The `prepared_model` of a `BayesianInference`. The default is the logistic model.
+    """
+
+    def __init__(
+        self, features: Array, observations: Observations, fit: Gaussian, model: Model | None = None
+    ) -> None:
+        super().__init__(features, observations, fit.mode, model)
+        self.fit = fit
+
+    def mean(self) -> Array:
+        return chance_moments(*self.logit_moments())[0]
+
+    def std(self) -> Array:
+        return chance_moments(*self.logit_moments())[1]
 
     def draw(self, key: Array, scale: float = 1.0) -> Array:
-        centre = self._window_logits().mean(axis=0)
-        drawn = self._model.logits(self._white_draw(key), self._columns)
-        return jax.nn.sigmoid(centre + scale * (drawn - centre))
+        offset = scale * normal(key, len(self.point)) @ self.fit.root
+        return jax.nn.sigmoid(self._logits(self.point + offset))
 
-    def _points(self) -> Array:
-        return self._window
+    def logit_moments(self) -> tuple[Array, Array]:
+        return self.model.logit_moments(self.fit, self.features.T)
+
+    def sample_points(self, key: Array, count: int) -> Array:
+        return self.point + jax.random.normal(key, (count, len(self.point))) @ self.fit.root
+
+
+class DrawsBelief(PosteriorBelief):
+    """The belief that a model's parameters are one of a set of draws, such as an ensemble.
+
+    `draw` takes one of them at random. `quantile` is the mean plus z standard deviations of their
+    logits, since a policy's quantile soon lies beyond any affordable set of draws.
+
+    Parameters
+    ----------
+    features, observations
+        As `Inference.belief` gets them.
+    draws : array, shape (draws, size)
+        For the logistic model each is a theta.
+    model : optional
+        The `prepared_model` of a `BayesianInference`. The default is the logistic model.
+    """
+
+    def __init__(
+        self, features: Array, observations: Observations, draws: Array, model: Model | None = None
+    ) -> None:
+        if jnp.ndim(draws) != 2:
+            raise ValueError(f"draws must have the shape (draws, size), not {jnp.shape(draws)}")
+        self.draws = jnp.asarray(draws)
+        super().__init__(features, observations, self.draws.mean(axis=0), model)
+
+    def estimate(self) -> Array:
+        return jax.nn.sigmoid(self._centre())
+
+    def mean(self) -> Array:
+        return jax.nn.sigmoid(self._each_logits(self._summarised(1))).mean(axis=0)
+
+    def std(self) -> Array:
+        return jax.nn.sigmoid(self._each_logits(self._summarised(2))).std(axis=0, ddof=1)
+
+    def draw(self, key: Array, scale: float = 1.0) -> Array:
+        centre = self._centre()
+        return jax.nn.sigmoid(
+            centre + scale * (self._logits(self.draws[self._choose(key)]) - centre)
+        )
+
+    def logit_moments(self) -> tuple[Array, Array]:
+        return self.model.sample_moments(self._summarised(2), self.features.T)
+
+    def sample_points(self, key: Array, count: int) -> Array:
+        return self.draws[jax.random.permutation(key, jnp.arange(count) % len(self.draws))]
+
+    def _choose(self, key: Array, among: int | None = None) -> Array:
+        among = among or len(self.draws)
+        return checkpoint_name(below(uniform_at(key, 0), among), f"{DRAW}{among}")
+
+    def _summarised(self, least: int) -> Array:
+        if len(self.draws) < least:
+            raise NotOffered(f"{self.source} keeps one draw, which has no spread. Keep more")
+        return checkpoint_name(self.draws, SUMMARY)
+
+    def _centre(self) -> Array:
+        return self._each_logits(self.draws).mean(axis=0)
+
+    def _each_logits(self, points: Array) -> Array:
+        return jax.vmap(self._logits)(points)
+
+    def _sites(self) -> dict[str, Array]:
+        each = jax.vmap(self.model.sites, (0, None))(self.draws, self.features.T)
+        return {name: values.mean(axis=0) for name, values in each.items()}
+
+
+def has_parameter_draws(belief: Belief) -> TypeGuard[PosteriorBelief]:
+    """Tell whether `sample_points` gives the parameters behind what the belief's `draw` gives."""
+    return isinstance(belief, PosteriorBelief) and not overrides(belief, ["draw"], "sample_points")

@@ -1,89 +1,127 @@
 """The Laplace approximation: a Gaussian at the mode, with the Hessian as its precision."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import call
 from bayes_oasm._base.linalg import whitener
-from bayes_oasm._base.pytree import pytree, select
+from bayes_oasm._base.pytree import select
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference import newton
-from bayes_oasm._inference.beliefs import GaussianBelief
-from bayes_oasm._inference.model import GLM, Model
+from bayes_oasm._inference.bayesian import BayesianInference, Draws, fit_laplace, gaussian_draws
+from bayes_oasm._inference.beliefs import GaussianBelief, ModeBelief
+from bayes_oasm._inference.glm import GLMWithGaussianPrior
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.protocol import Inference, Report
-from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm._inference.numpyro_model import NumPyroModel
+from bayes_oasm.observations import Batch, Numbers, Observations
+from bayes_oasm.protocols import Belief, Setup, State, UpdateInfo
 
 
-@pytree
-class LaplaceInference(Inference):
-    """An exact refit to all observations at each update, started from the last mode."""
-
-    model: Model
-
-    def start(self, size: int) -> Gaussian:
-        return self.model.start(size)
-
-    def update(self, state: Gaussian, rows: Rows, key: Array) -> tuple[Gaussian, Report]:
-        fit, status = newton.fit(self.model, rows, state)
-        return fit, Report.of(status)
-
-    def belief(self, state: Gaussian, columns: Array, rows: Rows) -> GaussianBelief:
-        return GaussianBelief("Laplace", columns, rows, self.model, state)
-
-
-@pytree
-class Running:
+class RecursiveState(NamedTuple):
     """A Gaussian with its precision, and the failures since the last update."""
 
     fit: Gaussian
-    precision: Any
-    status: Any
+    precision: Numbers
+    status: Numbers
+
+
+class LaplaceBelief(GaussianBelief, ModeBelief):
+    """The exact Laplace fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Anchored(GLM):
-    """The logistic model, with the last posterior as its prior."""
+class Laplace(BayesianInference):
+    """The Laplace approximation to the posterior.
 
-    last: Running
+    It is the Gaussian at the mode whose precision is the Hessian of the negative log posterior,
+    refitted to all observations before each episode. Constrained sites are fitted on their
+    unconstrained scale. It suits no hierarchical model, and warns when it misses one.
 
-    def _prior(self, point: Array) -> tuple[Array, Array, Array]:
-        offset, precision = point - self.last.fit.mode, self.last.precision
-        return offset @ precision @ offset / 2, precision @ offset, precision
+    Parameters
+    ----------
+    prior_scale : float, above 0
+        The built-in logistic model's prior is theta ~ N(0, prior_scale^2 I). Its mode is
+        LinOASM's estimate when `regularization` is 1 / prior_scale^2.
+    model : function of (features, item, n_items), optional
+        A NumPyro model in place of the built-in one. It declares continuous latent sites, and
+        returns the logit of each row.
+    recursive : bool
+        Fit each episode's answers once, with the last Gaussian as the prior. With features that
+        change, an episode's cost then stays constant. The result is approximate, and depends on
+        the order of the answers. It is for the built-in model only.
+    """
 
+    prior_scale: float = 1.0
+    model: Callable[..., Any] | None = None
+    recursive: bool = False
 
-@pytree
-class RecursiveInference(Inference):
-    """Each episode's observations are fitted once, with the last Gaussian as the prior."""
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(recursive=checks.flag("recursive", self.recursive))
+        if self.recursive and self.model is not None:
+            raise ValueError("recursive=True is for the built-in model only, so give no model")
 
-    model: GLM
+    @property
+    def rereads_observations(self) -> bool:
+        return not self.recursive
 
-    reads_rows: ClassVar[bool] = False
-
-    def start(self, size: int) -> Running:
-        scale, identity = float(self.model.prior_scale), np.eye(size)
+    def init(self, setup: Setup, key: Array) -> Gaussian | RecursiveState:
+        size = setup.features.shape[1]
+        if not self.recursive:
+            return self.prepared_model.start(size)
+        scale, identity = float(self.prior_scale), np.eye(size)
         fit = Gaussian(np.zeros(size), scale * identity)
-        return Running(fit, identity / scale**2, np.int32(0))
+        return RecursiveState(fit, identity / scale**2, np.int32(0))
 
-    def absorb(self, state: Running, new: Block) -> Running:
-        model = _Anchored(self.model.prior_scale, last=state)
-        fit, status = newton.fit(model, new, state.fit)
+    def update(
+        self, state: State, observations: Observations, key: Array
+    ) -> tuple[State, UpdateInfo]:
+        if self.recursive:  # `observe` has made the fit
+            return state._replace(status=0), UpdateInfo(state.status)
+        fit, status = newton.fit(self.prepared_model, observations, state)
+        return fit, UpdateInfo(status)
+
+    def belief(self, state: State, features: Array, observations: Observations) -> Belief:
+        if self.recursive:
+            return GaussianBelief(features, observations, state.fit, self.prepared_model)
+        return LaplaceBelief(features, observations, state, self.prepared_model)
+
+    def observe(self, state: State, batch: Batch) -> State:
+        if not self.recursive:
+            return state
+        model = GLMWithGaussianPrior(
+            1.0, prior_mean=state.fit.mode, prior_precision=state.precision
+        )
+        fit, status = newton.fit(model, batch, state.fit)
         failed = (status & Status.NOT_POSITIVE_DEFINITE.value) > 0
-        precision = select(failed, state.precision, model.expansion(fit.mode, new)[2])
-        return Running(fit, precision, state.status | status)
+        precision = select(failed, state.precision, model.expansion(fit.mode, batch)[2])
+        return RecursiveState(fit, precision, state.status | status)
 
-    def fade(self, state: Running, keep: Array) -> Running:
-        prior = self.model.regularization * jnp.eye(len(state.precision))
+    def discount(self, state: State, keep: Array) -> State:
+        if not self.recursive:
+            return state
+        prior = self.prior_scale**-2 * jnp.eye(len(state.precision))
         precision = prior + keep * (state.precision - prior)
         root = whitener(precision)
         mode = (root @ (keep * state.precision @ state.fit.mode)) @ root
-        return Running(Gaussian(mode, root), precision, state.status)
+        return RecursiveState(Gaussian(mode, root), precision, state.status)
 
-    def update(self, state: Running, rows: Rows, key: Array) -> tuple[Running, Report]:
-        return Running(state.fit, state.precision, jnp.int32(0)), Report.of(state.status)
+    def sample(
+        self, observations: Observations, setup: Setup, key: Array, chains: int, draws: int
+    ) -> Draws:
+        fit = self._usable(*call(fit_laplace, self.prepared_model, observations))
+        self._warn_if_inexact("posterior", observations, fit)
+        return self._chains(gaussian_draws, (observations, fit), key, chains, draws)
 
-    def belief(self, state: Running, columns: Array, rows: Rows) -> GaussianBelief:
-        return GaussianBelief("recursive Laplace", columns, rows, self.model, state.fit)
+    def check(self, state: State, observations: Observations, name: str) -> None:
+        model = self.prepared_model
+        if isinstance(model, NumPyroModel) and not model.gaussian_glm:
+            self._warn_if_inexact(
+                name, observations, call(newton.fit, model, observations, state)[0]
+            )

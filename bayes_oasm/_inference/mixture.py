@@ -15,26 +15,26 @@ from jax.scipy.special import xlogy
 
 from bayes_oasm._base.linalg import norms
 from bayes_oasm._base.pytree import pytree
-from bayes_oasm._inference.binomial import loss, residual, slope
+from bayes_oasm._inference.links import loss, residual, slope
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm.observations import Batch, Observations
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 _BATCH = 128  # directions solved together, few enough to stay in the cache
 _GAMMAS = (1.0, 3.0, 10.0)
 
 
-def evidence_bound(rows: Rows, fit: Gaussian, prior_scale: float) -> Array:
+def evidence_bound(observations: Observations, fit: Gaussian, prior_scale: float) -> Array:
     """Return the ELBO of the Gaussian, a lower bound on log Z, by quadrature for each row."""
 
-    def expected_loss(block: Block) -> Array:
-        spread = norms(fit.root, block.features.T)
-        logits = block.features @ fit.mode + spread * _NODES[:, None]
-        return jnp.average(loss(logits, block.pulls, block.wins).sum(axis=1), weights=_WEIGHTS)
+    def expected_loss(batch: Batch) -> Array:
+        spread = norms(fit.root, batch.features.T)
+        logits = batch.features @ fit.mode + spread * _NODES[:, None]
+        return jnp.average(loss(logits, batch.pulls, batch.wins).sum(axis=1), weights=_WEIGHTS)
 
     root, mode = fit.root / prior_scale, fit.mode / prior_scale
     divergence = (jnp.sum(root**2) + mode @ mode - len(mode)) / 2 - jnp.log(jnp.diag(root)).sum()
-    return -rows.sum(expected_loss) - divergence
+    return -observations.sum(expected_loss) - divergence
 
 
 @pytree
@@ -44,17 +44,21 @@ class Mixture:
     prior_scale: float
     norm_bound: float | None
 
-    def upper(self, rows: Rows, fit: Gaussian, directions: Array, level: float) -> Array:
+    def upper(
+        self, observations: Observations, fit: Gaussian, directions: Array, level: float
+    ) -> Array:
         """Return an upper bound on a . theta over the set, for each column a of `directions`."""
-        limit = -jnp.log1p(-level) - evidence_bound(rows, fit, self.prior_scale)
+        limit = -jnp.log1p(-level) - evidence_bound(observations, fit, self.prior_scale)
 
-        def of_batch(batch: Array) -> Array:
-            bound = _bound_without_ball(rows, fit.mode, batch, limit)
+        def of_directions(batch: Array) -> Array:
+            bound = _bound_without_ball(observations, fit.mode, batch, limit)
             if (radius := self.norm_bound) is None:
                 return bound
             # Within the ball, adding gamma (|theta|^2 - S^2) / 2 cannot raise the loss.
             cut = lax.map(
-                lambda g: _bound_with_ridge(rows, fit.mode, batch, limit + g * radius**2 / 2, g),
+                lambda g: _bound_with_ridge(
+                    observations, fit.mode, batch, limit + g * radius**2 / 2, g
+                ),
                 jnp.array(_GAMMAS) / self.prior_scale**2,
             )
             return jnp.minimum(
@@ -63,7 +67,9 @@ class Mixture:
 
         size, count = directions.shape
         padded = jnp.pad(directions, ((0, 0), (0, -count % _BATCH)))
-        bounds = lax.map(of_batch, padded.reshape(size, -1, _BATCH).swapaxes(0, 1)).ravel()[:count]
+        bounds = lax.map(of_directions, padded.reshape(size, -1, _BATCH).swapaxes(0, 1)).ravel()[
+            :count
+        ]
         return jnp.where(directions.any(axis=0), bounds, 0.0)
 
 
@@ -76,7 +82,12 @@ class _Step(NamedTuple):
 
 
 def _search(
-    rows: Rows, mode: Array, a: Array, limit: Array, gamma: Array | float, steps: int
+    observations: Observations,
+    mode: Array,
+    a: Array,
+    limit: Array,
+    gamma: Array | float,
+    steps: int,
 ) -> _Step:
     """Maximise each a . theta subject to loss + gamma |theta|^2 / 2 <= limit, approximately."""
     size = len(mode)
@@ -84,13 +95,13 @@ def _search(
     def advance(_: Array, last: _Step) -> _Step:
         theta = last.theta + last.move
 
-        def expansion(block: Block) -> tuple[Array, Array, Array]:
-            x, counts = block.features, (block.pulls[:, None], block.wins[:, None])
+        def expansion(batch: Batch) -> tuple[Array, Array, Array]:
+            x, counts = batch.features, (batch.pulls[:, None], batch.wins[:, None])
             logits, outer = x @ theta, (x.T[:, None] * x.T[None]).reshape(size * size, -1)
             hessian = outer @ (counts[0] * slope(logits))
             return loss(logits, *counts).sum(0), x.T @ residual(logits, *counts), hessian
 
-        value, gradient, hessian = rows.sum(expansion)
+        value, gradient, hessian = observations.sum(expansion)
         value, gradient = value + gamma * _dot(theta, theta) / 2, gradient + gamma * theta
         hessian = hessian.reshape(size, size, -1)
         # The jitter lets the solve pass while the items seen do not span all features.
@@ -104,35 +115,37 @@ def _search(
     return lax.fori_loop(0, steps, advance, start)
 
 
-def _cut(rows: Rows, step: _Step) -> tuple[Array, Array]:
+def _cut(observations: Observations, step: _Step) -> tuple[Array, Array]:
     """Return (g, b) with loss(theta) >= g . theta - b for every theta, nearly tight after the step.
 
     This is Fenchel's inequality at the chances that the step predicts, so it holds however far
     the search is from converging.
     """
 
-    def of_block(block: Block) -> tuple[Array, Array]:
-        logits = block.features @ step.theta
-        q = jnp.clip(jax.nn.sigmoid(logits) + slope(logits) * (block.features @ step.move), 0, 1)
-        gradient = block.features.T @ (block.pulls[:, None] * q - block.wins[:, None])
-        return gradient, block.pulls @ (xlogy(q, q) + xlogy(1 - q, 1 - q))
+    def of_batch(batch: Batch) -> tuple[Array, Array]:
+        logits = batch.features @ step.theta
+        q = jnp.clip(jax.nn.sigmoid(logits) + slope(logits) * (batch.features @ step.move), 0, 1)
+        gradient = batch.features.T @ (batch.pulls[:, None] * q - batch.wins[:, None])
+        return gradient, batch.pulls @ (xlogy(q, q) + xlogy(1 - q, 1 - q))
 
-    return rows.sum(of_block)
+    return observations.sum(of_batch)
 
 
-def _bound_without_ball(rows: Rows, mode: Array, a: Array, limit: Array) -> Array:
+def _bound_without_ball(observations: Observations, mode: Array, a: Array, limit: Array) -> Array:
     """Return the Lagrange dual's value, or infinity where the cut is not parallel to `a`."""
-    step = _search(rows, mode, a, limit, 0.0, steps=8)
-    gradient, offset = _cut(rows, step)
+    step = _search(observations, mode, a, limit, 0.0, steps=8)
+    gradient, offset = _cut(observations, step)
     error = gradient / step.scale - a
     return jnp.where(
         _dot(error, error) < 1e-14 * _dot(a, a), (limit + offset) / step.scale, jnp.inf
     )
 
 
-def _bound_with_ridge(rows: Rows, mode: Array, a: Array, limit: Array, gamma: Array) -> Array:
+def _bound_with_ridge(
+    observations: Observations, mode: Array, a: Array, limit: Array, gamma: Array
+) -> Array:
     """Return the Lagrange dual's value: the cut and the ridge term confine theta to a ball."""
-    gradient, offset = _cut(rows, _search(rows, mode, a, limit, gamma, steps=4))
+    gradient, offset = _cut(observations, _search(observations, mode, a, limit, gamma, steps=4))
     centre = -gradient / gamma
     radius_squared = jnp.maximum(2 * (limit + offset) / gamma + _dot(centre, centre), 0)
     bound = _dot(a, centre) + jnp.sqrt(_dot(a, a) * radius_squared)
@@ -148,11 +161,11 @@ def _solve(matrices: Array, first: Array, second: Array) -> tuple[Array, Array]:
 
     With the systems on the last axis it vectorises, where LAPACK would be called once for each.
     """
-    rows = jnp.arange(len(matrices))[:, None, None]
+    places = jnp.arange(len(matrices))[:, None, None]
 
     def eliminate(pivot: Array, table: Array) -> Array:
         row = table[pivot] / table[pivot, pivot]
-        return jnp.where(rows == pivot, row, table - table[:, pivot, None] * row)
+        return jnp.where(places == pivot, row, table - table[:, pivot, None] * row)
 
     table = jnp.concatenate([matrices, first[:, None], second[:, None]], axis=1)
     table = lax.fori_loop(0, len(matrices), eliminate, table)

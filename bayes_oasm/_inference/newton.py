@@ -1,6 +1,6 @@
 """The posterior's mode, which is also the regularised MLE (Equation 15), by damped Newton."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,7 @@ from jax.scipy.linalg import solve_triangular
 from bayes_oasm._base.linalg import whitener
 from bayes_oasm._base.pytree import pytree, select
 from bayes_oasm._base.status import Status
-from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm.observations import Batch, Numbers, Observations
 
 # Newton stops when its next step would move no observed logit by more than this. The Hessian is
 # then within that share of the one at the mode, and taking the step squares the error of the
@@ -22,18 +22,41 @@ _MOST_EVALUATIONS = 300
 
 @pytree
 class Gaussian:
-    """A mode, and a lower triangular W with W^T W the covariance. A draw is mode + z @ W."""
+    """A Gaussian distribution of a model's parameters.
 
-    mode: Any
-    root: Any
+    Parameters
+    ----------
+    mode : array, shape (size,)
+    root : array, shape (size, size)
+        W, with W^T W the covariance. A draw is mode + z @ W, for a standard normal z.
+    """
+
+    mode: Numbers
+    root: Numbers
 
     @classmethod
     def standard(cls, size: int) -> "Gaussian":
+        """Return N(0, I)."""
         return cls(np.zeros(size), np.eye(size))
 
+    @classmethod
+    def from_precision(cls, mode: Array, precision: Array) -> "Gaussian":
+        """Return the Gaussian with that inverse covariance. It is NaN if that is not valid."""
+        return cls(mode, whitener(precision))
+
     def whiten(self, points: Any, solve: Any = solve_triangular) -> Any:
-        """Return the z of each point: its offset from the mode, in standard deviations."""
+        """Return the z of each point, given that W is lower triangular, as Newton's is."""
         return solve(self.root, (points - self.mode).T, lower=True, trans="T").T
+
+
+class NewtonModel(Protocol):
+    """What Newton's method asks of a `Model`."""
+
+    convex: ClassVar[bool]
+
+    def expansion(self, point: Array, observations: Any) -> tuple[Array, Array, Array]: ...
+    def gradient(self, point: Array, observations: Any) -> Array: ...
+    def movement(self, point: Array, step: Array, batch: Batch) -> Array: ...
 
 
 class _Point(NamedTuple):
@@ -46,12 +69,15 @@ class _Point(NamedTuple):
 
 
 def fit(
-    model: Any, rows: Rows | Block, previous: Gaussian, tolerance: float = TOLERANCE
+    model: NewtonModel,
+    observations: Observations | Batch,
+    previous: Gaussian,
+    tolerance: float = TOLERANCE,
 ) -> tuple[Gaussian, Array]:
     """Return the fit and its status, starting from `previous`, which is kept if all fails."""
 
     def evaluate(theta: Array) -> _Point:
-        value, gradient, hessian = model.expansion(theta, rows)
+        value, gradient, hessian = model.expansion(theta, observations)
         root = whitener(hessian)
         step = (root @ gradient) @ root
         if not model.convex:
@@ -59,7 +85,7 @@ def fit(
                 jnp.isfinite(step).all(), lambda: step, lambda: _descent(gradient, hessian)
             )
         decrement = step @ gradient
-        reach = rows.largest(lambda block: jnp.abs(model.movement(theta, step, block)))
+        reach = observations.largest(lambda batch: jnp.abs(model.movement(theta, step, batch)))
         if not model.convex:  # some sites may move no logit that was observed
             reach = jnp.maximum(reach, jnp.sqrt(jnp.abs(step @ hessian @ step) + decrement))
         return _Point(theta, value, root, step, decrement, reach)
@@ -81,7 +107,7 @@ def fit(
 
     # A zero step from an infinite loss makes the first evaluation part of the loop, so that it
     # is compiled once.
-    guess, one = _guess(model, rows, previous), jnp.ones(())
+    guess, one = _guess(model, observations, previous), jnp.ones(())
     start = _Point(guess, jnp.inf * one, previous.root, jnp.zeros_like(guess), one, one)
     carry, unravel = ravel_pytree((start, one, 0 * one))  # one array takes one operation to update
     point, _, _ = unravel(lax.while_loop(unfinished, advance, carry))
@@ -93,9 +119,9 @@ def fit(
     return found, status | Status.NOT_CONVERGED.when(usable & ~converged)
 
 
-def _guess(model: Any, rows: Rows | Block, previous: Gaussian) -> Array:
+def _guess(model: NewtonModel, observations: Observations | Batch, previous: Gaussian) -> Array:
     """Step with the last Hessian if the mode moved little. One new Hessian is then often enough."""
-    white = previous.root @ model.gradient(previous.mode, rows)
+    white = previous.root @ model.gradient(previous.mode, observations)
     return jnp.where(white @ white < 1, previous.mode - white @ previous.root, previous.mode)
 
 

@@ -1,122 +1,128 @@
-"""NumPyro's NUTS kernel, on a chain that lives on between episodes.
-
-The chain moves in coordinates whitened by the Laplace fit, where the posterior is close to a
-standard normal whatever the data. So one step size serves with no warm-up, and the position
-and the window of draws follow the posterior as it moves and shrinks.
-"""
+"""The posterior by NUTS, and the beliefs of its two kinds of chain."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
-from numpyro.infer.hmc import HMCState, hmc
+import jax
+from jax import Array
 
-from bayes_oasm._base.pytree import pytree, static
-from bayes_oasm._inference import newton
-from bayes_oasm._inference.beliefs import ChainBelief
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import call
+from bayes_oasm._base.component import evolve
+from bayes_oasm._inference.bayesian import BayesianInference, Draws, fit_laplace
+from bayes_oasm._inference.beliefs import DrawsBelief, ModeBelief
+from bayes_oasm._inference.chains import (
+    SelfTuningState,
+    WhitenedState,
+    advance_self_tuning,
+    advance_whitened,
+    nuts_draws,
+)
 from bayes_oasm._inference.model import Model
-from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.protocol import Inference, Report
-from bayes_oasm._inference.rows import Rows
+from bayes_oasm.observations import Observations
+from bayes_oasm.protocols import Belief, Setup, UpdateInfo
 
-STEP_SIZE = 0.5
-_TREE_DEPTH = 6
-# The window is renewed at least once while the observations grow by this share.
-_STALEST = 0.25
+# The default windows. Files of format version 1 hold no window, and rely on these values.
+DRAW_WINDOW, SUMMARY_WINDOW = 16, 256
+ChainState = WhitenedState | SelfTuningState
 
 
-def whitened_kernel(
-    model: Model, rows: Rows, fit: Gaussian
-) -> tuple[Callable[..., HMCState], Callable[[HMCState], HMCState]]:
-    """Return NumPyro's `init` and `sample` for z, where theta = mode + z @ root."""
-    potential = model.potential(rows)
-    return hmc(lambda white: potential(fit.mode + white @ fit.root), algo="NUTS")
+@dataclass(frozen=True, kw_only=True)
+class NUTS(BayesianInference):
+    """The posterior, sampled by NumPyro's NUTS.
 
+    One chain per run lives on between episodes. It is whitened by the Laplace fit for a GLM with
+    a Gaussian prior, and adapts its own step size and mass matrix for any other model. Its
+    divergences are counted in the results, and raise a `NumericalWarning`.
 
-def fill(
-    sample: Callable[[HMCState], HMCState], kernel: HMCState, ring: Array, start: Array, end: Array
-) -> tuple[HMCState, Array, Array]:
-    """Write a draw to each place of the ring from `start` to `end`, and count the divergences.
-
-    Places below 0 are warm-up, whose divergences do not count.
+    Parameters
+    ----------
+    prior_scale, model
+        As for `Laplace`.
+    steps : int, at least 1
+        Transitions before each episode. It takes more while the posterior changes fast, so that
+        the window is renewed whenever the observations grow by a quarter or the mode jumps.
+    window : int, at least 2, optional
+        How many of the latest draws are kept. The default is 256 for an index that asks for a
+        mean, a standard deviation or a quantile, and 16 for one that only draws.
     """
 
-    def transition(place: Array, carry: tuple[HMCState, Array, Array]) -> Any:
-        kernel, ring, divergences = carry
-        kernel = sample(kernel)
-        ring = ring.at[place % len(ring)].set(kernel.z)
-        return kernel, ring, divergences + (kernel.diverging & (place >= 0))
+    prior_scale: float = 1.0
+    model: Callable[..., Any] | None = None
+    steps: int = 3
+    window: int | None = None
 
-    return lax.fori_loop(start, end, transition, (kernel, ring, jnp.int32(0)))
-
-
-@pytree
-class Chain:
-    """The Laplace fit, and a ring of whitened draws whose newest is the chain's position."""
-
-    fit: Gaussian
-    window: Any  # (draws, d)
-    head: Any  # where the next draw goes
-    observations: Any  # how many the last update saw, or -1 before the first
-
-    def points(self) -> Any:
-        return self.fit.mode + self.window @ self.fit.root
-
-
-@pytree
-class NutsInference(Inference):
-    """At least `steps` transitions at each update, and more while the posterior changes fast."""
-
-    model: Model
-    steps: int = static()
-    window: int = static()
-
-    def start(self, size: int) -> Chain:
-        fit = self.model.start(size)
-        window = np.zeros((self.window, len(fit.mode)))
-        return Chain(fit, window, np.int64(0), np.float64(-1))
-
-    def update(self, state: Chain, rows: Rows, key: Array) -> tuple[Chain, Report]:
-        fit, status = newton.fit(self.model, rows, state.fit)
-        init, sample = whitened_kernel(self.model, rows, fit)
-        # `init` computes the energy and gradient anew. Those of the last episode belong to
-        # other data, and would bias the draws.
-        kernel = init(
-            state.window[(state.head - 1) % self.window],
-            num_warmup=0,
-            step_size=STEP_SIZE,
-            adapt_step_size=False,
-            adapt_mass_matrix=False,
-            max_tree_depth=_TREE_DEPTH,
-            rng_key=key,
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            steps=checks.integer("steps", self.steps, 1),
+            window=None if self.window is None else checks.integer("window", self.window, 2),
         )
 
-        end = state.head + self._transitions(state, fit, rows.total)
-        _, window, divergences = fill(sample, kernel, state.window, state.head, end)
-        return Chain(fit, window, end % self.window, rows.total), Report.of(status, divergences)
+    def prepare(self, setup: Setup) -> Self:
+        window = self.window or (SUMMARY_WINDOW if setup.summaries else DRAW_WINDOW)
+        return evolve(super().prepare(setup), window=window)
 
-    def belief(self, state: Chain, columns: Array, rows: Rows) -> ChainBelief:
-        fresh = min(self.steps, self.window)
-        return ChainBelief(
-            "NUTS", columns, rows, self.model, state.fit, state.window, state.head, fresh
-        )
+    def init(self, setup: Setup, key: Array) -> ChainState:
+        model = self.prepared_model
+        kind = WhitenedState if model.regular else SelfTuningState
+        return kind.from_fit(model.start(setup.features.shape[1]), self.window or DRAW_WINDOW)
 
-    def _transitions(self, state: Chain, fit: Gaussian, observations: Array) -> Array:
-        """Whitening keeps old draws right in place and scale, but not in skew: so renew them."""
-        # The mode's mean squared move in old standard deviations. It is about the growth, unless
-        # the new observations were a surprise.
-        move = jnp.mean(state.fit.whiten(fit.mode) ** 2)
-        change = jnp.fmax(growth(state.observations, observations), move)
-        return renewing(change, self.steps, self.window)
+    def update(
+        self, state: ChainState, observations: Observations, key: Array
+    ) -> tuple[ChainState, UpdateInfo]:
+        if isinstance(state, WhitenedState):
+            return advance_whitened(self.prepared_model, state, observations, key, self.steps)
+        return advance_self_tuning(self.prepared_model, state, observations, key, self.steps)
+
+    def belief(self, state: ChainState, features: Array, observations: Observations) -> Belief:
+        kind = WhitenedChainBelief if isinstance(state, WhitenedState) else ChainBelief
+        return kind(features, observations, state, self.steps, self.prepared_model)
+
+    def sample(
+        self, observations: Observations, setup: Setup, key: Array, chains: int, draws: int
+    ) -> Draws:
+        model = self.prepared_model
+        fit = model.start(len(observations.gram))
+        if model.regular:
+            fit = self._usable(*call(fit_laplace, model, observations))
+        return self._chains(nuts_draws, (observations, fit), key, chains, draws)
 
 
-def growth(before: Array, now: Array) -> Array:
-    """Return the share of the observations that are new."""
-    return (now - before) / jnp.maximum(now, 1)
+class ChainBelief(DrawsBelief):
+    """A ring of a chain's draws. Summaries use all, and `draw` one of this episode's `steps`."""
+
+    def __init__(
+        self,
+        features: Array,
+        observations: Observations,
+        state: ChainState,
+        steps: int,
+        model: Model,
+    ) -> None:
+        super().__init__(features, observations, state.points(), model)
+        self._state, self._new = state, min(steps, len(state.window))
+
+    def _choose(self, key: Array, among: int | None = None) -> Array:
+        return (self._state.head - 1 - super()._choose(key, self._new)) % len(self.draws)
 
 
-def renewing(change: Array, steps: int, window: int) -> Array:
-    """Return how many transitions keep the window fresh after the posterior changed that much."""
-    return jnp.maximum(jnp.ceil(jnp.minimum(change / _STALEST, 1) * window).astype(int), steps)
+class WhitenedChainBelief(ChainBelief, ModeBelief):
+    """The same, with the mode of the Laplace fit as the point estimate."""
+
+    def __init__(
+        self, features: Array, observations: Observations, state: Any, steps: int, model: Model
+    ) -> None:
+        super().__init__(features, observations, state, steps, model)
+        self.fit, self.point = state.fit, state.fit.mode
+
+    def draw(self, key: Array, scale: float = 1.0) -> Array:
+        offset = scale * self._state.window[self._choose(key)] @ self.fit.root
+        return jax.nn.sigmoid(self._logits(self.point + offset))
+
+    def _centre(self) -> Array:
+        return self._logits(self.point)
+
+    def _sites(self) -> dict[str, Array]:
+        return self.model.sites(self.point, self.features.T)

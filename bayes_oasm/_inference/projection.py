@@ -7,8 +7,8 @@ from jax import Array, lax
 
 from bayes_oasm._base import linalg
 from bayes_oasm._base.status import Status
-from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm._inference.glm import GLM
+from bayes_oasm.observations import Batch, Observations
 
 _LENGTHS = (0.0, 2.0, *(0.5**power for power in range(14)))
 _MOST_STEPS = 200
@@ -23,7 +23,7 @@ class _Search(NamedTuple):
 
 
 def project(
-    model: GLM, estimate: Array, rows: Rows, whitener: Array, radius: float
+    model: GLM, estimate: Array, observations: Observations, whitener: Array, radius: float
 ) -> tuple[Array, Array]:
     """Return the point of the ball that minimises ||h(theta) - h(estimate)||_{M^-1}, and a status.
 
@@ -35,16 +35,16 @@ def project(
     residual, slope, regularization = model.link.residual, model.link.slope, model.regularization
 
     def errors(thetas: Array) -> Array:
-        def of_block(block: Block) -> Array:
-            return residual(thetas @ block.features.T, block.pulls, block.wins) @ block.features
+        def of_batch(batch: Batch) -> Array:
+            return residual(thetas @ batch.features.T, batch.pulls, batch.wins) @ batch.features
 
-        return (rows.sum(of_block) + regularization * thetas) @ whitener.T
+        return (observations.sum(of_batch) + regularization * thetas) @ whitener.T
 
     def jacobian(theta: Array) -> Array:
-        def of_block(block: Block) -> Array:
-            return (block.features.T * block.pulls * slope(block.features @ theta)) @ block.features
+        def of_batch(batch: Batch) -> Array:
+            return (batch.features.T * batch.pulls * slope(batch.features @ theta)) @ batch.features
 
-        return whitener @ rows.sum(of_block) + regularization * whitener
+        return whitener @ observations.sum(of_batch) + regularization * whitener
 
     def to_sphere(thetas: Array) -> Array:
         return radius * thetas / jnp.linalg.norm(thetas, axis=-1, keepdims=True)

@@ -11,14 +11,19 @@ from numpy.typing import NDArray
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Labels
 from bayes_oasm._base.compile import float64
-from bayes_oasm._objectives.protocol import Engine
+from bayes_oasm.protocols import ObjectiveSteps
 
 
 class BaseObjective(abc.ABC):
     """A set function that can be stepped through by hand, or inside a user's own objective."""
 
     _count: int | None = None  # of the items, once it is known
-    _sized_by_data = False  # or else it fits any number of items
+    sized_by_data = False  # or else it fits any number of items
+
+    @property
+    def item_count(self) -> int | None:
+        """How many items it is for, once that is known."""
+        return self._count
 
     @float64()
     def start(self) -> Any:
@@ -34,12 +39,12 @@ class BaseObjective(abc.ABC):
     @float64()
     def add(self, memory: Any, item: int, state: bool) -> Any:
         """Return the memory after the item at that position was picked and found in `state`."""
-        engine = self._sized()
+        steps = self._sized()
         if not _traced(item):
             item = checks.integer("item", item, 0, (self._count or 0) - 1)
         if not _traced(state):
             state = checks.state("state", state)
-        return engine.add(memory, jnp.asarray(item), jnp.asarray(state) > 0)
+        return steps.add(memory, jnp.asarray(item), jnp.asarray(state) > 0)
 
     @float64()
     def value(self, memory: Any) -> float:
@@ -49,23 +54,32 @@ class BaseObjective(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def _engine(self) -> Engine:
-        """The compiled side."""
+    def steps(self) -> ObjectiveSteps:
+        """The same four methods in the form that compiled code takes."""
 
     @abc.abstractmethod
-    def _matched(self, count: int, items: Labels | None) -> "BaseObjective":
+    def for_items(self, count: int, items: Labels | None) -> "BaseObjective":
         """Return this objective for that many items, in the order of the features' labels."""
 
-    def _padded(self, count: int) -> "BaseObjective | None":
+    def padded(self, count: int) -> "BaseObjective | None":
         """Return it with worthless items up to `count`, or None if it must see the true size."""
         return None
 
-    def _sized(self) -> Engine:
+    def stacked(self, more: "BaseObjective") -> "BaseObjective":
+        """Return this objective with the items of `more` after its own."""
+        raise ValueError(
+            f"objective must be for all {(self._count or 0) + (more.item_count or 0)} items"
+        )
+
+    def check_code(self) -> None:  # noqa: B027
+        """Raise if a user's code in it cannot be compiled as it stands."""
+
+    def _sized(self) -> ObjectiveSteps:
         if self._count is None:
             raise ValueError(
                 f"{self!r} does not know the number of items yet: step through problem.objective"
             )
-        return self._engine
+        return self.steps
 
 
 def _traced(value: Any) -> bool:

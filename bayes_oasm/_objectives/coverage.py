@@ -8,8 +8,8 @@ import scipy.sparse
 
 from bayes_oasm._objectives.matrix import MatrixObjective
 from bayes_oasm._objectives.packed import PackedCoverage
-from bayes_oasm._objectives.protocol import Engine
 from bayes_oasm._objectives.sparse import SparseCoverage
+from bayes_oasm.protocols import ObjectiveSteps
 
 
 class Coverage(MatrixObjective):
@@ -40,12 +40,12 @@ class Coverage(MatrixObjective):
         return self._matrix.copy()
 
     @functools.cached_property
-    def _engine(self) -> Engine:
+    def steps(self) -> ObjectiveSteps:
         if np.ptp(self._weights) == 0:
-            packed = PackedCoverage.of(self._matrix, float(self._weights[0]), self._miss)
+            packed = PackedCoverage.from_matrix(self._matrix, float(self._weights[0]), self._miss)
             if packed is not None:
                 return packed
-        return SparseCoverage.of(self._matrix, self._weights, self._miss)
+        return SparseCoverage.from_matrix(self._matrix, self._weights, self._miss)
 
     def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         self._require(matrix, matrix.data == 1, "0 and 1", " Give the elements' values as weights.")

@@ -1,23 +1,24 @@
 """Users' own objectives: a value function, or an object that keeps a memory."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Labels
-from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.component import evolve
+from bayes_oasm._base.purity import require_pure
+from bayes_oasm._base.pytree import pytree, static, widened
 from bayes_oasm._base.user_code import MissingCode, UserFunction, name_of
 from bayes_oasm._objectives.base import BaseObjective
-from bayes_oasm._objectives.protocol import Engine
+from bayes_oasm.protocols import ObjectiveSteps
 
 _METHODS = ("start", "gains", "add", "value")
 _MOST_CELLS = 2**22  # of the candidate sets that are evaluated at once
-Memory = tuple[Array, Array]  # picked, hit
+_Memory = tuple[Array, Array]  # picked, hit
 
 
 @pytree
@@ -27,10 +28,10 @@ class ByValue:
     function: UserFunction
     items: int = static()
 
-    def start(self) -> Memory:
+    def start(self) -> _Memory:
         return jnp.zeros(self.items, bool), jnp.zeros(self.items, bool)
 
-    def gains(self, memory: Memory) -> tuple[Array, Array]:
+    def gains(self, memory: _Memory) -> tuple[Array, Array]:
         def either(item: Array) -> tuple[Array, Array]:
             hit, miss = (self.value(self.add(memory, item, jnp.array(x))) for x in (True, False))
             return hit, miss
@@ -40,11 +41,11 @@ class ByValue:
         now = self.value(memory)
         return hit - now, miss - now
 
-    def add(self, memory: Memory, item: Array, state: Array) -> Memory:
+    def add(self, memory: _Memory, item: Array, hit: Array) -> _Memory:
         own = jnp.arange(self.items) == item
-        return memory[0] | own, memory[1] | (own & state)
+        return memory[0] | own, memory[1] | (own & hit)
 
-    def value(self, memory: Memory) -> Array:
+    def value(self, memory: _Memory) -> Array:
         return self.function.numbers(self.function(*memory), (), "one number")
 
 
@@ -56,30 +57,22 @@ class ByMemory:
     items: int = static()
 
     def start(self) -> Any:
-        return jax.tree.map(_widened, self.methods["start"]())
+        return widened(self.methods["start"]())
 
     def gains(self, memory: Any) -> tuple[Array, Array]:
         method = self.methods["gains"]
         hit, miss = method.numbers(method(memory), (2, self.items), "(hit, miss), a gain per item")
         return hit, miss
 
-    def add(self, memory: Any, item: Array, state: Array) -> Any:
+    def add(self, memory: Any, item: Array, hit: Array) -> Any:
         method = self.methods["add"]
-        after = jax.tree.map(_widened, method(memory, item, state))
-        before, now = (jax.tree.map(lambda x: f"{x.dtype}{[*x.shape]}", m) for m in (memory, after))
-        if before != now:
-            raise method.error(f"must return a memory like that of start(), {before}, not {now}")
-        return after
+        after = method(memory, item, hit)
+        method.require_like(memory, after, "a memory like that of start()")
+        return widened(after)
 
     def value(self, memory: Any) -> Array:
         method = self.methods["value"]
         return method.numbers(method(memory), (), "one number")
-
-
-def _widened(leaf: Any) -> Array:
-    """Give numbers of one kind one type, as a compiled loop needs of what it carries."""
-    array = jnp.asarray(leaf)
-    return array.astype({"f": float, "i": int}.get(array.dtype.kind, array.dtype))
 
 
 class _Own(BaseObjective):
@@ -91,10 +84,21 @@ class _Own(BaseObjective):
     def __repr__(self) -> str:
         return f"Objective({name_of(self._code)})"
 
-    def _matched(self, count: int, items: Labels | None) -> Self:
-        matched = copy.copy(self)
-        matched._count = count
-        return matched
+    def for_items(self, count: int, items: Labels | None) -> Self:
+        return evolve(self, _count=count)
+
+    @property
+    def code(self) -> Any:
+        """The user's function or object. After a load it may be `MissingCode`."""
+        return self._code
+
+    def check_code(self) -> None:
+        def one_pick(steps: ObjectiveSteps, item: Array, hit: Array) -> Any:
+            memory = steps.add(steps.start(), item, hit)
+            return steps.gains(memory), steps.value(memory)
+
+        function = UserFunction("objective", self._code)
+        require_pure(function, one_pick, self.steps, np.int32(0), np.True_)
 
 
 class Objective(_Own):
@@ -114,7 +118,7 @@ class Objective(_Own):
         super().__init__(checks.function("value", value, "(picked, hit)"))
 
     @property
-    def _engine(self) -> Engine:
+    def steps(self) -> ObjectiveSteps:
         return ByValue(UserFunction("objective", self._code), self._count or 0)
 
 
@@ -122,11 +126,9 @@ class Stepwise(_Own):
     """A user's object with the four methods."""
 
     @property
-    def _engine(self) -> Engine:
-        code = self._code
+    def steps(self) -> ObjectiveSteps:
         methods = {
-            name: UserFunction("objective", getattr(code, name), f"{name_of(code)}.{name}")
-            for name in _METHODS
+            name: UserFunction.from_method("objective", self._code, name) for name in _METHODS
         }
         return ByMemory(methods, self._count or 0)
 
@@ -134,10 +136,10 @@ class Stepwise(_Own):
 def objective_of(given: Any, count: int, items: Labels | None) -> BaseObjective:
     """Return what a user passed as an objective, for items with these labels."""
     if isinstance(given, BaseObjective) and not _overrides(given):
-        return given._matched(count, items)
+        return given.for_items(count, items)
     lacking = [name for name in _METHODS if not callable(getattr(given, name, None))]
     if not lacking and not isinstance(given, type):
-        return Stepwise(given)._matched(count, items)
+        return Stepwise(given).for_items(count, items)
     if isinstance(given, type):
         advice = f"Pass an instance, {given.__name__}(...)"
     elif callable(given):
@@ -158,9 +160,9 @@ def _overrides(objective: BaseObjective) -> bool:
 
 def code_of(objective: BaseObjective) -> Any:
     """Return the user's code in an objective, or None. After a load it may be `MissingCode`."""
-    return objective._code if isinstance(objective, _Own) else None
+    return objective.code if isinstance(objective, _Own) else None
 
 
-def missing(name: str, count: int) -> BaseObjective:
+def missing_objective(name: str, count: int) -> BaseObjective:
     """Return what stands for a user's objective in a file."""
-    return Objective(MissingCode(name))._matched(count, None)
+    return Objective(MissingCode(name)).for_items(count, None)

@@ -12,6 +12,7 @@ from bayes_oasm._base.compile import capacity_for
 from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._objectives.matrix import MatrixObjective
+from bayes_oasm.observations import Numbers
 
 Memory = tuple[Array, Array]  # how far the picks cover each element, and how far the hits do
 
@@ -20,15 +21,15 @@ Memory = tuple[Array, Array]  # how far the picks cover each element, and how fa
 class GradedCoverage:
     """Each item's strengths as a column: of all elements, or of those that `elements` lists."""
 
-    strengths: Any  # (width, items)
-    elements: Any  # (width, items), or None
-    weights: Any
+    strengths: Numbers  # (width, items)
+    elements: Numbers  # (width, items), or None
+    weights: Numbers
     miss: float
     best_counts: bool = static()  # or else the picks cover independently
 
     @classmethod
-    def of(cls, objective: MatrixObjective, best_counts: bool) -> "GradedCoverage":
-        matrix, rest = objective._matrix, (objective.weights, objective.miss, best_counts)
+    def from_objective(cls, objective: MatrixObjective, best_counts: bool) -> "GradedCoverage":
+        matrix, rest = objective.matrix, (objective.weights, objective.miss, best_counts)
         (items, count), lengths = matrix.shape, np.diff(matrix.indptr)
         width = capacity_for(int(lengths.max()))
         require_memory(f"the gains of {objective!r}", 24 * items * min(2 * width, count))
@@ -53,11 +54,11 @@ class GradedCoverage:
         )
         return self.miss * by_any + (1 - self.miss) * by_hit, self.miss * by_any
 
-    def add(self, memory: Memory, item: Array, state: Array) -> Memory:
+    def add(self, memory: Memory, item: Array, hit: Array) -> Memory:
         own = jnp.asarray(self.strengths)[:, item]
         if self.elements is not None:
             own = jnp.zeros_like(memory[0]).at[jnp.asarray(self.elements)[:, item]].add(own)
-        return self._joined(memory[0], own), self._joined(memory[1], state * own)
+        return self._joined(memory[0], own), self._joined(memory[1], hit * own)
 
     def value(self, memory: Memory) -> Array:
         return (self.miss * memory[0] + (1 - self.miss) * memory[1]) @ self.weights
@@ -95,8 +96,8 @@ class FacilityLocation(MatrixObjective):
         return self._matrix.copy()
 
     @functools.cached_property
-    def _engine(self) -> GradedCoverage:
-        return GradedCoverage.of(self, best_counts=True)
+    def steps(self) -> GradedCoverage:
+        return GradedCoverage.from_objective(self, best_counts=True)
 
     def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         self._require(
@@ -130,8 +131,8 @@ class ProbabilisticCoverage(MatrixObjective):
         return self._matrix.copy()
 
     @functools.cached_property
-    def _engine(self) -> GradedCoverage:
-        return GradedCoverage.of(self, best_counts=False)
+    def steps(self) -> GradedCoverage:
+        return GradedCoverage.from_objective(self, best_counts=False)
 
     def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         self._require(matrix, (matrix.data >= 0) & (matrix.data <= 1), "numbers from 0 to 1")

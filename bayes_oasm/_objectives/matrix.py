@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Labels, labels_of, matching
 from bayes_oasm._base.compile import capacity_for
+from bayes_oasm._base.component import evolve
 from bayes_oasm._objectives.base import BaseObjective
 
 _AXES = ("item", "element")
@@ -19,7 +20,7 @@ class MatrixObjective(BaseObjective):
     """An element pays `miss` of its worth for the picks, and the rest for the hits."""
 
     _NAME: ClassVar[str]  # of the matrix, as an argument
-    _sized_by_data = True
+    sized_by_data = True
 
     def __init__(self, matrix: Any, weights: Any, miss: float) -> None:
         self._matrix = self._checked(_sparse(self._NAME, matrix))
@@ -38,12 +39,22 @@ class MatrixObjective(BaseObjective):
         """The share of an element's weight that a miss earns."""
         return self._miss
 
+    @property
+    def matrix(self) -> scipy.sparse.csr_array:
+        """The matrix of items by elements. It must not be changed."""
+        return self._matrix
+
+    @property
+    def element_labels(self) -> Labels | None:
+        """The labels of the matrix's columns, if it had any."""
+        return self._elements
+
     def __repr__(self) -> str:
         items, elements = self._matrix.shape
         return f"{type(self).__name__}({items} items, {elements} elements, miss={self._miss:g})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_engine"}
+        return {name: value for name, value in vars(self).items() if name != "steps"}
 
     def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         """Return the matrix, if its entries are of the right kind."""
@@ -57,7 +68,7 @@ class MatrixObjective(BaseObjective):
                 f"column {matrix.indices[bad[0]]}.{advice}"
             )
 
-    def _matched(self, count: int, items: Labels | None) -> Self:
+    def for_items(self, count: int, items: Labels | None) -> Self:
         if self._count != count:
             raise ValueError(
                 f"objective covers {self._count} items (rows), but features has {count}"
@@ -65,44 +76,47 @@ class MatrixObjective(BaseObjective):
         order = matching(self._NAME, self._items, items, "features' items")
         return self if order is None else self._with(self._matrix[order], self._weights, items)
 
-    def _padded(self, count: int) -> Self:
+    def padded(self, count: int) -> Self:
         matrix, elements = self._matrix.copy(), capacity_for(len(self._weights), 64)
         matrix.resize(count, elements)
         weights = np.pad(self._weights, (0, elements - len(self._weights)), mode="edge")
         return self._with(matrix, weights, None)
 
-    def _stacked(self, more: BaseObjective) -> Self:
+    def stacked(self, more: BaseObjective) -> Self:
         """Return this objective with the items of `more` below its own.
 
         Elements are matched by label if both have labels, and else by position.
         """
-        if not isinstance(more, type(self)) or more._miss != self._miss:
+        if not isinstance(more, type(self)) or more.miss != self._miss:
             raise ValueError(
                 f"objective for the new items alone must be a {type(self).__name__} with "
                 f"miss={self._miss:g}, like the agent's, not {more!r}"
             )
         old, labels = len(self._weights), None
-        if self._elements is None or more._elements is None:
-            places = np.arange(len(more._weights))
+        if self._elements is None or more.element_labels is None:
+            places = np.arange(len(more.weights))
         else:
-            labels = list(dict.fromkeys([*self._elements.tolist(), *more._elements.tolist()]))
+            labels = list(dict.fromkeys([*self._elements.tolist(), *more.element_labels.tolist()]))
             position = {label: place for place, label in enumerate(labels)}
-            places = np.array([position[label] for label in more._elements.tolist()])
-        weights = np.concatenate([self._weights, more._weights[places >= old]])
-        top, rows = self._matrix.copy(), more._matrix
+            places = np.array([position[label] for label in more.element_labels.tolist()])
+        weights = np.concatenate([self._weights, more.weights[places >= old]])
+        top, rows = self._matrix.copy(), more.matrix
         top.resize(top.shape[0], len(weights))
         below = (rows.data, places[rows.indices], rows.indptr), (rows.shape[0], len(weights))
         matrix = scipy.sparse.vstack([top, scipy.sparse.csr_array(*below)], format="csr")
         stacked = self._with(matrix.sorted_indices(), weights, None)
         if labels is not None or len(weights) > old:
-            stacked._elements = None if labels is None else np.array(labels, dtype=object)
+            return stacked.with_element_labels(labels)
         return stacked
 
+    def with_element_labels(self, labels: list[Any] | None) -> Self:
+        """Return it with these labels for its elements."""
+        return evolve(self, _elements=None if labels is None else np.array(labels, dtype=object))
+
     def _with(self, matrix: Any, weights: NDArray[np.float64], items: Labels | None) -> Self:
-        changed = copy.copy(self)
-        changed._matrix, changed._weights, changed._items = matrix, weights, items
-        changed._count = matrix.shape[0]
-        return changed
+        # Unlike `evolve` alone, `copy` leaves out the cached steps.
+        parts = {"_matrix": matrix, "_weights": weights, "_items": items, "_count": matrix.shape[0]}
+        return evolve(copy.copy(self), **parts)
 
     def _element_weights(self, weights: Any) -> NDArray[np.float64]:
         elements = self._matrix.shape[1]

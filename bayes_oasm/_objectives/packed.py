@@ -9,6 +9,7 @@ from jax import Array
 
 from bayes_oasm._base.linalg import count_bits, pack_bits
 from bayes_oasm._base.pytree import pytree
+from bayes_oasm.observations import Numbers
 
 # Up to this many words, counting every item's bits at each pick beats updating the gains.
 _MOST_WORDS = 2**15
@@ -26,13 +27,13 @@ class PackedCoverage:
     one word. Without, it has a bit for every element.
     """
 
-    covers: Any  # (words, items)
-    overlaps: Any  # (items, words, items): the bits that each pick covers, or None
+    covers: Numbers  # (words, items)
+    overlaps: Numbers  # (items, words, items): the bits that each pick covers, or None
     weight: float
     miss: float
 
     @classmethod
-    def of(cls, covers: Any, weight: float, miss: float) -> "PackedCoverage | None":
+    def from_matrix(cls, covers: Any, weight: float, miss: float) -> "PackedCoverage | None":
         """Return the form with the fewest words, or None if both are too large."""
         (items, elements), lengths = covers.shape, np.diff(covers.indptr)
         own, every = -(-max(lengths.max(), 1) // 64), -(-elements // 64)
@@ -64,7 +65,7 @@ class PackedCoverage:
         miss = self.weight * self.miss * count_bits(memory[0])
         return miss + self.weight * (1 - self.miss) * count_bits(memory[1]), miss
 
-    def add(self, memory: Memory, item: Array, state: Array) -> Memory:
+    def add(self, memory: Memory, item: Array, hit: Array) -> Memory:
         no_pick, no_hit, by_any, by_hit = memory
         if self.overlaps is None:
             left = ~jnp.asarray(self.covers)[:, item, None]
@@ -72,9 +73,9 @@ class PackedCoverage:
             left = ~jnp.asarray(self.overlaps)[item]
         return (
             no_pick & left,
-            jnp.where(state, no_hit & left, no_hit),
+            jnp.where(hit, no_hit & left, no_hit),
             by_any + count_bits(no_pick[:, item]),
-            by_hit + state * count_bits(no_hit[:, item]),
+            by_hit + hit * count_bits(no_hit[:, item]),
         )
 
     def value(self, memory: Memory) -> Array:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from bayes_oasm._base.compile import capacity_for
 from bayes_oasm._base.pytree import pytree
+from bayes_oasm.observations import Numbers
 
 _STRIDE = 32
 
@@ -22,11 +23,11 @@ _STRIDE = 32
 class _Lists:
     """Lists of positions, stored end to end as in a compressed sparse matrix."""
 
-    starts: Any
-    entries: Any
+    starts: Numbers
+    entries: Numbers
 
     @classmethod
-    def of(cls, matrix: Any) -> "_Lists":
+    def from_matrix(cls, matrix: Any) -> "_Lists":
         padding = capacity_for(matrix.nnz) - matrix.nnz
         return cls(
             matrix.indptr.astype(np.int64), np.pad(matrix.indices, (0, padding)).astype("i4")
@@ -62,19 +63,28 @@ class SparseCoverage:
 
     elements: _Lists
     items: _Lists
-    weights: Any  # (elements,) in units
-    totals: Any  # (items,) in units
+    weights: Numbers  # (elements,) in units
+    totals: Numbers  # (items,) in units
     unit: float
     miss: float
 
     @classmethod
-    def of(cls, covers: Any, weights: NDArray[np.float64], miss: float) -> "SparseCoverage":
+    def from_matrix(
+        cls, covers: Any, weights: NDArray[np.float64], miss: float
+    ) -> "SparseCoverage":
         # The heaviest item is 2^61 to 2^62 units. A power of two keeps whole weights exact.
         exponent = max(math.frexp((covers @ weights).max())[1] - 62, -1022)
         reachable = covers.sum(axis=0) > 0
         units = np.rint(np.ldexp(weights * reachable, -exponent)).astype(np.int64)
         totals = covers.astype(np.int64) @ units
-        return cls(_Lists.of(covers), _Lists.of(covers.tocsc()), units, totals, 2.0**exponent, miss)
+        return cls(
+            _Lists.from_matrix(covers),
+            _Lists.from_matrix(covers.tocsc()),
+            units,
+            totals,
+            2.0**exponent,
+            miss,
+        )
 
     def start(self) -> Memory:
         layer = _Layer(jnp.zeros(len(self.weights), bool), jnp.asarray(self.totals), jnp.zeros(()))
@@ -85,8 +95,8 @@ class SparseCoverage:
         miss = self.miss * by_any
         return miss + (1 - self.miss) * by_hit, miss
 
-    def add(self, memory: Memory, item: Array, state: Array) -> Memory:
-        return self._cover(memory[0], item, True), self._cover(memory[1], item, state)
+    def add(self, memory: Memory, item: Array, hit: Array) -> Memory:
+        return self._cover(memory[0], item, True), self._cover(memory[1], item, hit)
 
     def value(self, memory: Memory) -> Array:
         return self.miss * memory[0].value + (1 - self.miss) * memory[1].value

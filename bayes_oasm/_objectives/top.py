@@ -8,16 +8,18 @@ from jax import Array
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Labels, labels_of, matching
+from bayes_oasm._base.component import evolve
 from bayes_oasm._base.pytree import pytree
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._objectives.matrix import worths
+from bayes_oasm.observations import Numbers
 
 
 @pytree
 class Sum:
-    """Its memory is what each item has paid."""
+    """The steps of `TopK`. The memory is what each item has paid."""
 
-    values: Any
+    values: Numbers
     miss: float
 
     def start(self) -> Array:
@@ -26,8 +28,8 @@ class Sum:
     def gains(self, memory: Array) -> tuple[Array, Array]:
         return self.values - memory, jnp.maximum(self.miss * self.values - memory, 0)
 
-    def add(self, memory: Array, item: Array, state: Array) -> Array:
-        return memory.at[item].max(jnp.asarray(self.values)[item] * jnp.where(state, 1, self.miss))
+    def add(self, memory: Array, item: Array, hit: Array) -> Array:
+        return memory.at[item].max(jnp.asarray(self.values)[item] * jnp.where(hit, 1, self.miss))
 
     def value(self, memory: Array) -> Array:
         return memory.sum()
@@ -46,7 +48,7 @@ class TopK(BaseObjective):
 
     def __init__(self, values: Any = None, miss: float = 0.0) -> None:
         self._values = None if values is None else worths("values", values, "item")
-        self._sized_by_data = values is not None
+        self.sized_by_data = values is not None
         self._count = None if self._values is None else len(self._values)
         self._items, self._miss = labels_of("values", values, 0), checks.number("miss", miss, 0, 1)
 
@@ -56,14 +58,17 @@ class TopK(BaseObjective):
         )
 
     @property
-    def _engine(self) -> Sum:
+    def miss(self) -> float:
+        """The share of its value that a miss earns."""
+        return self._miss
+
+    @property
+    def steps(self) -> Sum:
         return Sum(np.ones(self._count or 0) if self._values is None else self._values, self._miss)
 
-    def _matched(self, count: int, items: Labels | None) -> "TopK":
+    def for_items(self, count: int, items: Labels | None) -> "TopK":
         if self._values is None:
-            matched = TopK(miss=self._miss)
-            matched._count = count
-            return matched
+            return evolve(TopK(miss=self._miss), _count=count)
         if self._count != count:
             raise ValueError(
                 f"objective has values for {self._count} items, but features has {count}"
@@ -71,15 +76,15 @@ class TopK(BaseObjective):
         order = matching("values", self._items, items, "features' items")
         return self if order is None else TopK(self._values[order], self._miss)
 
-    def _padded(self, count: int) -> "TopK":
-        values = self._engine.values
+    def padded(self, count: int) -> "TopK":
+        values = self.steps.values
         return TopK(np.pad(values, (0, count - len(values))), self._miss)
 
-    def _stacked(self, more: BaseObjective) -> "TopK":
+    def stacked(self, more: BaseObjective) -> "TopK":
         """Return this objective with the items of `more` after its own."""
-        if not isinstance(more, TopK) or more._miss != self._miss:
+        if not isinstance(more, TopK) or more.miss != self._miss:
             raise ValueError(
                 f"objective for the new items alone must be a TopK with miss={self._miss:g}, "
                 f"like the agent's, not {more!r}"
             )
-        return TopK(np.concatenate([self._engine.values, more._engine.values]), self._miss)
+        return TopK(np.concatenate([self.steps.values, more.steps.values]), self._miss)

@@ -1,32 +1,56 @@
 """What a comparison found."""
 
 import copy
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_oasm import _statistics as statistics
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
-from bayes_oasm._base.system import PathLike, as_path
-from bayes_oasm._features.view import View, column_names
-from bayes_oasm._inference.choices import Posterior, check_posterior
-from bayes_oasm._inference.evidence import Evidence
-from bayes_oasm._results import statistics, storage
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.system import PathLike, as_path, replacing
+from bayes_oasm._display.sections import CalibrationSection
+from bayes_oasm._features.transforms import column_names
+from bayes_oasm._objectives.base import BaseObjective
+from bayes_oasm._policies.bayesian import check_bayesian
+from bayes_oasm._policies.policy import BasePolicy
+from bayes_oasm._policies.prepare import policy_features, prepare_inference
+from bayes_oasm._posterior.history import AnswerHistory, Replay
+from bayes_oasm._results.posterior_section import posterior_section
+from bayes_oasm._statistics import Timings
+from bayes_oasm._storage.results import write_results
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.protocols import Inference, Setup, posterior_inference
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayes_oasm._calibration.report import Calibration
+
+@runtime_checkable
+class Reportable(Protocol):
+    """A `Calibration`, as far as a report needs it."""
+
+    def section(self) -> CalibrationSection: ...
 
 
 class Results:
     """Every pick of every policy in every run. Get one from `compare` or `load`."""
 
-    def __init__(self, contents: storage.Contents) -> None:
-        self._contents = contents
+    def __init__(
+        self,
+        data: xr.Dataset,
+        settings: dict[str, Any],
+        timings: Timings,
+        objective: BaseObjective,
+        policies: Mapping[str, BasePolicy],
+    ) -> None:
+        self._data, self._settings, self._timings = data, settings, timings
+        self._objective, self._policies = objective, dict(policies)
 
     @property
     def data(self) -> xr.Dataset:
@@ -34,17 +58,32 @@ class Results:
 
         Episodes and picks count from 1, runs and item positions from 0.
         """
-        return self._contents.data
+        return self._data
 
     @property
     def settings(self) -> dict[str, Any]:
         """The seed, the episodes asked for, the policies' and states' settings, and versions."""
-        return copy.deepcopy(self._contents.settings)
+        return copy.deepcopy(self._settings)
+
+    @property
+    def policies(self) -> dict[str, BasePolicy]:
+        """The policies by name. After `load`, they lack the code that you did not give back."""
+        return dict(self._policies)
+
+    @property
+    def objective(self) -> BaseObjective:
+        """The problem's objective."""
+        return self._objective
+
+    @property
+    def timings(self) -> Timings:
+        """Each policy's `seconds` and `compile_seconds`."""
+        return copy.deepcopy(self._timings)
 
     @property
     def interrupted(self) -> bool:
         """Whether Ctrl-C ended the comparison before the episodes that were asked for."""
-        return bool(self.data.sizes["episode"] < self._contents.settings["episodes"])
+        return bool(self.data.sizes["episode"] < self._settings["episodes"])
 
     def __repr__(self) -> str:
         sizes, note = self.data.sizes, ", interrupted" * self.interrupted
@@ -69,7 +108,7 @@ class Results:
         """
         if baseline is not None:
             checks.choice("baseline", baseline, self._names, "policy")
-        return statistics.summarise(self.data, self._contents.timings, baseline)
+        return statistics.summarise(self.data, self._timings, baseline)
 
     def plot(
         self,
@@ -90,26 +129,27 @@ class Results:
         policies : list of str, optional
             The default is all. A policy has the same colour in every plot of these results.
         """
-        from bayes_oasm._results import plots
+        from bayes_oasm._display import curves
 
         metric = "return" if metric == "per_step_return" else metric
-        if not isinstance(metric, str) or metric not in plots.METRICS:
+        if not isinstance(metric, str) or metric not in curves.METRICS:
             raise ValueError(f'metric must be "regret" or "return", not {metric!r}')
         names = checks.choices("policies", policies, self._names)
         if ax is None:
             import matplotlib.pyplot as plt
 
-            _, ax = plt.subplots(figsize=plots.SIZE, layout="constrained")
-        plots.draw_curves(ax, self.data, metric, names)
+            _, ax = plt.subplots(figsize=curves.SIZE, layout="constrained")
+        curves.draw_curves(ax, self.data, metric, names)
         return ax
 
+    @float64()
     def posterior(
         self,
         policy: str,
         episode: int | None = None,
         run: int = 0,
         *,
-        using: Posterior | None = None,
+        using: Inference | None = None,
         chains: int = 4,
         draws: int = 500,
         seed: int = 0,
@@ -122,9 +162,10 @@ class Results:
         episode : int, optional
             Use the run's first so many episodes. 0 gives the prior, and the default is all.
         run : int
-        using : Laplace, NUTS or SVI, optional
+        using : Laplace, NUTS, SVI or an Inference of your own, optional
             The default is the policy's own inference. For a frequentist policy it is NUTS with
-            the prior that matches its penalty.
+            the prior that matches its penalty. An inference of your own gives its `sample`, or
+            else draws from its belief after the history was replayed through it.
         chains, draws : int
             `draws` is per chain, after warm-up.
         seed : int
@@ -138,31 +179,40 @@ class Results:
             entry per `observation`, so LOO leaves out one answer. `sample_stats` has NUTS's
             statistics, or a Gaussian's `log_weight` towards the exact posterior.
         """
-        from bayes_oasm._results import posterior
+        from bayes_oasm._posterior.draws import PosteriorLabels, PosteriorRequest, posterior
 
         checks.choice("policy", policy, self._names, "policy")
         sizes = self.data.sizes
         last = sizes["episode"]
         episode = last if episode is None else checks.integer("episode", episode, 0, last)
         run = checks.integer("run", run, 0, sizes["run"] - 1)
-        own = self._contents.policies[policy]
-        using = own._inference._posterior() if using is None else using
-        check_posterior("using", using)
-        chains, draws = checks.integer("chains", chains, 1), checks.integer("draws", draws, 1)
-        evidence = self._evidence(policy, self._view(policy), run, episode)
-        labels: list[Any] = [
+        request, own = (
+            PosteriorRequest.from_arguments(chains, draws, seed, run),
+            self._policies[policy],
+        )
+        using = posterior_inference(own.inference) if using is None else using
+        check_bayesian("using", using)
+        setup = results_setup(self, policy)
+        prepared = prepare_inference(using, setup, seen := policy_features(own, setup))
+        history = AnswerHistory.from_run(self.data.sel(policy=policy).isel(run=run), seen, episode)
+        columns: list[Any] = [
             self.data[name].values if name in self.data else [] for name in ("feature", "context")
         ]
         when = np.indices((episode, sizes["pick"])).reshape(2, -1) + 1
-        names = posterior.Names(
+        labels = PosteriorLabels(
             self.data["candidate"].values,
-            column_names(own._transform, evidence.opening.shape[1], *labels),
+            column_names(own.transform, history.at_first_pick.shape[1], *columns),
             {"episode": when[0], "pick": when[1]},
         )
-        return posterior.posterior(evidence, names, using, chains, draws, checks.seed(seed), run)
+
+        def last_state() -> PolicyState:
+            keys = RunKeys.from_seed(self._settings["seed"], run)
+            return Replay(prepared, history, keys).after(episode)[0]
+
+        return posterior(prepared, history, last_state, labels, request)
 
     def report(
-        self, path: PathLike, baseline: str | None = None, calibration: "Calibration | None" = None
+        self, path: PathLike, baseline: str | None = None, calibration: Reportable | None = None
     ) -> None:
         """Write one self-contained HTML page on the comparison.
 
@@ -174,38 +224,40 @@ class Results:
         calibration : Calibration, optional
             Adds its section.
         """
-        from bayes_oasm._report import page
+        from bayes_oasm._display import html
 
-        page.write(as_path(path), self, baseline, calibration)
+        baseline = self._names[0] if baseline is None else baseline
+        checks.choice("baseline", baseline, self._names, "policy")
+        if not isinstance(calibration, Reportable | None):
+            kind = type(calibration).__name__
+            raise ValueError(f"calibration must come from bo.calibrate, not be a {kind}")
+        section = None if calibration is None else calibration.section()
+        if section and not section.data.equals(self._data):
+            raise ValueError("calibration was made from other results. Use bo.calibrate on these.")
+        posteriors = partial(posterior_section, self._data, self._policies, self.posterior)
+        recorded = self._data, self._settings, self._timings, repr(self._objective)
+        with replacing(as_path(path)) as temporary:
+            temporary.write_bytes(html.report(*recorded, baseline, posteriors, section).encode())
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `load` reads. If writing fails, a previous file stays whole."""
-        storage.write(as_path(path), self._contents)
+        write_results(as_path(path), self._data, self._settings, self._timings, self._objective)
 
     @property
     def _names(self) -> list[str]:
         return list(self.data["policy"].values.tolist())
 
     def _repr_html_(self) -> str:
-        from bayes_oasm._report import notebook
+        from bayes_oasm._display import html
 
-        return notebook.results_html(self)
+        return html.results_view(self._data, self._settings, self._timings)
 
-    @float64()
-    def _view(self, policy: str) -> View:
-        """Return the features as that policy saw them."""
-        transform, data = self._contents.policies[policy]._transform, self.data
-        context = data["contexts"].values[0] if "contexts" in data else None
-        return View.of(transform, data["features"].values, data.sizes["pick"], context)
 
-    @float64()
-    def _evidence(self, policy: str, view: View, run: int, episodes: int) -> Evidence:
-        """Return a run's first episodes, with the features at its first user's first pick."""
-        data = self.data.sel(policy=policy).isel(run=run)
-        items, states = (data[name].values[:episodes] for name in ("item", "state"))
-        if view.transform is None:
-            return Evidence(view.opening, items.ravel(), states.ravel())
-        contexts = data["contexts"].values[data["user"].values] if "contexts" in data else None
-        opening = view.at(None if contexts is None else contexts[0]).opening
-        features = view.observed(items, states, contexts).reshape(items.size, opening.shape[1])
-        return Evidence(opening, items.ravel(), states.ravel(), features)
+def results_setup(results: Results, policy: str) -> Setup:
+    """Return the problem as that policy was prepared for it."""
+    data, settings = results.data, results.settings
+    contexts = data["contexts"].values if "contexts" in data else None
+    summaries = policy in settings["summaries"] or results.policies[policy].summaries
+    return Setup(
+        data["features"].values, data.sizes["pick"], settings["episodes"], contexts, summaries
+    )

@@ -2,26 +2,29 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bayes_oasm._base import checks
-from bayes_oasm._base.settings import Settings
+from bayes_oasm._base.component import Component, constructor_settings, settings_of, with_settings
 from bayes_oasm._base.user_code import name_of
 from bayes_oasm._features.adaptive import AdaptiveFeatures
-from bayes_oasm._features.transform import Interactions
-from bayes_oasm._inference.choices import NUTS, SVI, Counts, Laplace, Ridge
-from bayes_oasm._policies import (
-    OASM,
-    BasePolicy,
-    BayesUCB,
-    EpsilonGreedy,
-    LinOASM,
-    MixtureUCB,
-    Policy,
-    Thompson,
-)
-from bayes_oasm._spec.source import load_name
+from bayes_oasm._features.transforms import Interactions
+from bayes_oasm._inference.counts import Counts
+from bayes_oasm._inference.laplace import Laplace
+from bayes_oasm._inference.nuts import NUTS
+from bayes_oasm._inference.ridge import Ridge
+from bayes_oasm._inference.svi import SVI
+from bayes_oasm._policies.baselines import OASM, EpsilonGreedy
+from bayes_oasm._policies.bayesian import BayesUCB, MixtureUCB, Thompson
+from bayes_oasm._policies.linoasm import LinOASM
+from bayes_oasm._policies.policy import BasePolicy, Policy
+from bayes_oasm._spec.sources import Sources
+from bayes_oasm._states.logistic import LogisticStates
+from bayes_oasm._storage.settings import Code
+from bayes_oasm.protocols import Inference, States
 
 _POLICIES: dict[str, BasePolicy] = {
     "linoasm": LinOASM(),
@@ -67,52 +70,91 @@ def policy_named(
     name: str,
     options: Mapping[str, Any],
     shared: Mapping[str, Any] | None = None,
-    load: Callable[[str], Any] = load_name,
+    load: Callable[[str], Any] | None = None,
 ) -> BasePolicy:
-    """Return a built-in policy, or the policy or index of `file.py:name`, with these options.
+    """Return a built-in policy, or that of `file.py:name`, with these options.
 
+    A file may name a policy, an index, which gets `Laplace`, or an inference for `Thompson`.
     Each of the `shared` options applies if the policy takes it and has no value of its own.
     """
+    load = load or Sources.from_folder(Path()).load
     options, policy = dict(options), _base(name, load)
-    if isinstance(policy, Policy) and "inference" in options:
-        kind = checks.choice("inference", options.pop("inference"), _INFERENCES)
-        policy = replace(policy, inference=_INFERENCES[kind]())
-    parts = [policy, *([policy.inference] if hasattr(policy, "inference") else [])]
-    takes = {
-        f.name: part for part in parts for f in fields(part) if f.name not in ("inference", "index")
-    }
+    if "inference" in options and "inference" in settings_of(policy):
+        policy = with_settings(policy, inference=_inference(options.pop("inference"), load))
+    owners = option_owners(policy)
     for key, value in (shared or {}).items():
-        if key in takes and getattr(takes[key], key) is None:
+        if key in owners and getattr(owners[key], key, value) is None:
             options.setdefault(key, value)
-    if unknown := [key for key in options if key not in takes]:
-        known = [*takes, *["inference"] * isinstance(policy, Policy)]
-        raise ValueError(
-            f"{name} has no option {unknown[0]!r}; it takes {', '.join(known) or 'none'}"
-        )
+    if unknown := [key for key in options if key not in owners]:
+        known = ", ".join(option_names(policy)) or "none"
+        raise ValueError(f"{name} has no option {unknown[0]!r}; it takes {known}")
     if name == "linoasm-theory":
         options.setdefault("rho", "theory")
     options = {key: _resolved(key, value, load) for key, value in options.items()}
-    own, inner = (
-        {k: x for k, x in options.items() if (takes[k] is policy) == mine} for mine in (True, False)
-    )
-    try:
-        return replace(
-            policy, **own, **({"inference": replace(parts[1], **inner)} if inner else {})
+
+    def changed(part: Component, **inner: Component) -> Any:
+        return with_settings(
+            part, **{k: x for k, x in options.items() if owners[k] is part}, **inner
         )
-    except ValueError as error:
+
+    try:
+        return changed(policy, **{role: changed(part) for role, part in _parts(policy).items()})
+    except (ValueError, TypeError) as error:
         raise ValueError(f"{name}: {error}") from error
 
 
-def code_in(references: list[str]) -> dict[str, Any]:
-    """Return the functions that these `file.py:name` are, or that those policies hold, by name."""
-    code = {}
-    pending = [load_name(reference) for reference in references]
+def option_owners(policy: BasePolicy) -> dict[str, Component]:
+    """Return the part that takes each option: the policy, or else its inference or its index."""
+    owners: dict[str, Component] = {}
+    for part in (policy, *_parts(policy).values()):
+        for name in constructor_settings(type(part)):
+            owners.setdefault(name, part)
+    return {name: part for name, part in owners.items() if name not in ("inference", "index")}
+
+
+def option_names(policy: BasePolicy) -> list[str]:
+    """Return all options that a policy takes."""
+    return [*option_owners(policy), *["inference"] * ("inference" in settings_of(policy))]
+
+
+def true_norm(states: States | None) -> float | None:
+    """Return the norm of the true theta, which linoasm-theory takes as S, if there is one."""
+    return float(np.sqrt((states.theta**2).sum())) if isinstance(states, LogisticStates) else None
+
+
+def code_in(references: list[str], load: Callable[[str], Any]) -> Code:
+    """Return the code that these `file.py:name` are, or that those policies hold, by name."""
+    code: dict[str, list[Any]] = {}
+    pending = [load(reference) for reference in references]
     while pending:
-        if isinstance(part := pending.pop(), Settings):
-            pending += [getattr(part, field.name) for field in fields(part)]
-        elif callable(part):
-            code[name_of(part)] = part
+        if isinstance(part := pending.pop(), Component):
+            pending += settings_of(part).values()
+        if callable(part) or isinstance(part, Component):
+            code.setdefault(name_of(part), []).append(part)
     return code
+
+
+def _parts(policy: BasePolicy) -> dict[str, Component]:
+    settings = settings_of(policy)
+    return {
+        k: settings[k] for k in ("inference", "index") if isinstance(settings.get(k), Component)
+    }
+
+
+def _inference(given: Any, load: Callable[[str], Any]) -> Any:
+    if isinstance(given, str) and ".py" not in given:
+        return _INFERENCES[checks.choice("inference", given, _INFERENCES)]()
+    return _instance(load(given) if isinstance(given, str) else given)
+
+
+def _instance(found: Any) -> Any:
+    """Return an object of a user's class with its default settings, or anything else as it is."""
+    if not (isinstance(found, type) and issubclass(found, Component)):
+        return found
+    try:
+        return found()
+    except TypeError as error:
+        raise ValueError(f"{found.__name__} cannot be made with its defaults: {error}") from error
 
 
 def _base(name: str, load: Callable[[str], Any]) -> BasePolicy:
@@ -123,7 +165,8 @@ def _base(name: str, load: Callable[[str], Any]) -> BasePolicy:
             f"invalid choice of policy: {name!r}; choose from {', '.join(_POLICIES)}, "
             "or file.py:name"
         )
-    found = load(name)
+    if isinstance(found := _instance(load(name)), Inference):
+        return Thompson(found)
     return found if isinstance(found, BasePolicy) else Policy(Laplace(), found)
 
 

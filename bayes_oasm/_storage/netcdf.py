@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from lzma import LZMAError
 from pathlib import Path
 
 import xarray as xr
 
 from bayes_oasm._base.system import replacing
+from bayes_oasm._base.user_code import ExplainedError
 
-VERSIONS = {"results": 2, "agent": 1}  # the newest of each kind
+VERSIONS = {"results": 3, "agent": 2}  # the newest of each kind
 
 
 def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
@@ -55,5 +57,7 @@ def unpacking(path: Path) -> Iterator[None]:
     """Report a part that is missing or malformed as damage to the file."""
     try:
         yield
-    except (KeyError, IndexError, ValueError, TypeError) as error:
+    except ExplainedError:
+        raise
+    except (KeyError, IndexError, ValueError, TypeError, LZMAError) as error:
         raise ValueError(f"{path} is damaged: {type(error).__name__} {error}") from error

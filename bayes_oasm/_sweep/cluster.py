@@ -76,5 +76,6 @@ def shared(executor: Any, packed: bytes) -> Any:
 
     They go as a task, which the scheduler keeps. Scattered data would be lost with its worker.
     """
+    client = executor._client  # noqa: SLF001  (Dask offers no other way from one to the other)
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
-        return executor._client.submit(bytes, packed, pure=False)
+        return client.submit(bytes, packed, pure=False)

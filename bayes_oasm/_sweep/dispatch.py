@@ -14,14 +14,13 @@ from concurrent.futures import (
 from functools import partial
 from typing import Any
 
-from bayes_oasm._results.storage import Contents
+from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep.identity import versions
-from bayes_oasm._sweep.job import Job, explained, muted, play
+from bayes_oasm._sweep.job import CellRequest, CellResults, explained, muted, play
 from bayes_oasm._sweep.plan import Cell
 from bayes_oasm._sweep.remote import play_packed
-from bayes_oasm._sweep.sources import Sources
 
-Finish = Callable[[Cell, Contents | str], None]
+Finish = Callable[[Cell, CellResults | str], None]
 
 
 def checked_executor(executor: Any) -> Executor | None:
@@ -53,24 +52,26 @@ def dispatch(
     with muted():
         if executor is None:
             for cell in cells:
-                finish(cell, play(cell.pair.problem, cell.pair.policy, _job(cell)))
+                finish(cell, play(cell.pair.problem, cell.pair.policy, _request(cell)))
         elif isinstance(executor, ThreadPoolExecutor):
-            calls = [(play, cell.pair.problem, cell.pair.policy, _job(cell)) for cell in cells]
+            calls = [(play, cell.pair.problem, cell.pair.policy, _request(cell)) for cell in cells]
             _gather(executor, cells, calls, finish)
         else:
             _gather(executor, cells, _packed_calls(cells, sources, executor), finish)
 
 
-def _job(cell: Cell) -> Job:
-    return Job(cell.episodes, cell.runs, cell.seed, cell.traces)
+def _request(cell: Cell) -> CellRequest:
+    return CellRequest(cell.episodes, cell.runs, cell.seed, cell.traces)
 
 
 def _packed_calls(cells: list[Cell], sources: Sources, executor: Executor) -> list[tuple[Any, ...]]:
     """Pack each problem once. All is unpacked inside the call, so a failure is the cell's alone."""
-    orders = [_packed(c.pair.who, (c.pair.recipe, sources, _job(c))) for c in cells]
+    orders = [_packed(c.pair.who, (c.pair.recipe, sources, _request(c))) for c in cells]
     pairs = {id(cell.pair.problem): cell.pair for cell in cells}
     problems = {key: _packed(pair.where, pair.problem) for key, pair in pairs.items()}
-    if type(executor).__module__.startswith("distributed."):
+    if (dask := sys.modules.get("distributed.cfexecutor")) and isinstance(
+        executor, dask.ClientExecutor
+    ):
         from bayes_oasm._sweep.cluster import shared
 
         problems = {key: shared(executor, packed) for key, packed in problems.items()}
@@ -118,7 +119,7 @@ def _gather(
             future.cancel()
 
 
-def _outcome(future: Future[Any]) -> Contents | str:
+def _outcome(future: Future[Any]) -> CellResults | str:
     if future.cancelled():
         return "the executor cancelled it, or lost its scheduler"
     if isinstance(error := future.exception(), KeyboardInterrupt):

@@ -25,7 +25,7 @@ class Document:
     text: str = ""
 
     @classmethod
-    def of(cls, study: Any) -> "Document":
+    def from_study(cls, study: Any) -> "Document":
         if isinstance(study, Mapping):
             return cls(study)
         if not isinstance(study, str | PathLike):

@@ -1,6 +1,7 @@
 """What decides a cell's result, as digests."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -8,22 +9,28 @@ import jax
 import numpy as np
 import numpyro
 import scipy.sparse
+from jax import Array
 
 from bayes_oasm._base.compile import fingerprint, float64
+from bayes_oasm._base.component import Component
+from bayes_oasm._base.pytree import key_bits
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.user_code import name_of
-from bayes_oasm._episode.loop import Crowd, run_episode
-from bayes_oasm._episode.play import Learner, Task
-from bayes_oasm._episode.stage import Stage
-from bayes_oasm._features.view import View
-from bayes_oasm._objectives.protocol import Engine
 from bayes_oasm._objectives.top import Sum
-from bayes_oasm._policies import OASM, BasePolicy
-from bayes_oasm._problem import Problem
-from bayes_oasm._states.worlds import IndependentWorld, World
+from bayes_oasm._policies.baselines import OASM
+from bayes_oasm._policies.policy import BasePolicy
+from bayes_oasm._policies.prepare import Prepared, prepare
+from bayes_oasm._problem import Problem, objective_in, setup_of
+from bayes_oasm._simulation.loop import Simulation, simulate_episode
+from bayes_oasm._simulation.users import SimulatedUsers, users_of_runs
+from bayes_oasm._states.logistic import LogisticWorld, PriorStates
+from bayes_oasm._storage.settings import describe
 from bayes_oasm._version import __version__
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.protocols import ObjectiveSteps, Seen, User
 
 _CODE = b"code"
+_LATE_DEFAULTS = {"refit": "episode", "scores": False}
 
 
 class Content(NamedTuple):
@@ -34,7 +41,10 @@ class Content(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """What a policy or a problem with users' code in it comes to, in one episode's program."""
+    """A fingerprint of user code: hashes of the traced episode and of its input arrays.
+
+    A saved result is reused only while the fingerprint matches.
+    """
 
     program: str | None  # None if it calls back into Python
     arrays: str  # some functions, such as rho, are in the program only as tables
@@ -70,30 +80,36 @@ def content(value: Any) -> Content:
 
 
 @float64()
-def problem_trace(problem: Problem) -> Trace:
-    """Return what the code in an objective or in states comes to."""
+def problem_trace(problem: Problem, episodes: int, runs: int, seed: int) -> Trace:
+    """Return the fingerprint of the code in an objective or in states, with each run's world."""
     with _on_cpu():
-        stage, keys = _stage(problem, OASM(), 1), [RunKeys.of(0, 0)]
-        world = problem.states._truths(problem._scene, keys)[0].world
-        return _trace(stage, problem._objective._engine, OASM()._learner(stage), world)
+        keys = [RunKeys.from_seed(seed, run) for run in range(runs)]
+        users, objective = users_of_runs(problem, keys, episodes), objective_in(problem)
+        objective.check_code()
+        worlds = [one.world for one in users[1:] if one is not users[0]]
+        return _trace(_prepared(problem, OASM(), episodes), objective.steps, users[0], worlds)
 
 
 @float64()
-def policy_trace(problem: Problem, policy: BasePolicy, episodes: int) -> Trace:
-    """Return what the code in a policy comes to on the problem's features.
+def policy_trace(
+    problem: Problem, policy: BasePolicy, episodes: int, runs: int, seed: int
+) -> Trace:
+    """Return the fingerprint of the code in a policy, with each run's first state.
 
     The objective is left out. It travels apart, and a constant that the two share would be one in
     the client's trace and two in a worker's.
     """
     with _on_cpu():
-        stage, ones = _stage(problem, policy, episodes), np.ones(len(problem.features))
-        return _trace(stage, Sum(ones, 0.0), policy._learner(stage), IndependentWorld(ones, 1))
+        prepared, ones = _prepared(problem, policy, episodes), np.ones(len(problem.features))
+        users = SimulatedUsers(PriorStates(), LogisticWorld(ones, None), prepared.setup.contexts)
+        states = prepared.init_states([RunKeys.from_seed(seed, run) for run in range(runs)], 0)
+        return _trace(prepared, Sum(ones, 0.0), users, [state[1:] for state in states])
 
 
 @float64()
 def check_fit(problem: Problem, policy: BasePolicy, episodes: int) -> None:
     """Raise what `compare` would of a built-in policy that does not suit the problem."""
-    policy._learner(_stage(problem, policy, episodes))
+    _prepared(problem, policy, episodes)
 
 
 def _on_cpu() -> Any:
@@ -101,25 +117,35 @@ def _on_cpu() -> Any:
     return jax.default_device(jax.devices("cpu")[0])
 
 
-def _stage(problem: Problem, policy: BasePolicy, episodes: int) -> Stage:
-    context = None if problem.contexts is None else problem.contexts[0]
-    view = View.of(policy._transform, problem.features, problem.budget, context)
-    return Stage(view, problem.budget, context, range(1, episodes + 1), episodes)
+def _prepared(problem: Problem, policy: BasePolicy, episodes: int) -> Prepared:
+    return prepare(policy, setup_of(problem, episodes), range(1, episodes + 1))
 
 
-def _trace(stage: Stage, objective: Engine, learner: Learner, world: World) -> Trace:
-    contexts = None if stage.context is None else stage.context[None]
-    given, first = (stage.task(objective), learner, Crowd(world, contexts)), np.int64(1)
-    knowledge = stage.ignorance(learner.inference, len(stage.episodes) * stage.budget)
-    program = fingerprint(_episode, *given, RunKeys.of(0, 0), knowledge, first)
-    arrays = [np.asarray(leaf) for leaf in jax.tree.leaves(given)]
+def _trace(
+    prepared: Prepared, objective: ObjectiveSteps, users: SimulatedUsers, more: Any
+) -> Trace:
+    given, keys = (
+        (Simulation(prepared.known_problem(objective), prepared.policy), users),
+        RunKeys.from_seed(0, 0),
+    )
+    state = prepared.init_state(keys, (prepared.setup.horizon or 0) * prepared.setup.budget)
+    program = fingerprint(_episode, *given, keys, state, np.int64(1))
+    arrays = [np.asarray(key_bits(leaf)) for leaf in jax.tree.leaves((given, more))]
     return Trace(program, content(arrays).digest, [_sums(array) for array in arrays])
 
 
-def _episode(task: Task, learner: Learner, crowd: Crowd, keys: RunKeys, *state: Any) -> Any:
-    knowledge, episode = state
-    own = keys.episode(episode, task.budget)
-    return run_episode(task, learner, crowd, own, knowledge, episode, alone=False)
+def _episode(
+    simulation: Simulation, users: SimulatedUsers, keys: RunKeys, state: PolicyState, episode: Array
+) -> Any:
+    own = keys.episode(episode, simulation.problem.budget)
+    user = users.user(episode, own.user)
+    oracle = users.states.oracle(users.world, user, _any_seen(simulation, user))
+    return simulate_episode(simulation, users, state, episode, own), oracle
+
+
+def _any_seen(simulation: Simulation, user: User) -> Seen:
+    picked, hit = jax.random.bernoulli(user.key, shape=(2, simulation.problem.features_t.shape[1]))
+    return Seen(picked, picked & hit, user.context)
 
 
 def _parts(value: Any) -> Iterator[Any]:
@@ -145,10 +171,20 @@ def _parts(value: Any) -> Iterator[Any]:
         state := value.__getstate__() or {}, Mapping
     ):
         # A description may name a path, and moving a study changes no result.
-        yield from _parts([kind.__name__, {k: x for k, x in state.items() if k != "_description"}])
+        kept = {
+            k: x for k, x in state.items() if k != "_description" and not _is_late_default(k, x)
+        }
+        yield from _parts([kind.__name__, kept])
     else:
         yield _CODE
         yield name_of(value).encode()
+        if isinstance(value, Component):  # its settings are saved with the results
+            yield json.dumps(describe(value)).encode()
+
+
+def _is_late_default(name: str, value: Any) -> bool:
+    """Settings that were added later count only where they are set, so older cells stay valid."""
+    return name in _LATE_DEFAULTS and value == _LATE_DEFAULTS[name]
 
 
 def _sums(array: Any) -> tuple[float, float]:

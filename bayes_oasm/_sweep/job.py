@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import xarray as xr
+
+from bayes_oasm._base.purity import PythonStateWarning
 from bayes_oasm._base.warnings import DataWarning, NumericalWarning
-from bayes_oasm._compare import compare
-from bayes_oasm._policies import BasePolicy
+from bayes_oasm._policies.policy import BasePolicy
 from bayes_oasm._problem import Problem
-from bayes_oasm._results.storage import Contents
+from bayes_oasm._simulation.compare import compare
+from bayes_oasm._statistics import Timings
 from bayes_oasm._sweep.identity import Traces, policy_trace, problem_trace
 
 
-class Job(NamedTuple):
+class CellRequest(NamedTuple):
     """A cell, but for its problem and policy."""
 
     episodes: int
@@ -22,19 +25,31 @@ class Job(NamedTuple):
     traces: Traces
 
 
-def play(problem: Problem, policy: BasePolicy, job: Job) -> Contents | str:
+class CellResults(NamedTuple):
+    """What a worker sends back: results without the objective and the policy, which hold code."""
+
+    data: xr.Dataset
+    settings: dict[str, Any]
+    timings: Timings
+
+
+def play(problem: Problem, policy: BasePolicy, request: CellRequest) -> CellResults | str:
     """Return the cell's results without users' code, or what went wrong."""
     try:
-        _verify(problem, policy, job)
+        _verify(problem, policy, request)
         results = compare(
-            problem, {name_in_file(policy): policy}, job.episodes, job.runs, job.seed, False
+            problem,
+            {name_in_file(policy): policy},
+            request.episodes,
+            request.runs,
+            request.seed,
+            False,
         )
     except (Exception, SystemExit) as error:
         return explained(error)
     if results.interrupted:
         raise KeyboardInterrupt
-    nothing: Any = None
-    return results._contents._replace(objective=nothing, policies=nothing)
+    return CellResults(results.data, results.settings, results.timings)
 
 
 def name_in_file(policy: BasePolicy) -> str:
@@ -56,14 +71,15 @@ def muted() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)
         warnings.simplefilter("ignore", NumericalWarning)
+        warnings.simplefilter("ignore", PythonStateWarning)
         warnings.filterwarnings("ignore", "interrupted: the results hold")
         yield
 
 
-def _verify(problem: Problem, policy: BasePolicy, job: Job) -> None:
-    of_problem, of_policy = job.traces
-    if (of_problem and not of_problem.matches(problem_trace(problem))) or (
-        of_policy and not of_policy.matches(policy_trace(problem, policy, job.episodes))
+def _verify(problem: Problem, policy: BasePolicy, request: CellRequest) -> None:
+    of_problem, of_policy = request.traces
+    if (of_problem and not of_problem.matches(problem_trace(problem, *request[:3]))) or (
+        of_policy and not of_policy.matches(policy_trace(problem, policy, *request[:3]))
     ):
         raise ValueError(
             "your code traced differently when the cell ran than when the sweep began. Does it "

@@ -1,18 +1,19 @@
 """From a study to its cells, with every mistake found before any of them runs."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tqdm import tqdm
 
-from bayes_oasm._episode.sizing import Job
-from bayes_oasm._policies import BasePolicy
+from bayes_oasm._policies.policy import BasePolicy
 from bayes_oasm._problem import Problem
+from bayes_oasm._simulation.sizing import ComparisonSize
+from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep import identity, recipes
 from bayes_oasm._sweep.identity import Trace, Traces, content
 from bayes_oasm._sweep.recipes import Recipe, blamed
-from bayes_oasm._sweep.sources import Sources
 from bayes_oasm._sweep.study import Study, Variant
 
 _MOST_CELLS = 100_000
@@ -64,29 +65,37 @@ def plan(study: Study, sources: Sources, progress: bool) -> list[Cell]:
             with blamed(document, where):
                 problem = make()
                 digest, has_code = content(problem)
-                trace = identity.problem_trace(problem) if has_code else None
+                sizes = itertools.product(study.episodes, [study.runs], study.seeds)
+                traces = {
+                    x: identity.problem_trace(problem, *x) if has_code else None for x in sizes
+                }
             for who in whos:
                 with blamed(document, who, f"on {where}"):
-                    recipe = Recipe.of(who, problem)
+                    recipe = Recipe.from_variant(who, problem)
                     pair = Pair(where, who, problem, recipe.make(sources), recipe)
-                    cells += _cells(study, pair, digest, trace)
+                    cells += _cells(study, pair, digest, traces)
                 bar.update()
     return cells
 
 
-def _cells(study: Study, pair: Pair, digest: str, trace: Trace | None) -> Iterator[Cell]:
+def _cells(
+    study: Study, pair: Pair, digest: str, of_problem: dict[tuple[int, int, int], Trace | None]
+) -> Iterator[Cell]:
     (settings, has_code), (items, width) = content(pair.policy), pair.problem.features.shape
     for episodes in study.episodes:
-        Job(items, width, pair.problem.budget, episodes, study.runs, 1).require_memory()
-        given = pair.problem, pair.policy, episodes
+        ComparisonSize(items, width, pair.problem.budget, episodes, study.runs, 1).require_memory()
         if not has_code:
-            identity.check_fit(*given)
-        traces = Traces(trace, identity.policy_trace(*given) if has_code else None)
-        # Code that no trace shows is told apart by its place in the study.
-        code = [t and [t.program or f"{pair.who} on {pair.where}", t.arrays] for t in traces]
+            identity.check_fit(pair.problem, pair.policy, episodes)
+        own = None
         for seed in study.seeds:
-            parts = [identity.versions(), digest, settings, code, episodes, study.runs, seed]
-            yield Cell(content(parts).digest[:24], pair, episodes, study.runs, seed, traces)
+            sizes = episodes, study.runs, seed
+            if has_code and (own is None or pair.policy.starts_by_run):
+                own = identity.policy_trace(pair.problem, pair.policy, *sizes)
+            traces = Traces(of_problem[sizes], own)
+            # Code that no trace shows is told apart by its place in the study.
+            code = [t and [t.program or f"{pair.who} on {pair.where}", t.arrays] for t in traces]
+            parts = [identity.versions(), digest, settings, code, *sizes]
+            yield Cell(content(parts).digest[:24], pair, *sizes, traces)
 
 
 def _check_size(study: Study) -> None:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from bayes_oasm._results.plots import plain, style
-from bayes_oasm._results.statistics import LEVEL
+from bayes_oasm._display.curves import plain, style
+from bayes_oasm._statistics import LEVEL
 from bayes_oasm._sweep.study import title
 from bayes_oasm._sweep.tables import Grid, groups
 
@@ -31,7 +31,7 @@ class _Scale(NamedTuple):
     numeric: bool
 
     @classmethod
-    def of(cls, column: pd.Series) -> "_Scale":
+    def from_column(cls, column: pd.Series) -> "_Scale":
         values = list(dict.fromkeys(column.dropna().tolist()))
         if all(isinstance(value, int | float) and np.isfinite(value) for value in values):
             return cls({value: value for value in sorted(values)}, True)
@@ -65,7 +65,7 @@ def draw(figure: Figure, grid: Grid, summary: pd.DataFrame, axis: str, metric: s
     names = list(dict.fromkeys(summary["policy"]))
     handles: dict[str, Any] = {}
     for number, (world, panel) in enumerate(panels, start=1):
-        ax, scale = figure.add_subplot(rows, columns, number), _Scale.of(panel[axis])
+        ax, scale = figure.add_subplot(rows, columns, number), _Scale.from_column(panel[axis])
         curves = _curves(panel, axis, players)
         handles |= _draw_curves(ax, curves, axis, name, scale, names)
         scale.mark(ax)

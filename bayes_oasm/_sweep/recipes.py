@@ -4,23 +4,20 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bayes_oasm import datasets
 from bayes_oasm._base.user_code import UserFunction, name_of
-from bayes_oasm._policies import BasePolicy, Policy
+from bayes_oasm._policies.policy import BasePolicy
 from bayes_oasm._problem import Problem
 from bayes_oasm._spec import problems
-from bayes_oasm._spec.policies import policy_named
-from bayes_oasm._states.kinds import LogisticStates
+from bayes_oasm._spec.policies import option_names, policy_named, true_norm
+from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep.document import Document, require_known
-from bayes_oasm._sweep.sources import Sources
 from bayes_oasm._sweep.study import Variant
+from bayes_oasm.protocols import Inference
 
 _OBJECT = "object.py:policy"  # how `policy_named` is asked for an object that is already at hand
 _GENERATED = tuple(inspect.signature(datasets.synthetic).parameters)
@@ -33,18 +30,18 @@ class Recipe(NamedTuple):
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, variant: Variant, problem: Problem | None) -> "Recipe":
+    def from_variant(cls, variant: Variant, problem: Problem | None) -> "Recipe":
         """Return the recipe on that problem, or without one a recipe that checks the options."""
         kind, options = variant.entry.kind, variant.options
         if kind == "linoasm-theory" and "norm_bound" not in options:
-            options = options | {"norm_bound": 1.0 if problem is None else _true_norm(problem)}
+            options = options | {"norm_bound": 1.0 if problem is None else _norm_bound(problem)}
         return cls(kind, options)
 
     def make(self, sources: Sources) -> BasePolicy:
         if isinstance(self.kind, str):
             return policy_named(self.kind, self.options, load=sources.load)
         if isinstance(self.kind, type) or not (
-            isinstance(self.kind, BasePolicy) or callable(self.kind)
+            isinstance(self.kind, BasePolicy | Inference) or callable(self.kind)
         ):
             raise ValueError(
                 f"a policy must be a name, an index, or such as bo.Thompson(), not {self.kind!r}"
@@ -61,17 +58,14 @@ class Recipe(NamedTuple):
 
 def check_policy_options(document: Document, variant: Variant, sources: Sources) -> None:
     """Name the first mistake that shows without a problem."""
-    recipe, entry = Recipe.of(variant, None), variant.entry
+    recipe, entry = Recipe.from_variant(variant, None), variant.entry
     with document.at(*entry.place()):
-        bare = Recipe.of(variant._replace(options={}), None)
+        bare = Recipe.from_variant(variant._replace(options={}), None)
         policy = bare.make(sources)
     with blamed(document, variant):
-        if isinstance(policy, Policy) and "inference" in recipe.options:
+        if "inference" in recipe.options and "inference" in option_names(policy):
             policy = Recipe(entry.kind, {"inference": recipe.options["inference"]}).make(sources)
-        parts = [policy, *([policy.inference] if hasattr(policy, "inference") else [])]
-        known = {field.name: None for part in parts for field in fields(part)}
-        hidden = ("index",) if isinstance(policy, Policy) else ("inference",)
-        _require_options(document, variant, [name for name in known if name not in hidden])
+        _require_options(document, variant, option_names(policy))
         for name, value in recipe.options.items():
             if isinstance(value, str) and ".py" in value:
                 with document.at(*entry.place(name)):
@@ -146,7 +140,7 @@ def _require_options(document: Document, variant: Variant, known: list[str]) -> 
             require_known(name, known, repr(variant.entry.name))
 
 
-def _true_norm(problem: Problem) -> float:
-    if not isinstance(problem.states, LogisticStates):
+def _norm_bound(problem: Problem) -> float:
+    if (norm := true_norm(problem.states)) is None:
         raise ValueError("linoasm-theory needs norm_bound, since there is no true theta")
-    return float(np.sqrt((problem.states.theta**2).sum()))
+    return norm

@@ -7,28 +7,30 @@ if that holds, so a file that is torn, damaged or left without its note is never
 import hashlib
 import json
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import xarray as xr
 
+from bayes_oasm import _statistics as statistics
 from bayes_oasm._base.system import replacing, writable_folder
-from bayes_oasm._results import statistics
-from bayes_oasm._results.results import Results
-from bayes_oasm._results.storage import Contents
-from bayes_oasm._sweep.job import name_in_file
+from bayes_oasm._problem import objective_in
+from bayes_oasm._storage.results import write_results
+from bayes_oasm._sweep.job import CellResults, name_in_file
 from bayes_oasm._sweep.plan import Cell
 
-FORMAT = 1
+FORMAT = 2
 _ABANDONED_SECONDS = 3600  # a younger partial file may be another sweep's
 
 
-class Note(NamedTuple):
+class CellSummary(NamedTuple):
     """What the tables need of a finished cell."""
 
     figures: dict[str, list[float]]  # a value for each run
     warnings: list[str]
+    warning_kinds: list[str]
 
 
 class Store:
@@ -41,24 +43,31 @@ class Store:
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
-    def find(self, cell: Cell) -> Note | None:
-        """Return the cell's note, if it is finished, whole and of this format."""
+    def find(self, cell: Cell) -> CellSummary | None:
+        """Return the cell's note, if it is finished, whole and of a known format."""
         try:
             saved = json.loads(self._path(cell, "json").read_bytes())
-            note = Note(saved["figures"], saved["warnings"])
-            whole = saved["format_version"] == FORMAT and saved["checksum"] == self._sum(cell, note)
+            parts = [saved[name] for name in CellSummary._fields[: 1 + saved["format_version"]]]
+            whole = 0 < saved["format_version"] <= FORMAT and saved["checksum"] == self._sum(
+                cell, parts
+            )
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        return note if whole and cell.reusable else None
+        if whole and saved["format_version"] == 1:  # only the features got a DataWarning
+            parts.append(
+                [
+                    "DataWarning" if x.startswith("features") else "NumericalWarning"
+                    for x in parts[1]
+                ]
+            )
+        return CellSummary(*parts) if whole and cell.reusable else None
 
-    def keep(self, cell: Cell, contents: Contents) -> Note:
+    def keep(self, cell: Cell, contents: CellResults) -> CellSummary:
         """Save what a worker sent back."""
-        problem, policy = cell.pair.problem, cell.pair.policy
-        name = name_in_file(policy)
-        whole = contents._replace(objective=problem._objective, policies={name: policy})
-        Results(whole).save(self._path(cell, "nc"))
+        name = name_in_file(cell.pair.policy)
+        write_results(self._path(cell, "nc"), *contents, objective_in(cell.pair.problem))
         warnings = [words.removeprefix(f"{name}: ") for words in contents.settings["warnings"]]
-        note = Note(_figures(contents.data), warnings)
+        note = CellSummary(_figures(contents.data), warnings, contents.settings["warning_kinds"])
         saved = {"format": "bayes-oasm cell", "format_version": FORMAT, **note._asdict()}
         with replacing(self._path(cell, "json")) as path:
             path.write_text(json.dumps(saved | {"checksum": self._sum(cell, note)}), "ascii")
@@ -67,7 +76,7 @@ class Store:
     def _path(self, cell: Cell, suffix: str) -> Path:
         return self._folder / f"{cell.key}.{suffix}"
 
-    def _sum(self, cell: Cell, note: Note) -> str:
+    def _sum(self, cell: Cell, note: Sequence[Any]) -> str:
         with self._path(cell, "nc").open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         digest.update(json.dumps([cell.key, note]).encode())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_oasm._base import checks
-from bayes_oasm._base.settings import Settings
+from bayes_oasm._base.component import Component
 from bayes_oasm._base.user_code import name_of
 from bayes_oasm._spec.policies import split
 from bayes_oasm._sweep.document import Document, require_known
@@ -69,7 +69,7 @@ class Study(NamedTuple):
 
 def read_study(given: Any) -> Study:
     """Return the study of a TOML file or a dict."""
-    document = Document.of(given)
+    document = Document.from_study(given)
     tables = document.tables
     for key in tables:
         with document.at(key):
@@ -190,4 +190,4 @@ def _label(value: Any) -> Any:
         return str(value).lower()
     if isinstance(value, str | int | float):
         return value
-    return str(value) if isinstance(value, Settings | PathLike | list | tuple) else name_of(value)
+    return str(value) if isinstance(value, Component | PathLike | list | tuple) else name_of(value)

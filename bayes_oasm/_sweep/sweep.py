@@ -8,17 +8,19 @@ from typing import Any
 
 from tqdm import tqdm
 
+from bayes_oasm._base.purity import PythonStateWarning
 from bayes_oasm._base.system import PathLike, as_path, writable_folder
 from bayes_oasm._base.warnings import DataWarning, NumericalWarning, warn
-from bayes_oasm._results.storage import Contents
+from bayes_oasm._spec.sources import Sources
+from bayes_oasm._sweep import tables
 from bayes_oasm._sweep.dispatch import checked_executor, dispatch
-from bayes_oasm._sweep.findings import NOT_RUN, Sweep
+from bayes_oasm._sweep.job import CellResults
 from bayes_oasm._sweep.plan import Cell, plan
-from bayes_oasm._sweep.sources import Sources
-from bayes_oasm._sweep.store import Note, Store
-from bayes_oasm._sweep.study import read_study
+from bayes_oasm._sweep.results import NOT_RUN, Sweep, write_files
+from bayes_oasm._sweep.store import CellSummary, Store
+from bayes_oasm._sweep.study import Study, read_study
 
-Hire = Callable[[], AbstractContextManager[Executor | None]]
+ExecutorFactory = Callable[[], AbstractContextManager[Executor | None]]
 _MOST_TOLD = 5
 
 
@@ -67,15 +69,17 @@ def sweep(
         As `compare` does, also for cells that were reused.
     """
     checked = checked_executor(executor)
-    return run_study(study, out, lambda: nullcontext(checked), progress)
+    return run_study(study, out, lambda: nullcontext(checked), progress)[0]
 
 
-def run_study(given: Any, out: PathLike | None, hire: Hire, progress: bool) -> Sweep:
-    """Sweep, and call `hire` for an executor only once there is work for one."""
+def run_study(
+    given: Any, out: PathLike | None, make_executor: ExecutorFactory, progress: bool
+) -> tuple[Sweep, Study]:
+    """Sweep, and call `make_executor` for an executor only once there is work for one."""
     study = read_study(given)
     path = study.document.path
     folder = Path("out", path.stem if path else "study") if out is None else as_path(out)
-    sources = Sources.of(study.document.folder)
+    sources = Sources.from_folder(study.document.folder)
     cells = plan(study, sources, progress)
     store = Store(writable_folder(folder) / "cells")
     distinct = {cell.key: cell for cell in cells}
@@ -83,7 +87,7 @@ def run_study(given: Any, out: PathLike | None, hire: Hire, progress: bool) -> S
     missing = [cell for key, cell in distinct.items() if outcomes[key] is NOT_RUN]
     reused = len(distinct) - len(missing)
 
-    def finish(cell: Cell, outcome: Contents | str) -> None:
+    def finish(cell: Cell, outcome: CellResults | str) -> None:
         outcomes[cell.key] = outcome if isinstance(outcome, str) else store.keep(cell, outcome)
         if isinstance(outcome, str):
             bar.set_postfix_str(f"failed: {cell}", refresh=False)
@@ -92,22 +96,21 @@ def run_study(given: Any, out: PathLike | None, hire: Hire, progress: bool) -> S
     if missing:
         with (
             suppress(KeyboardInterrupt),
-            hire() as executor,
+            make_executor() as executor,
             tqdm(desc="cells", total=len(distinct), initial=reused, disable=not progress) as bar,
         ):
             dispatch(missing, sources, executor, finish)
     found = Sweep(study, cells, outcomes, reused, folder)
-    found._write()
+    write_files(found, tables.Grid.from_study(study))
     _warn(found, cells, outcomes)
-    return found
+    return found, study
 
 
-def _warn(found: Sweep, cells: list[Cell], outcomes: Mapping[str, Note | str]) -> None:
-    notes = [(cell, note) for cell in cells if isinstance(note := outcomes[cell.key], Note)]
-    told = [(cell, words) for cell, note in notes for words in note.warnings]
-    for category in (DataWarning, NumericalWarning):
-        of_data = category is DataWarning
-        own = [f"{c}: {words}" for c, words in told if words.startswith("features") == of_data]
+def _warn(found: Sweep, cells: list[Cell], outcomes: Mapping[str, CellSummary | str]) -> None:
+    notes = [(cell, note) for cell in cells if isinstance(note := outcomes[cell.key], CellSummary)]
+    for category in (DataWarning, NumericalWarning, PythonStateWarning):
+        told = [(cell, *x) for cell, note in notes for x in zip(*note[1:], strict=True)]
+        own = [f"{cell}: {words}" for cell, words, kind in told if kind == category.__name__]
         _tell(own, "warnings", category)
     _tell([f"{cell} failed: {error}" for cell, error in found.errors.items()], "error", UserWarning)
     if opaque := [cell for cell in cells if not cell.reusable]:

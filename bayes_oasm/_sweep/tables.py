@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_oasm._results.statistics import over_runs
+from bayes_oasm._statistics import over_runs
 from bayes_oasm._sweep.plan import Cell
-from bayes_oasm._sweep.store import Note
+from bayes_oasm._sweep.store import CellSummary
 from bayes_oasm._sweep.study import Study, Variant
 
 METRICS = ("per_step_return", "regret")
@@ -30,7 +30,7 @@ class Grid(NamedTuple):
     policies: dict[str, str]
 
     @classmethod
-    def of(cls, study: Study) -> "Grid":
+    def from_study(cls, study: Study) -> "Grid":
         policies = {axis: axis for entry in study.policies for axis in entry.axes}
         problems = {
             axis: f"problem_{axis}" if axis in _TAKEN or axis in policies else axis
@@ -50,12 +50,12 @@ class Grid(NamedTuple):
         return ["policy", *self.policies.values()]
 
 
-def tidy(grid: Grid, cells: list[Cell], outcomes: Mapping[str, Note | str]) -> pd.DataFrame:
+def tidy(grid: Grid, cells: list[Cell], outcomes: Mapping[str, CellSummary | str]) -> pd.DataFrame:
     """Return a row for each cell and run. A cell that is not finished has its error instead."""
     rows = []
     for cell in cells:
         outcome = outcomes[cell.key]
-        note = outcome if isinstance(outcome, Note) else None
+        note = outcome if isinstance(outcome, CellSummary) else None
         start = {
             "problem": cell.pair.where.entry.name,
             **_point(grid.problems, cell.pair.where),

@@ -11,7 +11,7 @@ from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
-from bayes_oasm._states.kinds import PopulationStates
+from bayes_oasm._states.population import PopulationStates
 from bayes_oasm.datasets._faces_file import SIDE, read_boxes
 from bayes_oasm.datasets._neighbours import PAPER_MISS
 

@@ -12,7 +12,8 @@ from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
-from bayes_oasm._states.kinds import LogisticStates, PopulationStates, States
+from bayes_oasm._states.logistic import LogisticStates
+from bayes_oasm._states.population import PopulationStates
 from bayes_oasm.datasets._cells import as_labels
 from bayes_oasm.datasets._folders import opened_file
 from bayes_oasm.datasets._graph_file import read_edges
@@ -20,6 +21,7 @@ from bayes_oasm.datasets._matching import Catalogue
 from bayes_oasm.datasets._neighbours import PAPER_MISS, with_intercept
 from bayes_oasm.datasets._options import switch
 from bayes_oasm.datasets._states_file import read_states
+from bayes_oasm.protocols import States
 
 Floats = NDArray[np.float64]
 

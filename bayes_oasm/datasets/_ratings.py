@@ -10,7 +10,7 @@ from bayes_oasm._base.system import PathLike, as_path, require_memory
 from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
-from bayes_oasm._states.kinds import PopulationStates
+from bayes_oasm._states.population import PopulationStates
 from bayes_oasm.datasets._factorise import factorise
 from bayes_oasm.datasets._folders import Place, opened
 from bayes_oasm.datasets._neighbours import PAPER_MISS, near, usual_radius

@@ -9,10 +9,10 @@ from scipy.spatial import KDTree
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.system import require_memory
-from bayes_oasm._features.transform import Interactions
+from bayes_oasm._features.transforms import Interactions
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
-from bayes_oasm._states.kinds import LogisticStates
+from bayes_oasm._states.logistic import LogisticStates
 from bayes_oasm.datasets._neighbours import PAPER_MISS, within
 
 _USERS = 200

@@ -10,7 +10,7 @@ from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._base.system import PathLike, as_path
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
-from bayes_oasm._states.kinds import PopulationStates
+from bayes_oasm._states.population import PopulationStates
 from bayes_oasm.datasets._covers_file import read_covers
 from bayes_oasm.datasets._folders import opened_file
 from bayes_oasm.datasets._items_file import read_item_table

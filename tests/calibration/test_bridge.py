@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bayes_oasm._calibration.ranks import POINTS
-from bayes_oasm._results import arviz_bridge
+from bayes_oasm._base import arviz_bridge
 
 
 @pytest.mark.parametrize("shape", [0.2, 0.9])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._episode.sizing import Job
+from bayes_oasm._simulation.sizing import Job
 from tests import reference
 from tests.problems import small_problem
 

@@ -11,7 +11,7 @@ import bayes_oasm as bo
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference import refit
-from bayes_oasm._inference.declared import Declared
+from bayes_oasm._inference.numpyro_model import Declared
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._inference.rows import Block, Rows
 from models.logistic import logistic

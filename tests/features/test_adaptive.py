@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 import bayes_oasm as bo
 from bayes_oasm._base.compile import call
-from bayes_oasm._features.view import View, _apply, column_names
+from bayes_oasm._features.transforms import View, _apply, column_names
 from bayes_oasm._indices.step import Seen
 from tests.problems import BUDGET, ITEMS, SIZE, small_problem
 

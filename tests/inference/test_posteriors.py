@@ -18,7 +18,7 @@ from bayes_oasm._base.compile import call
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._indices.step import Step
 from bayes_oasm._inference import model, refit
-from bayes_oasm._inference.declared import Declared
+from bayes_oasm._inference.numpyro_model import Declared
 from bayes_oasm._inference.model import GLM
 from bayes_oasm._inference.rows import Block, Rows
 from bayes_oasm._results.posterior import _sample

@@ -1,6 +1,6 @@
 import pytest
 
-from bayes_oasm._sweep.findings import Sweep
+from bayes_oasm._sweep.results import Sweep
 
 
 @pytest.fixture

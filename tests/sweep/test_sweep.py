@@ -20,7 +20,7 @@ from bayes_oasm._cli.main import main
 from bayes_oasm._episode.lane import Lane
 from bayes_oasm._sweep import identity, job
 from bayes_oasm._sweep.plan import plan
-from bayes_oasm._sweep.sources import Sources
+from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep.study import read_study
 from tests.datasets.tastes import write_ratings
 from tests.problems import small_problem

@@ -1,0 +1,181 @@
+"""All that an agent knows and saves, and the changes that it goes through."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from bayes_oasm._agent import programs
+from bayes_oasm._agent.catalogue import AgentCatalogue
+from bayes_oasm._agent.history import Answer, History
+from bayes_oasm._agent.programs import PackedEpisode
+from bayes_oasm._agent.steps import AgentSteps
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import float64
+from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.pytree import is_key
+from bayes_oasm._base.status import EXPLANATIONS
+from bayes_oasm._base.warnings import NumericalWarning, warn
+from bayes_oasm._features.transforms import check_scale, may_read_context
+from bayes_oasm._policies.policy import BasePolicy
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.observations import Numbers
+from bayes_oasm.protocols import Index
+
+
+@dataclass
+class OpenEpisode:
+    """An episode that is not finished."""
+
+    number: int
+    time: int
+    learned: PolicyState  # as it was at the start
+    offered: Numbers  # (items,) those that may still be asked
+    context: Floats | None
+    answers: list[Answer] = field(default_factory=list)
+    pending: Answer | None = None  # asked, with no answer yet
+    spent: int = 0  # picks used up without an answer
+
+    def __post_init__(self) -> None:
+        self.forget_derived()
+
+    def forget_derived(self) -> None:
+        """Drop what was worked out from the offer, after a change to it."""
+        self.inputs: tuple[Array | None, PackedEpisode] | None = None
+        self.ahead: list[list[float]] = []  # the rows of `programs.ask` that still hold
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"learned": _on_host(self.learned), "inputs": None}
+
+
+@dataclass
+class AgentState:
+    """An agent without its interface."""
+
+    catalogue: AgentCatalogue
+    policy: BasePolicy
+    seed: int
+    forgetting: float
+    horizon: int | None
+    history: History = field(default_factory=History)
+    started: int = 0
+    finished: int = 0
+    open: dict[int, OpenEpisode] = field(default_factory=dict)
+    context: Floats | None = None  # the first one, which fixes the width of all
+    learned: Any = None  # a `PolicyState`, once the first context is known
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {name: value for name, value in vars(self).items() if name != "steps"}
+        return kept | {"learned": _on_host(self.learned)}
+
+    @functools.cached_property
+    def steps(self) -> AgentSteps:
+        """The compiled policy. A copy of an agent makes its own."""
+        return self._steps_for(self.catalogue, self.context)
+
+    def ensure_compiled(self, given: Any) -> Floats | None:
+        """Return a context after checking it, and prepare the policy if it is the first."""
+        context = None
+        if given is not None and may_read_context(self.policy.transform):
+            context = checks.real_array("context", np.atleast_1d(given), ("value",))
+        if self.learned is None:
+            steps = self._steps_for(self.catalogue, context)
+            check_scale(*[largest_norm(steps.prepared.setup.features)] * 2)
+            self.steps, self.context, self.learned = steps, context, steps.init_state()
+        elif not self.steps.changing:
+            return self.context
+        elif getattr(context, "size", None) != getattr(self.context, "size", None):
+            first = "None" if self.context is None else f"{len(self.context)} numbers"
+            raise ValueError(
+                f"context must be {first}, as it was in the first episode, not {given!r}"
+            )
+        return context
+
+    def start(self, offered: Numbers, context: Floats | None) -> OpenEpisode:
+        """Fit the policy, and open an episode."""
+        number, time = self.started + 1, self.finished + 1
+        self.steps.policy_at(time)  # a schedule's bad value is found before anything changes
+        learned, trouble = self.steps.begin(self.learned, number, time)
+        warn_of_trouble(number, *trouble)
+        self.open[number] = OpenEpisode(number, time, learned, offered, context)
+        self.learned, self.started = learned, number
+        return self.open[number]
+
+    @float64()
+    def run(self, program: Callable[..., Array], episode: OpenEpisode, *first: Any) -> Numbers:
+        """Run `ask`, `explain` or `value` on an episode as it stands."""
+        if episode.inputs is None:
+            episode.inputs = (
+                self.steps.offer(episode.offered),
+                self.steps.pack(episode.number, episode.time),
+            )
+            for answer in episode.answers:
+                episode.inputs[1].append(answer.item, answer.hit)
+        offer, packed = episode.inputs
+        rest = episode.learned, offer, episode.context, PackedEpisode(packed.words.copy())
+        return self.steps.in_episode(program, first, episode.time, *rest)
+
+    @float64()
+    def finish(self, episode: OpenEpisode) -> None:
+        """Learn an episode's answers, and close it."""
+        steps, learned = self.steps, self.learned
+        reads_reward = isinstance(steps.prepared.policy.index, Index)
+        reward = float(self.run(programs.value, episode)) if reads_reward else 0.0
+        if self.forgetting:
+            learned = steps.discount(learned, 1 - self.forgetting)
+        self.learned = steps.end(learned, episode.answers, episode.time, reward)
+        self.finished += 1
+        if episode.answers:
+            self.history.extend(episode.number, self.finished, episode.answers, steps.changing)
+        del self.open[episode.number]
+
+    def learn(self, answers: list[Answer]) -> None:
+        """Learn logged answers."""
+        if answers:
+            self.learned = self.steps.observe(self.learned, answers)
+            self.history.extend(0, self.finished, answers, self.steps.changing)
+
+    def extend(self, catalogue: AgentCatalogue) -> None:
+        """Change to a catalogue with more items, and keep all that was learned."""
+        if self.learned is not None:
+            steps, before, kept = self._steps_for(catalogue, self.context), len(self.catalogue), []
+            learned = steps.resize_state(self.learned, before)[0]
+            for episode in self.open.values():
+                own, restarted = steps.resize_state(episode.learned, before)
+                kept.append(steps.begin(own, episode.number, episode.time)[0] if restarted else own)
+            self.steps, self.learned = steps, learned
+            for episode, own in zip(self.open.values(), kept, strict=True):
+                episode.learned = own
+                episode.offered = np.pad(episode.offered, (0, len(catalogue) - before))
+                episode.forget_derived()
+        self.catalogue = catalogue
+
+    def retire(self, items: list[int]) -> None:
+        """Take these items off every offer, now and later."""
+        self.catalogue = replace(self.catalogue, retired=self.catalogue.retired | set(items))
+        for episode in self.open.values():
+            episode.offered[items] = False
+            episode.forget_derived()
+
+    def _steps_for(self, catalogue: AgentCatalogue, context: Floats | None) -> AgentSteps:
+        return AgentSteps(catalogue, self.policy, self.seed, self.horizon, context)
+
+
+def warn_of_trouble(number: int, status: int, divergences: int) -> None:
+    """Warn of an episode's numerical trouble."""
+    for bit, explanation in EXPLANATIONS.items() if status else ():
+        if status & bit.value:
+            warn(f"episode {number}: {explanation}", NumericalWarning)
+    if divergences:
+        message = f"NUTS had {divergences} divergent transitions, so its draws may be biased"
+        warn(f"episode {number}: {message}", NumericalWarning)
+
+
+def _on_host(state: PolicyState | None) -> PolicyState | None:
+    """Return it in NumPy's arrays, which keep their double precision through a pickle."""
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.asarray(leaf), state)

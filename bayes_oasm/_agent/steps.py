@@ -1,0 +1,240 @@
+"""The compiled steps of a policy for an agent's current items."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from bayes_oasm._agent import programs
+from bayes_oasm._agent.catalogue import AgentCatalogue
+from bayes_oasm._agent.history import Answer
+from bayes_oasm._agent.programs import PackedEpisode
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import call, capacity_for, compiled
+from bayes_oasm._base.component import evolve, is_user_component
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.user_code import is_user_code, name_of
+from bayes_oasm._base.warnings import warn
+from bayes_oasm._features.transforms import PolicyFeatures
+from bayes_oasm._policies.policy import BasePolicy, Policy
+from bayes_oasm._policies.prepare import keeps_observations, prepare
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.observations import Numbers, ObservationLog, Observations
+from bayes_oasm.protocols import Seen, Setup, State
+
+_AHEAD = 256  # the episodes whose keys and schedules are prepared at once
+
+
+class AgentSteps:
+    """Each method takes a `PolicyState` and returns a new one, so an error changes no agent.
+
+    With built-in parts only, the items are padded to a power of two, so that adding one seldom
+    changes a shape. Users' functions see the true number of items.
+    """
+
+    def __init__(
+        self,
+        catalogue: AgentCatalogue,
+        policy: BasePolicy,
+        seed: int,
+        horizon: int | None,
+        context: Floats | None,
+    ) -> None:
+        self._policy, self._keys, self._budget = (
+            policy,
+            RunKeys.from_seed(seed, 0),
+            catalogue.budget,
+        )
+        features, objective = catalogue.features, catalogue.objective
+        objective.check_code()
+        size = capacity_for(len(catalogue), 64)
+        if not policy.traces_user_code and (padded := objective.padded(size)) is not None:
+            filler = np.repeat(features[:1], size - len(catalogue), axis=0)
+            features, objective = np.vstack([features, filler]), padded
+        measured = catalogue.features[: catalogue.initial_count]
+        seen = PolicyFeatures.from_transform(
+            policy.transform, features, self._budget, context, measured
+        )
+        setup = Setup(features, self._budget, horizon, None if context is None else context[None])
+        self.prepared = prepare(policy, setup, range(1, _AHEAD + 1), seen)
+        self.changing, self.size = seen.transform is not None, len(features)
+        self._problem = jax.device_put(self.prepared.known_problem(objective.steps))
+        self._first = jax.device_put(self.prepared.policy)
+        self._programs: dict[Any, Any] = {}
+        self._policy_of_block = functools.lru_cache(2)(self._with_schedules)
+        self._keys_of_block = functools.lru_cache(2)(self._episode_keys)
+        self._last_offer: tuple[bytes, Array | None] = b"", None
+
+    def init_state(self) -> PolicyState:
+        """Return the state before any answer."""
+        return self.prepared.init_state(self._keys, 0)
+
+    def pack(self, number: int, time: int) -> PackedEpisode:
+        """Return a new episode with that number, which plays at t = `time`."""
+        block, place = divmod(number - 1, _AHEAD)
+        return PackedEpisode.from_keys(self._keys_of_block(block)[place], time, self._budget)
+
+    def policy_at(self, time: int) -> Policy:
+        """Return the prepared policy, with its schedules evaluated around that t."""
+        return self._policy_of_block((time - 1) // _AHEAD)
+
+    def offer(self, offered: Numbers) -> Array | None:
+        """Return a mask of items as compiled code takes it. Most episodes share the last one."""
+        if (key := offered.tobytes()) != self._last_offer[0]:
+            self._last_offer = key, jax.device_put(np.pad(offered, (0, self.size - len(offered))))
+        return self._last_offer[1]
+
+    def begin(self, state: PolicyState, number: int, time: int) -> tuple[PolicyState, list[int]]:
+        """Return the state fitted for an episode, with the status and the divergences."""
+        if self._first.refit == "pick":
+            state = self._with_room(state, self._budget)
+        fitted, info = self._run(
+            programs.begin, state, self._first.inference, state, self.pack(number, time)
+        )
+        return state._replace(inference=fitted), np.asarray(info).tolist()
+
+    def in_episode(
+        self,
+        program: Callable[..., Array],
+        first: tuple[Any, ...],
+        time: int,
+        state: PolicyState,
+        *rest: Any,
+    ) -> Numbers:
+        """Run `ask`, `explain` or `value`. `rest` is the offer, the context and the answers."""
+        return np.asarray(
+            self._run(program, state, *first, self._problem, self.policy_at(time), state, *rest)
+        )
+
+    def end(
+        self, state: PolicyState, answers: Sequence[Answer], time: int, reward: float
+    ) -> PolicyState:
+        """Return the state after an episode."""
+        table = np.zeros((self._budget, 7 + self.prepared.setup.features.shape[1]))
+        table[:, 5:7] = time, reward
+        if answers:
+            table[: len(answers), :5] = [(a.item, 1, a.hit, a.predicted, a.index) for a in answers]
+            table[: len(answers), 7:] = self._features(answers)
+        state = self._with_room(state, len(answers))
+        return self._run(programs.end, state, self._first, state, table)
+
+    def observe(self, state: PolicyState, answers: Sequence[Answer]) -> PolicyState:
+        """Return the state after logged answers."""
+        table = np.column_stack([[(a.item, 1, a.hit) for a in answers], self._features(answers)])
+        items, budget = table[:, 0].astype(int), self._budget
+        if not self.changing and len(set(items.tolist())) < len(items):
+            _, first, row = np.unique(items, return_index=True, return_inverse=True)
+            counts = [np.bincount(row, column) for column in table.T[1:3]]
+            table = np.column_stack([items[first], *counts, table[first, 3:]])
+        state = self._with_room(state, len(table))
+        for start in range(0, len(table), budget):
+            some = np.zeros((budget, table.shape[1]))
+            some[: len(table) - start] = table[start : start + budget]
+            state = self._run(programs.observe, state, self._first.inference, state, some)
+        return state
+
+    def discount(self, state: PolicyState, keep: float) -> PolicyState:
+        """Return the state with every answer's weight multiplied by `keep`."""
+        return self._run(programs.discount, state, self._first.inference, state, keep)
+
+    def logged(self, items: list[int], hits: list[bool], context: Floats | None) -> list[Answer]:
+        """Return answers that came in this order, with the features that they had."""
+        seen, answers = Seen.nothing(self.size, context), []
+        for item, hit in zip(items, hits, strict=True):
+            features = None
+            if self.changing:
+                given = self._first.transform, self._problem.features_t, seen, item
+                features = np.asarray(call(programs.features_at, *given)).tolist()
+                seen = Seen(seen.picked.copy(), seen.hit.copy(), context)
+                seen.picked[item], seen.hit[item] = True, hit
+            answers.append(Answer(item, hit, np.nan, features))
+        return answers
+
+    def resize_state(self, state: PolicyState, before: int) -> tuple[PolicyState, bool]:
+        """Return a state from when there were `before` items, and whether its fit starts again."""
+        fresh, policy = self.init_state(), self._first
+        inference = _grown(policy.inference, state.inference, fresh.inference, before, self.size)
+        index = _grown(policy.index, state.index, fresh.index, before, self.size)
+        observations = self._resized(*jax.device_get((state.observations, fresh.observations)))
+        return jax.device_put(
+            PolicyState(observations, inference, index)
+        ), inference is fresh.inference
+
+    def _resized(self, old: Any, fresh: Observations) -> Observations:
+        if (type(old), old.gram.shape) != (type(fresh), fresh.gram.shape):
+            raise ValueError("the transform's width must not change with the number of items")
+        if isinstance(old, ObservationLog):
+            return replace(old, counts=_cut_or_padded(old.counts, self.size, 0))
+        table = old.table.padded(max(len(old.item), len(fresh.item)))
+        used = np.arange(len(table.item))[:, None] < old.count
+        features = np.where(used, self.prepared.setup.features[table.item], 0)
+        if not np.array_equal(features, table.features):  # a transform has moved old items
+            table = table._replace(features=features)
+            old = replace(old, gram=table.gram())
+        return replace(old, table=table, row_of=_cut_or_padded(old.row_of, self.size, -1))
+
+    def _run(self, program: Callable[..., Any], state: PolicyState, *arguments: Any) -> Any:
+        """Run a program on arguments that hold this state, whose capacity decides their shapes."""
+        key = program, len(state.observations.item)
+        if key not in self._programs:
+            self._programs[key] = compiled(program, *arguments)
+        return self._programs[key](*arguments)
+
+    def _features(self, answers: Sequence[Answer]) -> Any:
+        if self.changing:
+            return [answer.features for answer in answers]
+        return self.prepared.setup.features[[answer.item for answer in answers]]
+
+    def _with_room(self, state: PolicyState, more: int) -> PolicyState:
+        observations, capacity = state.observations, len(state.observations.item)
+        most = 2**62 * keeps_observations(self._first.inference) if self.changing else self.size
+        if capacity >= most or (needed := min(int(observations.count) + more, most)) <= capacity:
+            return state
+        table = jax.device_put(observations.table.padded(capacity_for(needed)))
+        return state._replace(observations=replace(observations, table=table))
+
+    def _with_schedules(self, block: int) -> Policy:
+        if block == 0 or is_user_code(self._first.index):
+            return self._first
+        episodes = range(block * _AHEAD + 1, (block + 1) * _AHEAD + 1)
+        index = self._policy.make_index(self.prepared.setup, episodes)
+        return evolve(self._first, index=jax.device_put(index))
+
+    def _episode_keys(self, block: int) -> Numbers:
+        numbers = block * _AHEAD + np.arange(1, _AHEAD + 1)
+        return np.asarray(call(programs.episode_keys, self._keys, numbers, np.zeros(self._budget)))
+
+
+def _grown(owner: Any, old: State, fresh: State, before: int, now: int) -> State:
+    """Return the old state if it still fits, or else the fresh one.
+
+    In a user's state, an axis with an entry for each item gets the new items' entries from `init`.
+    """
+    pairs = list(zip(jax.tree.leaves(old), jax.tree.leaves(fresh), strict=False))
+    if len({*map(jax.tree.structure, (old, fresh))}) == 1 and all(
+        a.ndim == b.ndim for a, b in pairs
+    ):
+        changed = {
+            (m, n) for a, b in pairs for m, n in zip(a.shape, b.shape, strict=True) if m != n
+        }
+        if not changed:
+            return old
+        if changed == {(before, now)} and is_user_component(owner):
+            return jax.tree.map(lambda a, b: b.at[tuple(map(slice, a.shape))].set(a), old, fresh)
+    if is_user_component(owner):
+        warn(
+            f"the state of {name_of(owner)} does not fit the new number of items, so it starts "
+            "again from init(). The observations are kept",
+            UserWarning,
+        )
+    return fresh
+
+
+def _cut_or_padded(values: Numbers, size: int, filler: int) -> Numbers:
+    """Give the last axis, which is over the items and their padding, that size."""
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, max(size - values.shape[-1], 0))]
+    return np.pad(values[..., :size], padding, constant_values=filler)

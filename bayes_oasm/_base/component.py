@@ -1,0 +1,161 @@
+"""The base of policies, inferences, indices, transforms and states."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+class Component:
+    """An object with settings, which can be an argument of compiled code.
+
+    A subclass may declare its settings as annotated attributes, write its own `__init__`, or be a
+    dataclass. A built-in component is a pytree whose floats and arrays are the leaves, so that one
+    compiled program serves all their values. A user's component has no leaves and is traced anew
+    for each call, so its settings stay ordinary Python values inside its methods.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if _is_built_in(cls):
+            jax.tree_util.register_pytree_node(cls, _flatten, functools.partial(_unflatten, cls))
+        else:
+            jax.tree_util.register_pytree_node(cls, _box, lambda box, _: box())
+
+    def __init__(self, *values: Any, **settings: Any) -> None:
+        names = _declared(type(self))
+        if unknown := [name for name in settings if name not in names]:
+            known = ", ".join(names) or "none"
+            raise TypeError(f"{type(self).__name__} has no setting {unknown[0]!r}; it has {known}")
+        if len(values) > len(names):
+            raise TypeError(f"{type(self).__name__} has only {len(names)} settings")
+        vars(self).update(zip(names, values, strict=False), **settings)
+        if lacking := [name for name in names if not hasattr(self, name)]:
+            raise TypeError(f"{type(self).__name__} needs a value for {lacking[0]!r}")
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """Check the settings."""
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={_brief(value)}" for name, value in settings_of(self).items())
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    def _set(self, **checked: Any) -> None:
+        """Replace settings by their checked values, also in a frozen dataclass."""
+        vars(self).update(checked)
+
+
+def is_user_component(value: Any) -> bool:
+    """Tell whether this is a component whose class was written outside the package."""
+    return isinstance(value, Component) and not _is_built_in(type(value))
+
+
+def overrides(component: object, methods: Iterable[str], since: str | None = None) -> bool:
+    """Tell whether a user's class defines one of these methods.
+
+    With `since`, only classes below the one that defines that method count. This shows whether an
+    inherited method still describes what the object does.
+    """
+    for kind in type(component).__mro__:
+        if since in vars(kind):
+            return False
+        if not _is_built_in(kind) and any(name in vars(kind) for name in methods):
+            return True
+    return False
+
+
+def settings_of(component: Component) -> dict[str, Any]:
+    """Return the declared settings by name, and any other public attributes of a user's object."""
+    names = _declared(type(component))
+    if is_user_component(component):
+        names += [name for name in vars(component) if not name.startswith("_")]
+    return {name: getattr(component, name) for name in names if hasattr(component, name)}
+
+
+def with_settings(component: T, **settings: Any) -> T:
+    """Return a copy with other settings, made by the class's own constructor and checked by it."""
+    kind: Any = type(component)
+    if not settings:
+        return component
+    if dataclasses.is_dataclass(kind) and "__dataclass_fields__" in vars(kind):
+        return dataclasses.replace(component, **settings)  # type: ignore[type-var]
+    arguments = settings_of(component) | settings  # type: ignore[arg-type]
+    taken = constructor_settings(kind)
+    return kind(**{name: x for name, x in arguments.items() if name in taken or name in settings})
+
+
+def constructor_settings(kind: type) -> list[str]:
+    """Return the names of the settings that a component's constructor takes."""
+    parameters = inspect.signature(kind).parameters.values()
+    named = [
+        one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
+    ]
+    passes_on = any(one.kind is one.VAR_KEYWORD for one in parameters)
+    return list(dict.fromkeys(named + _declared(kind) * passes_on))
+
+
+def evolve(value: T, **attributes: Any) -> T:
+    """Return a shallow copy with these attributes, which are not checked."""
+    changed = object.__new__(type(value))
+    vars(changed).update(vars(value), **attributes)
+    return changed
+
+
+def snapshot(value: T) -> T:
+    """Return a copy of a component and of those in it, which later assignments leave alone."""
+    if not isinstance(value, Component):
+        return value
+    return evolve(value, **{name: snapshot(part) for name, part in vars(value).items()})
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("bayes_oasm.")
+
+
+def _declared(kind: type) -> list[str]:
+    annotations = [item for base in kind.__mro__ for item in inspect.get_annotations(base).items()]
+    names = [name for name, hint in annotations if "ClassVar" not in str(hint)]
+    return [name for name in dict.fromkeys(names) if not name.startswith("_")]
+
+
+def _brief(value: Any) -> str:
+    return f"<array of shape {value.shape}>" if getattr(value, "shape", ()) else repr(value)
+
+
+def _flatten(component: Component) -> tuple[list[Any], Any]:
+    # States keep the user's tables on the host, and give compiled code a world instead.
+    attributes = vars(component) if getattr(component, "_traces_settings", True) else {}
+    static = {k: x for k, x in attributes.items() if x is None or isinstance(x, int | str)}
+    traced = tuple(sorted(name for name in attributes if name not in static))
+    return [attributes[name] for name in traced], (traced, tuple(sorted(static.items())))
+
+
+def _unflatten(kind: type, structure: Any, children: Iterable[Any]) -> Any:
+    component: Any = object.__new__(kind)
+    vars(component).update(zip(structure[0], children, strict=True), **dict(structure[1]))
+    return component
+
+
+def _box(component: Component) -> tuple[tuple[()], Callable[[], Component]]:
+    return (), _Identity(component)
+
+
+class _Identity:
+    """Holds an object, and is equal only to another holder of that very object."""
+
+    def __init__(self, value: Component) -> None:
+        self._value = value
+
+    def __call__(self) -> Component:
+        return self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other() is self._value

@@ -1,0 +1,128 @@
+"""The report, which needs no script and no other file, and the views in notebooks."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import xarray as xr
+from markupsafe import Markup
+
+from bayes_oasm._base.checks import Labels
+from bayes_oasm._display import markup, picks, sections
+from bayes_oasm._display.sections import CalibrationSection, PosteriorSection
+from bayes_oasm._statistics import Timings
+
+_CALIBRATION_PLOTS = {
+    "intervals": "Coverage and width over time",
+    "levels": "Coverage against the nominal level",
+    "radii": "The radius that was needed",
+    "ranks": "Ranks of the true theta",
+    "reliability": "Predictions against outcomes",
+}
+
+
+def report(
+    data: xr.Dataset,
+    settings: dict[str, Any],
+    timings: Timings,
+    objective: str,
+    baseline: str,
+    posteriors: Callable[[list[str]], PosteriorSection],
+    calibration: CalibrationSection | None,
+) -> str:
+    """Return the page. `posteriors` fits the policies that it is given, which come best first."""
+    from bayes_oasm._display import figures
+
+    names = data["policy"].values.tolist()
+    summary = sections.ranked(data, timings, baseline)
+    order = summary.index.tolist()
+    fitted = posteriors(order)
+    paired = len(names) > 1 and data.sizes["run"] > 1
+    style = markup.render("page.css")
+    return markup.render(
+        "page.html",
+        style=Markup(style),
+        style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
+        sizes=data.sizes,
+        size=sections.size(data),
+        swatches=figures.swatches(names),
+        description=settings.get("description", "").splitlines(),
+        problem=sections.problem(data, settings, objective),
+        baseline=baseline,
+        findings=list(sections.sentences(data, timings, summary, baseline)),
+        ranking=sections.ranking(summary, baseline),
+        differences=figures.differences(summary, names) if paired else None,
+        curves=[figures.curve(data, metric) for metric in ("regret", "return")],
+        window=picks.window(data),
+        picks=picks.overview(data, order),
+        favourites={name: picks.favourites(data, name) for name in order},
+        beliefs=fitted,
+        forests=figures.forests(fitted, names),
+        calibration=calibration and _calibration(calibration),
+        warnings=sections.warnings(data, settings),
+        recorded="warnings" in settings,
+        recipe=sections.recipe(data, settings),
+    )
+
+
+def _calibration(section: CalibrationSection) -> dict[str, Any]:
+    from bayes_oasm._display import figures
+
+    table, flags = sections.coverage(section.tables["intervals"])
+    return {
+        "verdict": section.verdict,
+        "table": table,
+        "flags": flags,
+        "policies": list(section.positions),
+        "call": section.call,
+        "plots": {
+            title: figures.calibration(section, kind, title)
+            for kind, title in _CALIBRATION_PLOTS.items()
+            if kind in section.tables
+        },
+    }
+
+
+def problem_view(
+    items: Labels,
+    features: Labels,
+    budget: int,
+    objective: object,
+    states: object,
+    description: str,
+) -> str:
+    """Return a problem's parts and its description, for a notebook."""
+    parts = {
+        "Items": sections.labels(items),
+        "Features": sections.labels(features),
+        "Picks per episode": str(budget),
+        "Objective": repr(objective),
+        "States": repr(states),
+    }
+    return _view("Problem", parts=parts, lines=description.splitlines())
+
+
+def results_view(data: xr.Dataset, settings: dict[str, Any], timings: Timings) -> str:
+    """Return the ranking against the first policy and any warnings, for a notebook."""
+    baseline = data["policy"].values.tolist()[0]
+    summary = sections.ranked(data, timings, baseline)
+    return _view(
+        f"Results: {sections.size(data)}",
+        table=sections.ranking(summary, baseline),
+        baseline=baseline,
+        sizes=data.sizes,
+        lines=list(sections.sentences(data, timings, summary, baseline)),
+        warnings=sections.warnings(data, settings),
+    )
+
+
+def calibration_view(section: CalibrationSection) -> str:
+    """Return the intervals at the last episode and the verdict, for a notebook."""
+    table, flags = sections.coverage(section.tables["intervals"])
+    return _view("Calibration", table=table, flags=flags, lines=section.verdict)
+
+
+def _view(title: str, **values: Any) -> str:
+    absent = dict.fromkeys(("parts", "table", "baseline", "flags", "warnings"), ())
+    return markup.render("notebook.html", title=title, **absent | values)

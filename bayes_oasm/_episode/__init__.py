@@ -1,1 +1,0 @@
-"""Episodes: K greedy picks, and the compiled loop over them."""

@@ -1,0 +1,169 @@
+"""A user's NumPyro model: its sites, the checks made of it, and its density."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array
+from numpy.typing import NDArray
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer import init_to_feasible
+from numpyro.infer.util import constrain_fn
+
+from bayes_oasm._base.compile import TRACING, call
+from bayes_oasm._base.purity import require_pure
+from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.user_code import UserFunction
+from bayes_oasm._inference.model import Model
+from bayes_oasm._inference.newton import Gaussian
+from bayes_oasm.observations import Batch, Numbers
+
+_Layout = tuple[tuple[str, tuple[int, ...]], ...]  # each latent site's unconstrained shape
+# Past this size, a Hessian at each episode costs more than the whitening saves NUTS.
+_MOST_WHITENED = 100
+_LOGITS = "_logits"
+
+
+@pytree
+class NumPyroModel(Model):
+    """A function of (features, item, n_items) that declares latent sites and returns logits."""
+
+    function: UserFunction
+    filler: Numbers  # (d,) real features, in place of the zeros that pad the rows
+    items: int = static()
+    layout: _Layout = static()
+    gaussian_glm: bool = static()
+
+    block_size: ClassVar[int] = 512  # the prior is evaluated once for each
+
+    @classmethod
+    def from_function(
+        cls, function: Callable[..., Any], features: NDArray[np.float64]
+    ) -> "NumPyroModel":
+        """Trace and check the function, on items with these features."""
+        model = cls(UserFunction("model", function), features[0], len(features), (), False)
+        with TRACING:
+            layout, other = (model._layout(n) for n in (len(features), len(features) + 1))
+        if changed := [name for name, _ in set(layout) ^ set(other)]:
+            raise model.function.error(
+                f"sizes the site {changed[0]!r} by the rows, which are any number of the items. "
+                "Give it the size n_items, and index it by `item`"
+            )
+        model = replace(model, layout=layout)
+        require_memory(f"a model with {model.size} parameters", 80 * model.size**2)
+        some = np.linspace(0, len(features) - 1, 9).astype(np.int32)
+        require_pure(model.function, model.logits, model.start(0).mode, features[some].T, some)
+        points = np.random.default_rng(1).uniform(-1, 1, (2, model.size))
+        finite, separate, glm = call(_examine, model, features[some], some, points)
+        if not finite:
+            raise model.function.error("gives a logit or a log density that is NaN or infinite")
+        if not separate:
+            raise model.function.error(
+                "lets a row's logit depend on the other rows, or on its place among them. It is "
+                "called on varying sets of items, so scale the features beforehand, and tell "
+                "items apart by `item`"
+            )
+        return replace(model, gaussian_glm=bool(glm))
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.layout)
+
+    @property
+    def title(self) -> str:
+        return self.function.title
+
+    @property
+    def regular(self) -> bool:
+        return self.gaussian_glm and self.size <= _MOST_WHITENED
+
+    def start(self, size: int) -> Gaussian:
+        # Off zero, where many densities have a kink or a saddle.
+        point = np.random.default_rng(0).uniform(-0.1, 0.1, self.size)
+        return Gaussian(point, np.eye(self.size))
+
+    def declare(self, batch: Batch) -> Array:
+        real = batch.pulls > 0
+        features = jnp.where(real[:, None], batch.features, self.filler)
+        return jnp.where(real, self._call(features, batch.item), 0.0)
+
+    def named(self, point: Array) -> dict[str, Array]:
+        ends = np.cumsum([math.prod(shape) for _, shape in self.layout])
+        parts = zip(self.layout, jnp.split(point, ends[:-1]), strict=True)
+        return {name: part.reshape(shape) for (name, shape), part in parts}
+
+    def sites(self, point: Array, features_t: Array) -> dict[str, Array]:
+        values = self._values(point, features_t, None)
+        return {name: jnp.asarray(value) for name, value in values.items() if name != _LOGITS}
+
+    def logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
+        return self._values(point, features_t, items)[_LOGITS]
+
+    def _values(self, point: Array, features_t: Array, items: Array | None) -> dict[str, Array]:
+        items = jnp.arange(features_t.shape[1], dtype=jnp.int32) if items is None else items
+
+        def model() -> None:
+            numpyro.deterministic(_LOGITS, self._call(features_t.T, items))
+
+        return constrain_fn(model, (), {}, self.named(point), return_deterministic=True)
+
+    def _call(self, features: Array, items: Array) -> Array:
+        logits = self.function(features, items, self.items)
+        return self.function.numbers(logits, items.shape, "a logit for each row")
+
+    def _layout(self, count: int) -> _Layout:
+        layout = []
+
+        def trace(features: Array, items: Array) -> None:
+            seeded = handlers.seed(self._call, rng_seed=0)
+            placed = handlers.substitute(seeded, substitute_fn=init_to_feasible)
+            for name, site in handlers.trace(placed).get_trace(features, items).items():
+                if site["type"] in ("param", "mutable"):
+                    raise self.function.error(
+                        f"has the {site['type']} site {name!r}, which nothing would fit. "
+                        "Give it a prior with numpyro.sample"
+                    )
+                if site["type"] == "sample" and not site["is_observed"]:
+                    if site["fn"].support.is_discrete:
+                        raise self.function.error(
+                            f"has the discrete latent site {name!r}, and Laplace, NUTS and SVI "
+                            "need gradients. Sum it out, or use a continuous relaxation"
+                        )
+                    shape = biject_to(site["fn"].support).inverse_shape(jnp.shape(site["value"]))
+                    layout.append((name, tuple(shape)))
+
+        jax.eval_shape(trace, np.zeros((count, len(self.filler))), np.zeros(count, np.int32))
+        if not layout:
+            raise self.function.error("has no latent site. Declare one with numpyro.sample")
+        return tuple(layout)
+
+
+def _examine(
+    model: NumPyroModel, features: Array, items: Array, points: Array
+) -> tuple[Array, ...]:
+    """Tell whether the model is finite, keeps rows apart, and is a GLM with a Gaussian prior."""
+
+    def close(left: Array, right: Array) -> Array:
+        return jnp.allclose(left, right, rtol=1e-7, atol=1e-9, equal_nan=True)
+
+    def prior(point: Array) -> Array:
+        nothing = jnp.zeros(len(items))
+        return model.batch_energy(point, Batch(features, items, nothing, nothing), jnp.ones(()))
+
+    first = jnp.asarray(model.start(0).mode)
+    logits = model.logits(first, features.T, items)
+    some = np.array([7, 4, 1, 2])
+    separate = close(model.logits(first, features[some].T, items[some]), logits[some])
+
+    slopes = jax.vmap(jax.grad(prior))(jnp.vstack([points, points.T @ jnp.array([0.3, 0.7])]))
+    left, right = jax.vmap(jax.jacrev(lambda at: model.logits(at, features.T, items)))(points)
+    parallel = close((left * right).sum(1) ** 2, (left**2).sum(1) * (right**2).sum(1))
+    glm = parallel & close(0.3 * slopes[0] + 0.7 * slopes[1], slopes[2])
+    return jnp.isfinite(logits.sum() + prior(first)), separate, glm

@@ -1,0 +1,1 @@
+"""Policies. Each pairs an inference with an index."""

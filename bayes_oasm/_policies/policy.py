@@ -1,0 +1,112 @@
+"""What every policy is made of, and how one is prepared for a problem."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from jax import Array
+
+from bayes_oasm._base import checks
+from bayes_oasm._base.checks import instance_hint
+from bayes_oasm._base.component import Component, evolve, is_user_component
+from bayes_oasm._base.user_code import MissingCode, UserFunction
+from bayes_oasm._features.transforms import AnyTransform, check_transform
+from bayes_oasm.protocols import Belief, Index, Inference, Setup, Step
+
+AnyIndex = Index | Callable[[Belief, Step], Array]
+
+
+@dataclass(frozen=True)
+class BasePolicy(Component, abc.ABC):
+    """An inference and an index, on features that a transform may change."""
+
+    if TYPE_CHECKING:  # a subclass has each of these as a setting, or keeps the value below
+
+        @property
+        def inference(self) -> Inference: ...
+        @property
+        def transform(self) -> AnyTransform: ...
+        @property
+        def refit(self) -> str: ...
+        @property
+        def scores(self) -> bool: ...
+    else:
+        transform, refit, scores = None, "episode", False
+
+    summaries = False  # whether the index is known to ask for a mean, a spread or a quantile
+
+    def __post_init__(self) -> None:
+        check_transform(self.transform)
+        checks.choice("refit", self.refit, ("episode", "pick"))
+
+    @abc.abstractmethod
+    def make_index(self, setup: Setup, episodes: range) -> AnyIndex:
+        """Return the index, with any schedule in it evaluated at those episodes."""
+
+    @property
+    def starts_by_run(self) -> bool:
+        """Whether a part of it may draw its first state from the run's key."""
+        return is_user_component(self.inference) or isinstance(getattr(self, "index", None), Index)
+
+    @property
+    def traces_user_code(self) -> bool:
+        """Whether a user's function or object is part of the compiled policy."""
+        parts = self.transform, getattr(self.inference, "model", None)
+        return any(map(callable, parts)) or is_user_component(self.inference)
+
+
+@dataclass(frozen=True)
+class Policy(BasePolicy):
+    """Any inference, with an index of your own.
+
+    Parameters
+    ----------
+    inference : Laplace, NUTS, SVI, Ridge, Counts or an Inference of your own
+    index : function of (belief, step), or an Index
+        Plain JAX. It returns a number for each item, which the greedy step uses in place of the
+        item's chance. `check_index` tries one out.
+    transform : AdaptiveFeatures, Interactions or a function of (features, seen), optional
+        Gives the features that the model sees, before every pick.
+    refit : "episode" or "pick"
+        When the inference is updated: before each episode as in the paper, or before each pick.
+    scores : bool
+        Whether the index returns what the greedy step maximises, and not a stand-in for the chance.
+    """
+
+    inference: Inference
+    index: AnyIndex
+    transform: AnyTransform = None
+    _: KW_ONLY
+    refit: str = "episode"
+    scores: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(scores=checks.flag("scores", self.scores))
+        if not isinstance(self.inference, Inference | MissingCode):
+            raise ValueError(
+                "inference must be bo.Laplace(), bo.NUTS(), bo.SVI(), bo.Ridge() or bo.Counts(), "
+                f"or a bo.Inference of your own, not {instance_hint(self.inference)}"
+            )
+        stateful = isinstance(self.index, Index)
+        checks.function(
+            "index", self.index, "(state, belief, step)" if stateful else "(belief, step)"
+        )
+
+    def make_index(self, setup: Setup, episodes: range) -> AnyIndex:
+        index = self.index
+        return evolve(index) if isinstance(index, Index) else UserFunction("index", index)
+
+    @property
+    def traces_user_code(self) -> bool:
+        return True
+
+
+def check_policy(name: str, value: Any) -> None:
+    """Require a policy."""
+    if not isinstance(value, BasePolicy):
+        raise ValueError(
+            f"{name} must be a policy, such as bo.LinOASM() or bo.Thompson(bo.Laplace()), "
+            f"not {instance_hint(value)}"
+        )

@@ -1,0 +1,156 @@
+"""Prepare a policy for a problem."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from bayes_oasm._base.compile import TRACING, capacity_for
+from bayes_oasm._base.component import evolve, is_user_component, snapshot
+from bayes_oasm._base.pytree import widened
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.user_code import is_user_code, require_code
+from bayes_oasm._features.transforms import PolicyFeatures
+from bayes_oasm._inference.beliefs import SUMMARY
+from bayes_oasm._objectives.top import Sum
+from bayes_oasm._policies.policy import AnyIndex, BasePolicy, Policy
+from bayes_oasm._policies.user_code import UserCodeCheck, method_of
+from bayes_oasm.algorithm import KnownProblem, PolicyState
+from bayes_oasm.observations import Batch, ObservationLog, Observations
+from bayes_oasm.protocols import (
+    Index,
+    Inference,
+    ObjectiveSteps,
+    Setup,
+    State,
+    States,
+    inherited_holds,
+)
+
+
+class Prepared(NamedTuple):
+    """A policy in the form that `algorithm` takes, with the features that it sees."""
+
+    policy: Policy
+    features: PolicyFeatures
+    setup: Setup
+    user_code: bool
+
+    @property
+    def horizon(self) -> int | None:
+        """What `step.horizon` is. Built-in indices go without, so one program serves any."""
+        return self.setup.horizon if self.user_code else None
+
+    def known_problem(self, objective: ObjectiveSteps) -> KnownProblem:
+        """Return what the policy knows of a problem with that objective."""
+        features_t = np.ascontiguousarray(self.features.features.T)
+        return KnownProblem(features_t, objective, self.setup.budget, self.horizon)
+
+    def init_state(self, keys: RunKeys, room: int) -> PolicyState:
+        """Return a run's state before any answer, with room for that many."""
+        return self.init_states([keys], room)[0]
+
+    def init_states(self, keys: Sequence[RunKeys], room: int) -> list[PolicyState]:
+        """Return the same for each of several runs. Built-in parts start alike in all."""
+        inference, index = self.policy.inference, self.policy.index
+        differ, states = self.policy.starts_by_run, []
+        observations = jax.device_put(self._no_observations(room, len(keys)))
+        for first, second in (own.init() for own in keys[: None if differ else 1]):
+            of_index = first_state(index, self.setup, second) if isinstance(index, Index) else None
+            parts = jax.device_put((first_state(inference, self.setup, first), of_index))
+            states.append(PolicyState(observations, *parts))
+        return states * (len(keys) // len(states))
+
+    def _no_observations(self, room: int, copies: int) -> Observations:
+        """Return empty observations with room for so many answers, if all copies fit in memory."""
+        features = self.setup.features
+        if self.features.transform is None:
+            return Observations.from_answers(features, room=room)
+        room *= keeps_observations(self.policy.inference)
+        size = 8 * (features.shape[1] + 3) * capacity_for(room) * (copies + 2)
+        require_memory(f"a row for each of {room} observations in {copies} runs", size)
+        none = Batch(features[:0], np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
+        return ObservationLog.from_batch(none, len(features), room)
+
+
+def prepare(
+    policy: BasePolicy, problem: Setup, episodes: range, features: PolicyFeatures | None = None
+) -> Prepared:
+    """Return the policy ready for those episodes of a problem, or for `features` of its items."""
+    require_code(policy.inference)
+    features = features or policy_features(policy, problem)
+    width = features.at_first_pick.shape[1]
+    require_memory(f"a model with {width:,} features", 160 * width**2)
+    setup = problem._replace(
+        features=features.at_first_pick,
+        contexts=None if problem.contexts is None else problem.contexts[:1],
+        summaries=problem.summaries or policy.summaries,
+    )
+    inference, index = snapshot(policy.inference), policy.make_index(setup, episodes)
+    ready = assemble_policy(
+        inference.prepare(setup), index, features.transform, policy.refit, policy.scores
+    )
+    prepared = Prepared(ready, features, setup, policy.traces_user_code)
+    if not (is_user_code(ready.inference) or is_user_code(index)):
+        return prepared
+    with TRACING:
+        known = prepared.known_problem(Sum(np.ones(len(setup.features)), 0.0))
+        state = prepared.init_state(RunKeys.from_seed(0, 0), 0)
+        asked = UserCodeCheck(ready, setup, known, state).run()
+    if asked[SUMMARY] and not setup.summaries:
+        setup = setup._replace(summaries=True)
+        ready = evolve(ready, inference=inference.prepare(setup))
+    return prepared._replace(policy=ready, setup=setup)
+
+
+def prepare_inference(inference: Inference, problem: Setup, features: PolicyFeatures) -> Prepared:
+    """Return an inference alone, ready to be fitted to a history."""
+    return prepare(_Greedy(inference), problem, range(1, 2), features)
+
+
+def policy_features(policy: BasePolicy, problem: Setup) -> PolicyFeatures:
+    """Return the problem's features as the policy sees them."""
+    given = problem.features, problem.budget, problem.context
+    return PolicyFeatures.from_transform(policy.transform, *given)
+
+
+def assemble_policy(
+    inference: Inference,
+    index: AnyIndex,
+    transform: Partial | None = None,
+    refit: str = "episode",
+    scores: bool = False,
+) -> Policy:
+    """Return the policy of these prepared parts, which need no checks."""
+    parts = {"inference": inference, "index": index, "transform": transform}
+    return evolve(object.__new__(Policy), **parts, refit=refit, scores=scores)
+
+
+@dataclass(frozen=True)
+class _Greedy(BasePolicy):
+    inference: Inference
+
+    def make_index(self, setup: Setup, episodes: range) -> AnyIndex:
+        return Partial(lambda belief, step: belief.estimate())
+
+
+def first_state(owner: Inference | Index | States, setup: Setup, key: Array) -> State:
+    """Return what `init` gives. A user's numbers are widened to the types of compiled code."""
+    if not is_user_component(owner):
+        return owner.init(setup, key)
+    init = method_of(owner, "init")
+    state = init(setup, key)
+    try:
+        return widened(state)
+    except (TypeError, ValueError) as error:
+        raise init.error(f"must return arrays, or tuples and dicts of them: {error}") from None
+
+
+def keeps_observations(inference: Inference) -> bool:
+    """Tell whether every answer must be kept for this inference to read again."""
+    return inference.rereads_observations or not inherited_holds(inference, "rereads_observations")

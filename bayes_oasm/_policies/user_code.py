@@ -1,0 +1,139 @@
+"""Find the mistakes in a user's inference or index before the policy is compiled."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayes_oasm._base.component import Component, evolve
+from bayes_oasm._base.jaxpr import named_sizes
+from bayes_oasm._base.purity import require_pure
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.user_code import UserFunction, is_user_code, name_of
+from bayes_oasm._base.warnings import NumericalWarning, warn
+from bayes_oasm._inference.beliefs import DRAW
+from bayes_oasm._policies.policy import Policy
+from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, Picker, PolicyState, Progress
+from bayes_oasm.observations import Batch
+from bayes_oasm.protocols import (
+    Belief,
+    EpisodeRecord,
+    Index,
+    Inference,
+    Setup,
+    State,
+    States,
+    split_update,
+)
+
+_MOST_DRAWS = 4  # in an episode for each distinct one, before a warning
+
+
+def method_of(owner: Component, name: str) -> UserFunction:
+    """Return a method of a user's object, which explains its own errors."""
+    roles = {Inference: "inference", Index: "index", States: "states"}
+    role = next(role for kind, role in roles.items() if isinstance(owner, kind))
+    return UserFunction.from_method(role, owner, name)
+
+
+class UserCodeCheck:
+    """Traces each of the user's methods alone, so that an error can name the one at fault."""
+
+    def __init__(
+        self, policy: Policy, setup: Setup, problem: KnownProblem, state: PolicyState
+    ) -> None:
+        self._policy, self._setup, self._problem, self._state = policy, setup, problem, state
+        self._source = name_of(policy.inference)
+
+    def run(self) -> Counter[str]:
+        """Raise at the first mistake, and else count what the index asks of a set of draws."""
+        inference, index, budget = self._policy.inference, self._policy.index, self._setup.budget
+        items, hits, numbers = np.zeros(budget, np.int32), np.zeros(budget, bool), np.ones(budget)
+        if is_user_code(inference):
+            batch = Batch(self._setup.features[items], items, numbers, numbers)
+            self._check_update(
+                inference, "update", self._state.observations, RunKeys.from_seed(0, 0).root
+            )
+            self._check_update(inference, "observe", batch)
+            self._check_update(inference, "discount", np.float64(1))
+            self._check_pick(method_of(inference, "belief"), self._estimate)
+        if isinstance(index, Index):
+            parts: Any = np.int64(1), items, hits, numbers, numbers, hits, np.float64(0)
+            self._check_update(index, "update", EpisodeRecord(*parts))
+        self._check_pick(self._index_function(), lambda picker: self._index(picker, picker.start()))
+        asked: Counter[str] = Counter()
+
+        def count(picker: Picker) -> None:
+            picks = 1 if self._policy.refit == "pick" else budget  # that share one belief
+            asked.update(named_sizes(partial(self._index, picker), picker.start(), picks))
+
+        jax.eval_shape(
+            partial(self._at_first_pick, count), self._problem, self._state, self._setup.context
+        )
+        self._warn_of_repeats(asked)
+        return asked
+
+    def _check_update(self, owner: Inference | Index, name: str, *arguments: Any) -> None:
+        method = method_of(owner, name)
+
+        def update(state: State, *arguments: Any) -> State:
+            after = split_update(method(state, *arguments))[0]
+            method.require_like(state, after, "a state like that of init()")
+            return after
+
+        state = self._state.index if isinstance(owner, Index) else self._state.inference
+        require_pure(method, update, state, *arguments)
+
+    def _check_pick(self, function: UserFunction, use: Callable[[Picker], Array]) -> None:
+        require_pure(
+            function,
+            partial(self._at_first_pick, use),
+            self._problem,
+            self._state,
+            self._setup.context,
+        )
+
+    def _at_first_pick(
+        self,
+        use: Callable[[Picker], Any],
+        problem: KnownProblem,
+        state: PolicyState,
+        context: Array | None,
+    ) -> Any:
+        episode = jnp.ones((), int)
+        keys = RunKeys.from_seed(0, 0).episode(episode, problem.budget)
+        return use(Picker(problem, self._policy, state, EpisodeInputs(episode, keys, context)))
+
+    def _estimate(self, picker: Picker) -> Array:
+        method, state = method_of(self._policy.inference, "belief"), picker.state
+        features = picker.features(picker.start())
+        if not isinstance(belief := method(state.inference, features, state.observations), Belief):
+            raise method.error(f"must return a bo.Belief, not {type(belief).__name__}")
+        estimate = UserFunction.from_method("belief", belief, "estimate")
+        return estimate.numbers(estimate(), (len(features),), "a chance for each item")
+
+    def _index_function(self) -> UserFunction:
+        index = self._policy.index
+        return index if isinstance(index, UserFunction) else UserFunction("index", index)
+
+    def _index(self, picker: Picker, progress: Progress) -> Array:
+        belief = evolve(picker.belief(progress, picker.features(progress)), source=self._source)
+        state = [picker.state.index] * isinstance(self._policy.index, Index)
+        function, step = self._index_function(), picker.step(progress)
+        values = function(*state, belief, step)
+        return function.numbers(values, step.available.shape, "a number for each item")
+
+    def _warn_of_repeats(self, asked: Counter[str]) -> None:
+        for name, count in asked.items():
+            if name.startswith(DRAW) and count > _MOST_DRAWS * (new := int(name[len(DRAW) :])):
+                warn(
+                    f"{self._index_function().title} draws {count} times in an episode, but "
+                    f"{self._source} has only {new} distinct draws to give, so most are repeats. "
+                    "Keep more draws (for NUTS, raise steps and window), or use bo.Laplace()",
+                    NumericalWarning,
+                )

@@ -1,0 +1,1 @@
+"""A history of answers, fitted again for inspection."""

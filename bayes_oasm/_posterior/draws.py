@@ -1,0 +1,188 @@
+"""The posterior given a history, as ArviZ data."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from scipy.special import expit, log_expit, logit
+
+from bayes_oasm._base import arviz_bridge, checks
+from bayes_oasm._base.checks import Floats, Labels
+from bayes_oasm._base.compile import TRACING
+from bayes_oasm._base.component import overrides
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.user_code import name_of
+from bayes_oasm._base.warnings import NumericalWarning, warn
+from bayes_oasm._inference.bayesian import BayesianInference
+from bayes_oasm._inference.beliefs import has_parameter_draws
+from bayes_oasm._inference.glm import GLM
+from bayes_oasm._inference.model import Model
+from bayes_oasm._policies.prepare import Prepared
+from bayes_oasm._policies.user_code import method_of
+from bayes_oasm._posterior.history import AnswerHistory
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.observations import Numbers
+from bayes_oasm.protocols import Inference, inherited_holds
+
+_MOST_REPEATS = 4  # of each distinct draw, before a warning
+
+
+class PosteriorLabels(NamedTuple):
+    """The labels of items and features, and what else is known of each answer."""
+
+    items: Labels
+    features: Labels
+    answers: dict[str, Numbers]
+
+
+class PosteriorRequest(NamedTuple):
+    """How many draws to make, and from which key."""
+
+    chains: int
+    draws: int
+    seed: int
+    run: int
+
+    @classmethod
+    def from_arguments(cls, chains: int, draws: int, seed: int, run: int) -> "PosteriorRequest":
+        sizes = checks.integer("chains", chains, 1), checks.integer("draws", draws, 1)
+        return cls(*sizes, checks.seed(seed), run)
+
+    @property
+    def key(self) -> Array:
+        return RunKeys.from_seed(self.seed, self.run).posterior()
+
+
+class _Sampled(NamedTuple):
+    """Draws of a model's parameters, or without a model of the items' chances."""
+
+    model: Model | None
+    points: Floats
+    statistics: dict[str, Numbers]
+
+
+def posterior(
+    prepared: Prepared,
+    history: AnswerHistory,
+    last_state: Callable[[], PolicyState],
+    labels: PosteriorLabels,
+    request: PosteriorRequest,
+) -> Any:
+    """Return the inference's own sample, or else draws from its belief in its `last_state`."""
+    features, items, (chains, draws, _, _) = history.at_first_pick, history.items, request
+    per_answer = 9 if history.features is None else 32
+    require_memory(
+        f"{chains} chains of {draws} draws for {len(features)} items and {len(items)} observations",
+        chains * draws * (per_answer * len(items) + 24 * len(features)),
+    )
+    inference = prepared.policy.inference
+    model, points, statistics = _by_sample(prepared, history, request) or _by_belief(
+        inference, last_state(), features, request
+    )
+    _warn_of_trouble(name_of(inference), points, statistics)
+    sites = {} if model is None else model.sites_on_host(points, features)
+    logits = logit(points) if model is None else model.logits_on_host(points, features)
+    groups = {"posterior": sites | {"chance": expit(logits)}}
+    if statistics:
+        groups["sample_stats"] = statistics
+    if len(items):
+        groups["observed_data"] = {"state": history.hits.astype(np.int8)}
+        groups["constant_data"] = {"item": items} | labels.answers
+        if history.features is None:
+            groups |= _predictions(logits, items, history.hits, request)
+        elif model is not None:
+            logits = model.logits_on_host(points, history.features, items)
+            groups |= _predictions(logits, np.arange(len(items)), history.hits, request)
+    coordinates = {
+        "candidate": labels.items,
+        "feature": labels.features,
+        "observation": np.arange(len(items)),
+    }
+    dimensions = {name: ["observation"] for name in ("state", "item", *labels.answers)}
+    dimensions |= _dimensions(sites, *features.shape) | {"chance": ["candidate"]}
+    return arviz_bridge.build(groups, coordinates, dimensions)
+
+
+def _by_sample(
+    prepared: Prepared, history: AnswerHistory, request: PosteriorRequest
+) -> _Sampled | None:
+    inference, setup, sizes = prepared.policy.inference, prepared.setup, request[:2]
+    if not inherited_holds(inference, "sample"):
+        return None
+    arguments = jax.device_put(history.observations()), setup, request.key, *sizes
+    method = method_of(inference, "sample")
+    with TRACING:
+        found = (method if overrides(inference, ["sample"]) else inference.sample)(*arguments)
+    if found is None:
+        return None
+    points, statistics = found if isinstance(found, tuple) else (found, {})
+    model = inference.prepared_model if isinstance(inference, BayesianInference) else GLM(1.0)
+    shape = *sizes, len(model.start(setup.features.shape[1]).mode)
+    points = method.numbers(points, shape, "draws of the model's parameters")
+    return _Sampled(model, np.asarray(points), jax.device_get(statistics))
+
+
+def _by_belief(
+    inference: Inference, state: PolicyState, features: Floats, request: PosteriorRequest
+) -> _Sampled:
+    count, model = request.chains * request.draws, None
+    with TRACING:
+        belief = inference.belief(state.inference, jnp.asarray(features), state.observations)
+        if has_parameter_draws(belief):
+            model, points = belief.model, belief.sample_points(request.key, count)
+        elif hasattr(belief, "draw"):
+            points = lax.map(belief.draw, jax.random.split(request.key, count))
+        else:
+            raise ValueError(
+                f"{name_of(inference)} has no posterior to inspect, since it defines no `sample` "
+                "and its belief offers no `draw`. Pass using=bo.NUTS() to fit the logistic model "
+                "to the same answers"
+            )
+    return _Sampled(model, np.asarray(points, float).reshape(*request[:2], -1), {})
+
+
+def _warn_of_trouble(name: str, points: Floats, statistics: dict[str, Numbers]) -> None:
+    flat = points.reshape(-1, points.shape[-1])
+    if divergences := np.sum(statistics.get("diverging", 0)):
+        warn(
+            f"posterior: {divergences} of {len(flat)} {name} transitions diverged, so the draws "
+            "may be biased",
+            NumericalWarning,
+        )
+    if not np.isfinite(flat).all():
+        warn(f"posterior: some draws of {name} are NaN or infinite", NumericalWarning)
+    elif len(flat) > _MOST_REPEATS * (distinct := len({row.tobytes() for row in flat})):
+        warn(
+            f"posterior: only {distinct} of the {len(flat)} draws of {name} are distinct, so "
+            "ArviZ will overstate their effective number. Ask for fewer draws, keep more in the "
+            "inference's state, or give it a `sample` method",
+            NumericalWarning,
+        )
+
+
+def _predictions(
+    logits: Floats, columns: Numbers, hits: Numbers, request: PosteriorRequest
+) -> dict[str, dict[str, Numbers]]:
+    """Return each answer's log likelihood and a replica of it, given its column of the logits."""
+    either = log_expit(np.concatenate([-logits, logits], axis=-1))
+    random, shape = np.random.default_rng(request[2:]), (request.draws, len(columns))
+    replicas = [random.random(shape) < expit(chain)[:, columns] for chain in logits]
+    return {
+        "log_likelihood": {"state": either.take(columns + logits.shape[-1] * hits, axis=-1)},
+        "posterior_predictive": {"state": np.array(replicas, dtype=np.int8)},
+    }
+
+
+def _dimensions(sites: dict[str, Any], items: int, features: int) -> dict[str, list[str]]:
+    """Label the sites that have one value for each feature, or for each item."""
+    dimensions = {}
+    for name, values in sites.items():
+        if values.shape[2:] == (features,) and (items != features or name == "theta"):
+            dimensions[name] = ["feature"]
+        elif values.shape[2:] == (items,) and items != features:
+            dimensions[name] = ["candidate"]
+    return dimensions

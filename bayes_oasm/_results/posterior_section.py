@@ -1,0 +1,141 @@
+"""What each policy's answers say about the model, from a fit to the first run."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_oasm._display.sections import PosteriorSection
+from bayes_oasm._display.text import percent, shortened
+from bayes_oasm._inference.bayesian import BayesianInference
+from bayes_oasm._inference.laplace import Laplace
+from bayes_oasm._policies.policy import BasePolicy
+from bayes_oasm.protocols import Inference, is_own_inference, posterior_inference
+
+_POLICIES, _ENTRIES, _FEATURES = 8, 12, 1000
+_FEWEST_DRAWS, _MOST_DRAWS = 200, 1000
+# A posterior holds this many bytes per draw for each answer and each item.
+_PER_ANSWER, _PER_ITEM, _BYTES = 9, 24, 200e6
+_QUANTILES = (0.025, 0.5, 0.975)
+
+
+def posterior_section(
+    data: xr.Dataset,
+    policies: Mapping[str, BasePolicy],
+    posterior: Callable[..., Any],
+    names: list[str],
+) -> PosteriorSection:
+    """Fit the first few of the named policies by `Results.posterior`, in bounded memory."""
+    sizes = data.sizes
+    for_items, per_episode = _PER_ITEM * sizes["candidate"], _PER_ANSWER * sizes["pick"]
+    room = _BYTES / _FEWEST_DRAWS
+    episodes = min(sizes["episode"], max(1, int(room / per_episode)))
+    draws = np.clip(_BYTES / (for_items + per_episode * episodes), _FEWEST_DRAWS, _MOST_DRAWS)
+    truth = {}
+    if _has_theta(data):
+        entries = (f"theta[{label}]" for label in data["feature"].values[:_ENTRIES].tolist())
+        truth = dict(zip(entries, data["theta"].values[0].tolist(), strict=False))
+    beliefs = PosteriorSection(episodes, int(draws) // 100 * 100, truth)
+    if for_items > 2 * room or sizes["feature"] > _FEATURES:
+        beliefs.notes.append(
+            f"With {sizes['candidate']:,} items and {sizes['feature']:,} features, the posterior "
+            "is too large to fit for this page. Call results.posterior(policy, chains=1, "
+            "draws=100) to inspect it."
+        )
+        return beliefs
+    if len(names) > _POLICIES:
+        beliefs.notes.append(f"Only the best {_POLICIES} of {len(names)} policies are shown.")
+    for name in names[:_POLICIES]:
+        _add(beliefs, data, name, policies[name].inference, posterior)
+    beliefs.notes = list(dict.fromkeys(beliefs.notes))
+    return beliefs
+
+
+def _add(
+    beliefs: PosteriorSection,
+    data: xr.Dataset,
+    name: str,
+    inference: Inference,
+    posterior: Callable[..., Any],
+) -> None:
+    label = shortened(name, 60)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        for category in (UserWarning, RuntimeWarning):
+            warnings.simplefilter("always", category)
+        try:
+            using, prior = _quick_fit(posterior_inference(inference))
+            group = posterior(
+                name, beliefs.episodes, run=0, using=using, chains=1, draws=beliefs.draws
+            ).posterior
+        except ValueError as error:
+            beliefs.notes.append(f"{label} has no posterior here: {error}")
+            return
+        sites = {str(site): values for site, values in group.data_vars.items()}
+        chance = sites.pop("chance", None)
+        entries = _entries(sites, data)
+        beliefs.intervals[name] = dict(itertools.islice(entries, _ENTRIES))
+        if next(entries, None):
+            beliefs.notes.append(f"The plot shows only the first {_ENTRIES} parameters.")
+        against = _against_truth(chance, sites.get("theta"), data)
+    beliefs.rows.append([name, prior, *against])
+    beliefs.notes += [f"{label}: {warning.message}" for warning in caught]
+
+
+def _quick_fit(inference: Inference) -> tuple[Inference | None, str]:
+    """Return Laplace for the built-in model, or None for the policy's own, and name the prior."""
+    if is_own_inference(inference) or not isinstance(inference, BayesianInference):
+        return None, "its own inference's"
+    if inference.model is not None:
+        return None, "its own model's"
+    return Laplace(prior_scale=inference.prior_scale), f"{inference.prior_scale:.3g}"
+
+
+def _has_theta(data: xr.Dataset) -> bool:
+    return "theta" in data and "feature" in data["theta"].dims
+
+
+def _by_feature(values: xr.DataArray | None, data: xr.Dataset) -> bool:
+    """Tell whether a site has one entry for each of the problem's own features."""
+    return (
+        values is not None
+        and values.dims[2:] == ("feature",)
+        and np.array_equal(values["feature"], data["feature"])
+    )
+
+
+def _entries(sites: dict[str, xr.DataArray], data: xr.Dataset) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield every number's name and quantiles, theta's first."""
+    for site in sorted(sites, key=lambda site: site != "theta"):
+        values = sites[site]
+        # Another theta than the true one must not share its rows in the plot.
+        other = site == "theta" and _has_theta(data) and not _by_feature(values, data)
+        axes = [values[dimension].values for dimension in values.dims[2:]]
+        for place in np.ndindex(values.shape[2:]):
+            inner = ", ".join(str(axis[at]) for axis, at in zip(axes, place, strict=True))
+            name = "fitted " * other + (f"{site}[{inner}]" if place else site)
+            yield name, np.quantile(values.values[:, :, *place], _QUANTILES)
+
+
+def _against_truth(chance: Any, theta: Any, data: xr.Dataset) -> list[str]:
+    cells = ["", "", ""]
+    # Given a context, an item's chance is not its mean over all users.
+    if (
+        "contexts" not in data
+        and chance is not None
+        and chance.shape[2:] == data["chance"].shape[1:]
+    ):
+        inside, width = _inside(chance, data["chance"])
+        cells[:2] = f"{width:.3f}", percent(inside.mean())
+    if _has_theta(data) and _by_feature(theta, data):
+        inside, _ = _inside(theta, data["theta"])
+        cells[2] = f"{inside.sum()} of {len(inside)}"
+    return cells
+
+
+def _inside(draws: xr.DataArray, truth: xr.DataArray) -> tuple[np.ndarray, float]:
+    low, _, high = np.quantile(draws.values, _QUANTILES, axis=(0, 1))
+    return (low <= truth.values[0]) & (truth.values[0] <= high), float(np.mean(high - low))

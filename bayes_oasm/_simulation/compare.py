@@ -1,0 +1,216 @@
+"""Run policies side by side on the same simulated users."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from bayes_oasm._base import checks
+from bayes_oasm._base.compile import float64
+from bayes_oasm._base.component import snapshot
+from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.warnings import NumericalWarning, recorded, warn
+from bayes_oasm._features.transforms import check_scale
+from bayes_oasm._inference.nuts import NUTS
+from bayes_oasm._policies.baselines import OASM
+from bayes_oasm._policies.policy import BasePolicy, check_policy
+from bayes_oasm._policies.prepare import Prepared, prepare
+from bayes_oasm._problem import Problem, objective_in, setup_of
+from bayes_oasm._results.results import Results
+from bayes_oasm._simulation.loop import MOST_UNROLLED, Outcomes, Simulation
+from bayes_oasm._simulation.runner import PolicyRunner, play_all
+from bayes_oasm._simulation.sizing import ComparisonSize
+from bayes_oasm._simulation.users import truths_of_runs, users_of_runs
+from bayes_oasm._statistics import Timings, troubles
+from bayes_oasm._storage.settings import describe
+from bayes_oasm._version import __version__
+from bayes_oasm.protocols import inherited_holds
+
+
+@float64()
+def compare(
+    problem: Problem,
+    policies: Mapping[str, BasePolicy],
+    episodes: int = 1000,
+    runs: int = 10,
+    seed: int = 0,
+    progress: bool = True,
+) -> Results:
+    """Run each policy, and the oracle, for `runs` independent runs of `episodes` episodes.
+
+    Within a run all policies meet the same users, so their differences are paired. A policy's
+    result in a run depends on the problem, the seed and the run's number, and on nothing else
+    in the call.
+
+    Parameters
+    ----------
+    problem : Problem
+    policies : dict from name to policy
+    episodes, runs : int, at least 1
+    seed : int, at least 0
+    progress : bool
+        Whether to show a progress bar on standard error.
+
+    Returns
+    -------
+    Results
+        After Ctrl-C, the episodes that all policies had finished in all runs, with a warning.
+
+    Warns
+    -----
+    NumericalWarning
+        If a fit failed or NUTS diverged. `Results.data` tells in which episodes.
+    DataWarning
+        If the features are all zero, or huge.
+    """
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
+    _check_policies(policies)
+    episodes = checks.integer("episodes", episodes, 1, 2**31 - 1)
+    runs, seed = checks.integer("runs", runs, 1, 2**31 - 1), checks.seed(seed)
+    items, width = problem.features.shape
+    size = ComparisonSize(items, width, problem.budget, episodes, runs, len(policies))
+    size.require_memory()
+    policies = {name: snapshot(policy) for name, policy in policies.items()}
+    with recorded() as warnings:
+        comparison = _Comparison(problem, policies, size, seed)
+        done = play_all([*comparison.runners.values(), comparison.oracle], episodes, progress)
+        data = comparison.data(done)
+        if done < episodes:
+            message = f"interrupted: the results hold the first {done} of {episodes} episodes"
+            warn(message, UserWarning)
+        for message in troubles(data):
+            warn(message, NumericalWarning)
+        comparison.check_fits()
+    settings = comparison.settings(policies) | {
+        "warnings": [str(warning) for warning in warnings],
+        "warning_kinds": [type(warning).__name__ for warning in warnings],
+    }
+    return Results(data, settings, comparison.timings(), objective_in(problem), policies)
+
+
+def _check_policies(policies: Any) -> None:
+    if not isinstance(policies, Mapping) or not policies:
+        raise ValueError(
+            'policies must be a dict from names to policies, such as {"TS": bo.Thompson()}, '
+            f"not {policies!r}"
+        )
+    for name, policy in policies.items():
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise ValueError(f"policies must be named by printable text, not {name!r}")
+        check_policy(f"policies[{name!r}]", policy)
+
+
+class _Comparison:
+    """The runners of all policies and of the oracle, and what results are made of."""
+
+    def __init__(
+        self, problem: Problem, policies: Mapping[str, BasePolicy], size: ComparisonSize, seed: int
+    ) -> None:
+        self._problem, self._size, self._seed = problem, size, seed
+        self._keys = [RunKeys.from_seed(seed, run) for run in range(size.runs)]
+        self._users = users_of_runs(problem, self._keys, size.episodes)
+        self._truths = truths_of_runs(self._users, self._keys, size.episodes)
+        objective = objective_in(problem)
+        objective.check_code()
+        self._objective = jax.device_put(objective.steps)
+        setup, episodes = setup_of(problem, size.episodes), range(1, size.episodes + 1)
+        self._prepared = {name: prepare(one, setup, episodes) for name, one in policies.items()}
+        norms = [largest_norm(one.setup.features) for one in self._prepared.values()]
+        check_scale(min(norms), max(norms))
+        counts = prepare(OASM(), setup, episodes)  # the oracle has counts, and does not use them
+        self._plain = jax.device_put(counts.known_problem(self._objective))
+        self.runners = {name: self._runner(one) for name, one in self._prepared.items()}
+        self.oracle = self._runner(counts, is_oracle=True)
+
+    def _runner(self, prepared: Prepared, is_oracle: bool = False) -> PolicyRunner:
+        size, policy, batch = self._size, prepared.policy, self._size.batch()
+        known = replace(self._plain, horizon=prepared.horizon)
+        if prepared.features.features is not self._problem.features:
+            known = jax.device_put(prepared.known_problem(self._objective))
+        cheap_picks = policy.transform is None and policy.refit == "episode"
+        many_ties = is_oracle and self._truths[0].population
+        guess = cheap_picks and batch == 1 and size.budget <= MOST_UNROLLED and not many_ties
+        simulation = Simulation(known, None if is_oracle else jax.device_put(policy), guess)
+        states = prepared.init_states(self._keys, size.episodes * size.budget)
+        return PolicyRunner(simulation, self._users, self._keys, states, size.episodes, batch)
+
+    def check_fits(self) -> None:
+        """Let each inference warn of the first run's last fit."""
+        for name, prepared in self._prepared.items():
+            inference, state = prepared.policy.inference, self.runners[name].first_state()
+            if inherited_holds(inference, "check"):
+                inference.check(state.inference, state.observations, name)
+
+    def data(self, done: int) -> xr.Dataset:
+        """Return the first `done` episodes, with the features and the truth."""
+        problem, variables = self._problem, dict[str, Any]()
+        for name in Outcomes._fields:
+            values = np.stack(
+                [getattr(one.outcomes, name)[:, :done] for one in self.runners.values()]
+            )
+            variables[name] = (("policy", "run", "episode", "pick")[: values.ndim], values)
+        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes.reward[:, :done])
+        coordinates = {
+            "policy": list(self.runners),
+            "run": np.arange(self._size.runs),
+            "episode": np.arange(1, done + 1),
+            "pick": np.arange(1, problem.budget + 1),
+            "candidate": problem.item_labels,
+            "feature": problem.feature_labels,
+        }
+        if problem.contexts is not None:
+            variables["contexts"] = (("row", "context"), problem.contexts)
+            coordinates["context"] = problem.context_labels
+        variables["features"] = (("candidate", "feature"), problem.features)
+        return xr.Dataset(variables | self._truth(done), coordinates)
+
+    def _truth(self, done: int) -> dict[str, Any]:
+        truths, runs = self._truths, list(zip(self._users, self._keys, strict=True))
+        if done < self._size.episodes:
+            truths = truths_of_runs(self._users, self._keys, done)
+        chance, has_contexts = (
+            np.stack([one.chance for one in truths]),
+            self._problem.contexts is not None,
+        )
+        variables = {"chance": (("run", "candidate"), chance)}
+        if thetas := [truth.theta for truth in truths if truth.theta is not None]:
+            axis = "term" if truths[0].transformed else "feature"
+            variables["theta"] = (("run", axis), np.stack(thetas))
+        if truths[0].population or has_contexts:
+            variables["user"] = (
+                ("run", "episode"),
+                np.stack([one.rows(keys, done) for one, keys in runs]),
+            )
+        if has_contexts and not truths[0].population:
+            first = np.stack([one.mean_chances(keys, 1) for one, keys in runs])
+            if not np.array_equal(first, chance):
+                variables["opening_chance"] = (("run", "candidate"), first)
+        return variables
+
+    def settings(self, policies: Mapping[str, BasePolicy]) -> dict[str, Any]:
+        inferences = {name: one.policy.inference for name, one in self._prepared.items()}
+        truth = self._truths[0]
+        return {
+            "seed": self._seed,
+            "episodes": self._size.episodes,
+            "policies": {name: describe(policy) for name, policy in policies.items()},
+            "windows": {name: x.window for name, x in inferences.items() if isinstance(x, NUTS)},
+            "summaries": [name for name, one in self._prepared.items() if one.setup.summaries],
+            "description": self._problem.description,
+            "states": describe(self._problem.states),
+            "truth": {"from_prior": truth.from_prior, "population": truth.population},
+            "versions": {"bayes-oasm": __version__}
+            | {name: version(name) for name in ("jax", "numpyro", "numpy")},
+        }
+
+    def timings(self) -> Timings:
+        return {
+            name: {"seconds": runner.seconds, "compile_seconds": runner.compile_seconds}
+            for name, runner in self.runners.items()
+        }

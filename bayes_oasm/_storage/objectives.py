@@ -1,0 +1,64 @@
+"""An objective's form in a file. `docs/results.md` describes it."""
+
+import json
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from bayes_oasm._base.user_code import name_of
+from bayes_oasm._objectives import custom
+from bayes_oasm._objectives.base import BaseObjective
+from bayes_oasm._objectives.coverage import Coverage
+from bayes_oasm._objectives.graded import FacilityLocation, ProbabilisticCoverage
+from bayes_oasm._objectives.matrix import MatrixObjective
+from bayes_oasm._objectives.top import TopK
+
+_MATRICES = {kind.__name__: kind for kind in (Coverage, FacilityLocation, ProbabilisticCoverage)}
+
+
+def with_objective(dataset: xr.Dataset, objective: BaseObjective) -> xr.Dataset:
+    """Return the dataset with the objective's variables, and its kind as an attribute."""
+    parts: dict[str, Any] = {}
+    about: dict[str, Any]
+    if isinstance(objective, MatrixObjective):
+        matrix, labels = objective.matrix, objective.element_labels
+        name = next(name for name, kind in _MATRICES.items() if isinstance(objective, kind))
+        about = {"type": name, "elements": None if labels is None else labels.tolist()}
+        parts = {
+            "count": ("candidate", np.diff(matrix.indptr).astype(np.int64)),
+            "element": ("objective_entry", matrix.indices.astype(np.int64)),
+            "weight": ("element", objective.weights),
+            "miss": objective.miss,
+        }
+        if not isinstance(objective, Coverage):
+            parts["strength"] = ("objective_entry", matrix.data)
+    elif isinstance(objective, TopK):
+        about, parts = {"type": "TopK"}, {"miss": objective.miss}
+        if objective.sized_by_data:
+            parts["weight"] = ("candidate", objective.steps.values)
+    else:
+        about = {"type": "Objective", "function": name_of(custom.code_of(objective))}
+    variables = {f"objective_{name}": part for name, part in parts.items()}
+    return dataset.assign(variables).assign_attrs(objective=json.dumps(about))
+
+
+def take_objective(dataset: xr.Dataset) -> tuple[xr.Dataset, BaseObjective]:
+    """Undo `with_objective`. Results of format version 1 name no kind, and hold a coverage."""
+    about = json.loads(dataset.attrs.pop("objective", '{"type": "Coverage"}'))
+    names = [name for name in map(str, dataset) if name.startswith("objective_")]
+    parts: dict[str, Any] = {
+        name.removeprefix("objective_"): dataset[name].values for name in names
+    }
+    count, rest = dataset.sizes["candidate"], dataset.drop_vars(names)
+    if about["type"] == "Objective":
+        return rest, custom.missing_objective(about["function"], count)
+    if about["type"] == "TopK":
+        return rest, TopK(parts.get("weight"), parts["miss"]).for_items(count, None)
+    entries = parts.get("strength", np.ones(len(parts["element"]), bool)), parts["element"]
+    starts = np.concatenate([[0], np.cumsum(parts["count"])])
+    matrix = scipy.sparse.csr_array((*entries, starts), shape=(count, len(parts["weight"])))
+    matrix.check_format()
+    objective = _MATRICES[about["type"]](matrix, parts["weight"], parts["miss"])
+    return rest, objective.with_element_labels(about.get("elements"))

@@ -1,0 +1,116 @@
+"""Policies and states as JSON. Of a user's code, a file holds the name and the plain settings."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from bayes_oasm._base.component import (
+    Component,
+    constructor_settings,
+    is_user_component,
+    settings_of,
+)
+from bayes_oasm._base.user_code import ExplainedError, MissingCode, name_of
+from bayes_oasm._features.adaptive import AdaptiveFeatures
+from bayes_oasm._features.transforms import Interactions
+from bayes_oasm._inference.counts import Counts
+from bayes_oasm._inference.laplace import Laplace
+from bayes_oasm._inference.nuts import NUTS
+from bayes_oasm._inference.ridge import Ridge
+from bayes_oasm._inference.svi import SVI
+from bayes_oasm._policies.baselines import OASM, EpsilonGreedy
+from bayes_oasm._policies.bayesian import BayesUCB, MixtureUCB, Thompson
+from bayes_oasm._policies.linoasm import LinOASM
+from bayes_oasm._policies.policy import BasePolicy, Policy
+from bayes_oasm.protocols import States
+
+# Files name the built-in parts so, whatever their classes are called later.
+_BUILT_IN: dict[str, type[Component]] = {
+    "Policy": Policy,
+    "LinOASM": LinOASM,
+    "Thompson": Thompson,
+    "BayesUCB": BayesUCB,
+    "MixtureUCB": MixtureUCB,
+    "OASM": OASM,
+    "EpsilonGreedy": EpsilonGreedy,
+    "Counts": Counts,
+    "Ridge": Ridge,
+    "Laplace": Laplace,
+    "NUTS": NUTS,
+    "SVI": SVI,
+    "AdaptiveFeatures": AdaptiveFeatures,
+    "Interactions": Interactions,
+}
+Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
+
+
+def describe(value: Any) -> Any:
+    """Return a component or one of its settings as plain values."""
+    if isinstance(value, MissingCode) and value.saved:
+        return value.saved
+    if isinstance(value, Component):
+        settings = value.describe() if isinstance(value, States) else settings_of(value)
+        kind = {"type": name_of(type(value))} | (
+            {"own_code": True} if is_user_component(value) else {}
+        )
+        return kind | {name: describe(x) for name, x in settings.items() if name not in kind}
+    if callable(value):
+        return {"function": name_of(value)}
+    value = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(value, list | tuple) and len(value) <= 100:
+        return [describe(part) for part in value]
+    return value if isinstance(value, int | float | str | None) else f"<{type(value).__name__}>"
+
+
+def agrees(saved: Any, given: Any) -> bool:
+    """Tell whether a description is the saved one. A later release may have more settings."""
+    if isinstance(saved, dict) and isinstance(given, dict):
+        return all(name in given and agrees(value, given[name]) for name, value in saved.items())
+    return json.dumps(saved) == json.dumps(given) or bool(saved == given)  # NaN too
+
+
+def restore_policy(saved: dict[str, Any], code: Code) -> BasePolicy:
+    """Undo `describe`, with `MissingCode` for each of the user's parts that `code` lacks."""
+    if not isinstance(policy := _restore(saved, code), MissingCode):
+        return policy
+    # A user's subclass of a policy. Its settings still say which inference it had.
+    inference: Any = Counts()
+    if "inference" in saved:
+        inference = _restore(saved["inference"], code)
+    elif "regularization" in saved:
+        inference = Ridge(**{name: saved[name] for name in settings_of(Ridge()) if name in saved})
+    elif "prior_scale" in saved:
+        inference = Laplace(prior_scale=saved["prior_scale"])
+    return Policy(inference, policy, _restore(saved.get("transform"), code))
+
+
+def _restore(saved: Any, code: Code) -> Any:
+    if not isinstance(saved, dict):
+        return saved
+    if "type" not in saved:
+        return code.get(saved["function"], [MissingCode(str(saved["function"]))])[-1]
+    name = str(saved["type"])
+    settings = {k: _restore(x, code) for k, x in saved.items() if k not in ("type", "own_code")}
+    if name in _BUILT_IN and not saved.get("own_code"):
+        return _BUILT_IN[name](**settings)
+    if name not in code:
+        return MissingCode(name, saved)
+    for given in code[name]:
+        with suppress(TypeError, ValueError):
+            if isinstance(given, type):
+                taken = constructor_settings(given)
+                # What a file holds only as a name or a placeholder keeps the class's default.
+                given = given(**{k: x for k, x in settings.items() if k in taken and _whole(x)})
+            if agrees(saved, describe(given)):
+                return given
+    raise ExplainedError(
+        f"your {name!r} does not have the settings that were saved, {saved}. Name an object that "
+        "has them, such as the policy that was run"
+    )
+
+
+def _whole(value: Any) -> bool:
+    return not (
+        isinstance(value, MissingCode) or (isinstance(value, str) and value.startswith("<"))
+    )

@@ -1,0 +1,237 @@
+"""Algorithm 1 of the paper, for any inference and any index.
+
+`compare` runs `play_episode`. An `Agent` runs its three steps one by one, since it waits for each
+answer. The inference and the index of LinOASM itself are in `_inference/ridge.py` and
+`_policies/linoasm.py`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from bayes_oasm import _greedy as greedy
+from bayes_oasm._base.jaxpr import hoist
+from bayes_oasm._base.pytree import cast_like, pytree, static
+from bayes_oasm._base.random import EpisodeKeys, uniform_at
+from bayes_oasm._base.status import Status
+from bayes_oasm.observations import Batch, Numbers, Observations
+from bayes_oasm.protocols import (
+    Belief,
+    EpisodeRecord,
+    Gains,
+    Index,
+    Inference,
+    ObjectiveSteps,
+    PreparedPolicy,
+    Seen,
+    State,
+    Step,
+    UpdateInfo,
+    split_update,
+)
+
+# Returns whether an item is a hit, given the item and its estimated chance.
+Answerer = Callable[[Array, Array], Array]
+
+
+@pytree
+class KnownProblem:
+    """All that a policy may know of a problem."""
+
+    features_t: Numbers  # (d, items), the layout in which products over the items vectorise
+    objective: ObjectiveSteps
+    budget: int = static()
+    horizon: int | None = static()
+
+
+class PolicyState(NamedTuple):
+    """What a policy carries from one episode to the next."""
+
+    observations: Observations
+    inference: State
+    index: State = None  # type: ignore[assignment]
+
+
+class EpisodeInputs(NamedTuple):
+    """What is given before an episode's first pick."""
+
+    episode: Array  # t, from 1
+    keys: EpisodeKeys
+    context: Array | None
+    offered: Array | None = None  # the items that may be picked, if not all
+
+
+class Progress(NamedTuple):
+    """An episode between two picks."""
+
+    pick: Array  # k, from 1
+    seen: Seen
+    memory: State  # the objective's
+    refitted: tuple[PolicyState, UpdateInfo] | None  # with refit="pick", given the answers so far
+
+
+class ItemScores(NamedTuple):
+    """What is known of every item at one pick."""
+
+    index: Array  # type: ignore[assignment]
+    estimate: Array
+    gains: Gains
+    available: Array
+    features_t: Array
+
+
+class Pick(NamedTuple):
+    """One pick, or an episode's picks along the first axis."""
+
+    item: Array
+    hit: Array
+    predicted: Array
+    index: Array  # type: ignore[assignment]
+    features: Array
+    divergences: Array
+
+
+def play_episode(
+    problem: KnownProblem,
+    policy: PreparedPolicy,
+    state: PolicyState,
+    inputs: EpisodeInputs,
+    answer: Answerer,
+    assume_no_ties: bool = False,
+) -> tuple[PolicyState, EpisodeRecord, UpdateInfo]:
+    """Fit the belief, make K greedy picks, and learn their answers."""
+    state, info = begin_episode(policy.inference, state, inputs.keys.inference)
+    picker = Picker(problem, policy, state, inputs)
+    picks, reward, statuses = picker.picks(picker.start(), answer, problem.budget, assume_no_ties)
+    answered = jnp.ones(problem.budget, bool)
+    record = EpisodeRecord(inputs.episode, *picks[:4], answered, reward)
+    status = jnp.bitwise_or.reduce(statuses) | Status.OBJECTIVE_NOT_FINITE.when(
+        ~jnp.isfinite(reward)
+    )
+    info = UpdateInfo(info.status | status, info.divergences + picks.divergences.sum())
+    return end_episode(policy, state, record, picks.features), record, info
+
+
+def begin_episode(
+    inference: Inference, state: PolicyState, key: Array
+) -> tuple[PolicyState, UpdateInfo]:
+    """Fit the inference to all observations. For LinOASM that is Equations 15, 17 and 18."""
+    fitted, info = split_update(inference.update(state.inference, state.observations, key))
+    return state._replace(inference=cast_like(fitted, state.inference)), info
+
+
+def end_episode(
+    policy: PreparedPolicy, state: PolicyState, record: EpisodeRecord, features: Array
+) -> PolicyState:
+    """Learn the episode's answers, given the features that its picks had."""
+    pulls = record.answered.astype(float)
+    state = observe(
+        policy.inference, state, Batch(features, record.item, pulls, pulls * record.hit)
+    )
+    if isinstance(policy.index, Index):
+        return state._replace(
+            index=cast_like(policy.index.update(state.index, record), state.index)
+        )
+    return state
+
+
+def observe(inference: Inference, state: PolicyState, batch: Batch) -> PolicyState:
+    """Add answers to the observations, and show them to the inference."""
+    told = cast_like(inference.observe(state.inference, batch), state.inference)
+    return PolicyState(state.observations.add(batch), told, state.index)
+
+
+@dataclass(frozen=True)
+class Picker:
+    """The inner loop of Algorithm 1, for one episode."""
+
+    problem: KnownProblem
+    policy: PreparedPolicy
+    state: PolicyState  # after `begin_episode`
+    inputs: EpisodeInputs
+
+    def picks(
+        self, progress: Progress, answer: Answerer, count: int, assume_no_ties: bool = False
+    ) -> tuple[Pick, Array, Array]:
+        """Make `count` greedy picks (Equation 19). Return them, the reward and their statuses."""
+        scores_at = hoist(self.scores, progress)
+
+        def play(choose: greedy.Chooser, unroll: bool) -> tuple[tuple[Pick, Array], Array]:
+            def pick(progress: Progress, _: None) -> tuple[Progress, tuple[Pick, Array]]:
+                index, estimate, gains, available, features_t = scores_at(progress)
+                tie_breaker = partial(uniform_at, self.inputs.keys.ties, progress.pick)
+                item, status = choose(index, gains, available, tie_breaker, self.policy.scores)
+                hit, features = answer(item, estimate[item]), features_t[:, item]
+                info = UpdateInfo() if progress.refitted is None else progress.refitted[1]
+                made = Pick(item, hit, estimate[item], index[item], features, info.divergences)
+                return self.after(progress, item, hit), (made, status | info.status)
+
+            end, (picks, statuses) = lax.scan(pick, progress, length=count, unroll=unroll)
+            return (picks, self.problem.objective.value(end.memory)), statuses
+
+        made, statuses = (
+            greedy.assuming_no_ties(play) if assume_no_ties else play(greedy.choose, False)
+        )
+        return *made, statuses
+
+    def start(self) -> Progress:
+        """Return the episode before its first pick."""
+        seen = Seen.nothing(self.problem.features_t.shape[1], self.inputs.context)
+        refitted = (self.state, UpdateInfo().as_arrays()) if self.policy.refit == "pick" else None
+        progress = Progress(jnp.ones((), int), seen, self.problem.objective.start(), refitted)
+        return jax.tree.map(jnp.asarray, progress)
+
+    def scores(self, progress: Progress) -> ItemScores:
+        """Ask the inference for its belief, and the index for a number for each item."""
+        features, step, index = self.features(progress), self.step(progress), self.policy.index
+        belief = self.belief(progress, features)
+        if isinstance(index, Index):
+            index = partial(index, self.state.index)
+        values, estimate = (jnp.asarray(x, float) for x in (index(belief, step), belief.estimate()))
+        return ItemScores(values, estimate, step.gains, step.available, features.T)
+
+    def after(self, progress: Progress, item: Array, hit: Array) -> Progress:
+        """Return the episode after one more answer."""
+        refitted, inference = progress.refitted, self.policy.inference
+        if refitted is not None:
+            batch = Batch.from_picks(self.features(progress)[item][None], item[None], hit[None])
+            key, state = jax.random.fold_in(self.inputs.keys.inference, progress.pick), refitted[0]
+            refitted = lax.cond(
+                progress.pick < self.problem.budget,
+                lambda: begin_episode(inference, observe(inference, state, batch), key),
+                lambda: progress.refitted,
+            )
+        memory = self.problem.objective.add(progress.memory, item, hit)
+        return Progress(progress.pick + 1, progress.seen.after(item, hit), memory, refitted)
+
+    def belief(self, progress: Progress, features: Array) -> Belief:
+        """Return the belief about all items at this pick."""
+        state = self.state if progress.refitted is None else progress.refitted[0]
+        belief = self.policy.inference.belief(state.inference, features, state.observations)
+        return belief.given(progress.seen)
+
+    def step(self, progress: Progress) -> Step:
+        """Return what the index is told about this pick."""
+        keys, offered, picked = self.inputs.keys, self.inputs.offered, progress.seen.picked
+        return Step(
+            episode=self.inputs.episode,
+            pick=progress.pick,
+            budget=self.problem.budget,
+            seen=progress.seen,
+            available=~picked if offered is None else offered & ~picked,
+            key=keys.picks[progress.pick - 1],
+            episode_key=keys.episode,
+            gains=Gains(*self.problem.objective.gains(progress.memory)),
+            horizon=self.problem.horizon,
+            run_key=keys.run,
+        )
+
+    def features(self, progress: Progress) -> Array:
+        """Return the features at this pick, (items, d)."""
+        features, transform = self.problem.features_t.T, self.policy.transform
+        return features if transform is None else transform(features, progress.seen)

@@ -1,0 +1,253 @@
+"""The answers that a policy has seen, as rows of (features, item, pulls, wins).
+
+While the features are fixed, all answers about an item share one row. Where they change, each
+answer has its own. Both forms keep the Gram matrix of Equation 18.
+"""
+
+import abc
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayes_oasm._base import linalg
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import capacity_for
+from bayes_oasm._base.pytree import pytree
+
+T = TypeVar("T")
+Numbers = Any  # an array: NumPy's on the host, and JAX's in compiled code
+
+
+class Batch(NamedTuple):
+    """Some rows. A row of padding has no pulls, so it adds nothing to any sum."""
+
+    features: Numbers  # (rows, d)
+    item: Numbers
+    pulls: Numbers
+    wins: Numbers
+
+    @classmethod
+    def from_picks(cls, features: Array, items: Array, hits: Array) -> "Batch":
+        """Return one observation of each of these items."""
+        return cls(features, items, jnp.ones(len(items)), hits.astype(float))
+
+    def padded(self, capacity: int) -> "Batch":
+        """Return these rows on the host, with padding up to `capacity`."""
+        parts = map(np.asarray, self)
+        return Batch(
+            *(np.pad(x, [(0, capacity - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in parts)
+        )
+
+    def sum(self, function: Callable[["Batch"], T], size: int = 0) -> T:
+        """Return `function` of all rows, so that a fit can take a batch as its observations."""
+        return function(self)
+
+    def largest(self, function: Callable[["Batch"], Array]) -> Array:
+        """Return the largest of the rows' values."""
+        return jnp.max(function(self))
+
+    def gram(self) -> Floats:
+        """Return the sum of x x^T over the observations, on the host."""
+        with np.errstate(over="ignore", invalid="ignore"):  # the fit reports an overflow
+            return (self.features.T * self.pulls) @ self.features
+
+
+@pytree
+class Observations(abc.ABC):
+    """All answers so far, in rows that are padded to a fixed capacity.
+
+    A row of padding has no pulls and no wins, so a likelihood can be summed over all rows.
+
+    Attributes
+    ----------
+    features : array, shape (rows, d)
+    item, pulls, wins : arrays, shape (rows,)
+        Each row's item, how often it was observed, and how often it was a hit. An agent that
+        forgets makes the counts fractions.
+    count : int
+        How many rows are in use. They come first.
+    total : float
+        How many answers there have been.
+    gram : array, shape (d, d)
+        The sum of x x^T over all answers.
+    """
+
+    table: Batch
+    count: Numbers
+    gram: Numbers
+    total: Numbers
+
+    _BLOCK: ClassVar[int] = 64
+
+    @staticmethod
+    def from_answers(
+        features: Floats, items: Any = (), hits: Any = (), *, weights: Any = None, room: int = 0
+    ) -> "ItemCounts":
+        """Return these answers about items with fixed `features` (items, d).
+
+        `items` are positions, and `room` is how many more answers the rows must have space for.
+        """
+        items, hits = np.ravel(items).astype(int), np.ravel(hits).astype(float)
+        seen = items[np.sort(np.unique(items, return_index=True)[1])]
+        # The floor keeps the shapes, and so the compiled code, the same for short and long runs.
+        capacity = capacity_for(min(len(features), max(len(seen) + room, 1024)), 64)
+        row_of = np.full(len(features), -1, np.int32)
+        row_of[seen] = np.arange(len(seen))
+        both = weights, hits if weights is None else weights * hits
+        counts = (np.bincount(row_of[items], x, len(seen)).astype(float) for x in both)
+        table = Batch(features[seen], seen.astype(np.int32), *counts).padded(capacity)
+        return ItemCounts(table, np.int32(len(seen)), table.gram(), np.float64(len(items)), row_of)
+
+    @property
+    def features(self) -> Array:
+        return self.table.features
+
+    @property
+    def item(self) -> Array:
+        return self.table.item
+
+    @property
+    def pulls(self) -> Array:
+        return self.table.pulls
+
+    @property
+    def wins(self) -> Array:
+        return self.table.wins
+
+    @abc.abstractmethod
+    def per_item(self) -> tuple[Array, Array]:
+        """Return every item's pulls and wins, each of shape (items,)."""
+
+    @abc.abstractmethod
+    def add(self, batch: Batch) -> Self:
+        """Return the observations with a batch of distinct items added."""
+
+    def discounted(self, keep: Array) -> Self:
+        """Return the observations with every answer's weight multiplied by `keep`."""
+        table = self.table._replace(pulls=keep * self.pulls, wins=keep * self.wins)
+        return replace(self, table=table, gram=keep * self.gram)
+
+    def growth(self, before: Array) -> Array:
+        """Return the share of the answers that came after the first `before`."""
+        return (self.total - before) / jnp.maximum(self.total, 1)
+
+    def largest_norm(self) -> Array | float:
+        """Return the largest norm of observed features that the items may no longer have."""
+        return 0.0
+
+    def whitener(self, regularization: float) -> Array:
+        """Return W with W^T W the inverse of M = sum of x x^T + lambda I (Equation 18).
+
+        It is NaN if M overflows or is singular to rounding, and so is any index that uses it.
+        """
+        return linalg.whitener(self.gram + regularization * jnp.eye(len(self.gram)))
+
+    def blocks(self, size: int = 0) -> Array:
+        """Return the number of blocks in use, at least one."""
+        size = self._block_size(size)
+        return jnp.maximum((self.count + size - 1) // size, 1)
+
+    def sum(self, function: Callable[[Batch], T], size: int = 0) -> T:
+        """Return the sum of `function` over the blocks of rows in use, of at least `size` each.
+
+        Blocks of padding are not visited, so neither the time nor the rounding of a fit depends
+        on the capacity.
+        """
+        return self._reduce(function, jnp.add, size)
+
+    def largest(self, function: Callable[[Batch], Array]) -> Array:
+        """Return the largest of the rows' values, which are not negative."""
+        return self._reduce(lambda batch: batch.largest(function), jnp.maximum, 1024)
+
+    def _block_size(self, size: int) -> int:
+        return min(max(size, self._BLOCK), len(self.item))
+
+    def _reduce(self, function: Callable[[Batch], T], join: Callable[..., Array], size: int) -> T:
+        if (size := self._block_size(size)) == len(self.item):
+            return function(self.table)
+
+        def of_block(number: Array | int) -> T:
+            parts = (lax.dynamic_slice_in_dim(x, number * size, size) for x in self.table)
+            return function(Batch(*parts))
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: of_block(0)))
+        return lax.fori_loop(
+            0, self.blocks(size), lambda n, total: jax.tree.map(join, total, of_block(n)), zeros
+        )
+
+    def _written(self, batch: Batch, rows: Array, new_rows: Array) -> Self:
+        rows = jnp.where(batch.pulls > 0, rows, len(self.item))
+        table = Batch(
+            self.features.at[rows].set(batch.features, mode="drop"),
+            self.item.at[rows].set(batch.item, mode="drop"),
+            self.pulls.at[rows].add(batch.pulls, mode="drop"),
+            self.wins.at[rows].add(batch.wins, mode="drop"),
+        )
+        return replace(
+            self,
+            table=table,
+            count=self.count + new_rows.sum(dtype=jnp.int32),
+            gram=self.gram + (batch.features.T * batch.pulls) @ batch.features,
+            total=self.total + batch.pulls.sum(),
+        )
+
+
+@pytree
+class ItemCounts(Observations):
+    """One row for each item seen, in order of first sight."""
+
+    row_of: Numbers  # (items,) each item's row, or -1
+
+    def add(self, batch: Batch) -> Self:
+        known, real = self.row_of[batch.item], batch.pulls > 0
+        unseen = real & (known < 0)
+        rows = jnp.where(unseen, self.count + jnp.cumsum(unseen, dtype=jnp.int32) - 1, known)
+        items = jnp.where(real, batch.item, len(self.row_of))
+        added = self._written(batch, rows, unseen)
+        return replace(added, row_of=self.row_of.at[items].set(rows, mode="drop"))
+
+    def per_item(self) -> tuple[Array, Array]:
+        seen = self.row_of >= 0
+        pulls, wins = (jnp.where(seen, x[self.row_of], 0.0) for x in (self.pulls, self.wins))
+        return pulls, wins
+
+
+@pytree
+class ObservationLog(Observations):
+    """One row for each answer, for features that change. Rows past the capacity are not kept."""
+
+    counts: Numbers  # (2, items) each item's pulls and wins
+    norm: Numbers  # the largest of the features' norms
+
+    _BLOCK: ClassVar[int] = 256
+
+    @classmethod
+    def from_batch(cls, batch: Batch, items: int, room: int = 0) -> "ObservationLog":
+        """Return the log of these answers among that many items, with room for more."""
+        table, size = batch.padded(capacity_for(len(batch.item) + room, 1024)), len(batch.item)
+        counts = np.stack([np.bincount(batch.item, x, items) for x in batch[2:]]).astype(float)
+        norm = np.linalg.norm(table.features, axis=1).max()
+        return cls(table, np.int32(size), table.gram(), np.float64(size), counts, norm)
+
+    def add(self, batch: Batch) -> Self:
+        real = batch.pulls > 0
+        added = self._written(batch, self.count + jnp.arange(len(real), dtype=jnp.int32), real)
+        return replace(
+            added,
+            counts=self.counts.at[:, batch.item].add(jnp.stack([batch.pulls, batch.wins])),
+            norm=jnp.maximum(self.norm, jnp.max(real * jnp.linalg.norm(batch.features, axis=1))),
+        )
+
+    def discounted(self, keep: Array) -> Self:
+        return replace(super().discounted(keep), counts=keep * self.counts)
+
+    def per_item(self) -> tuple[Array, Array]:
+        return self.counts[0], self.counts[1]
+
+    def largest_norm(self) -> Array:
+        return self.norm

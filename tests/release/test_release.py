@@ -1,0 +1,71 @@
+"""What was recorded from release 0.2.0 still holds."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import bayes_oasm as bo
+from tests.release import cases
+
+RECORDED = json.loads((cases.FILES / "recorded.json").read_text())
+QUICK = ("linoasm", "thompson", "oasm", "population", "prior", "counts", "ridge", "laplace")
+
+
+def each(names):
+    return [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in names]
+
+
+def test_every_released_call_is_still_accepted():
+    now = cases.signatures()
+    for name, before in RECORDED["signatures"].items():
+        assert name in now
+        if before is None:
+            continue
+        positional = [one for one in before if one[1] != "KEYWORD_ONLY"]
+        assert now[name][: len(positional)] == positional, name
+        assert all(one in now[name] for one in before), name
+        added = [one for one in now[name] if one not in before]
+        assert all("_empty" not in default for _, _, default in added), name
+
+
+@pytest.mark.parametrize("name", each(cases.PICKS))
+def test_a_seed_gives_the_released_picks(name):
+    found, recorded = cases.picks(name), RECORDED["picks"][name]
+    assert found["item"] == recorded["item"]
+    np.testing.assert_allclose(found["last_predicted"], recorded["last_predicted"], rtol=1e-6)
+    assert found["oracle_reward"] == pytest.approx(recorded["oracle_reward"])
+
+
+@pytest.mark.parametrize("name", each(cases.AGENTS))
+def test_a_released_agent_goes_on_as_it_did(name):
+    agent = bo.load(cases.FILES / f"agent-{name}.nc", policies=cases.AGENTS[name])
+    found, recorded = cases.continuation(agent), RECORDED["agents"][name]
+    np.testing.assert_allclose(found["chance"], recorded["chance"], rtol=1e-9)
+    episodes = 1 if name == "self-tuning" else None  # later ones follow a chain's path
+    assert found["picks"][:episodes] == recorded["picks"][:episodes]
+
+
+def test_a_saved_subclass_comes_back_as_missing_code_and_not_as_nuts():
+    path = cases.FILES / "subclass.nc"
+    results = bo.load(path)
+    assert results.summary().index.tolist() == ["mine"]
+    with pytest.raises(ValueError, match="this needs your 'MyLaplace'"):
+        results.posterior("mine")
+    policies = {"mine": bo.Thompson(cases.MyLaplace(prior_scale=2.0))}
+    posterior = bo.load(path, policies=policies).posterior("mine", chains=1, draws=50)
+    assert "log_weight" in posterior.sample_stats  # Laplace's, which NUTS does not have
+
+
+def test_a_released_sweep_is_reused_under_the_versions_that_made_it(tmp_path, monkeypatch):
+    import jax
+    import numpyro
+
+    versions = RECORDED["sweep"]["versions"]
+    monkeypatch.setattr(jax, "__version__", versions["jax"])
+    monkeypatch.setattr(numpyro, "__version__", versions["numpyro"])
+    shutil.copytree(cases.FILES / "sweep", tmp_path / "sweep")
+    found = bo.sweep(cases.study(), tmp_path / "sweep", progress=False)
+    assert (found.computed, found.reused) == (0, 4)
+    assert found.table()["regret"].tolist() == RECORDED["sweep"]["regret"]
