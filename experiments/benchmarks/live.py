@@ -4,6 +4,8 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit
 
@@ -15,8 +17,18 @@ from .timing import process, show, timed_loop
 _LIFE, _STRETCH = 100_000, 5_000
 
 
-def _new(problem: "bo.Problem", seed: int) -> "bo.Agent":
-    return bo.Agent(problem.features, problem.objective, problem.budget, bo.Thompson(), seed)
+def _thompson_then_report(belief: "bo.Belief", step: "bo.Step") -> jax.Array:
+    """Sample as Thompson does for a whole life, and then give the precision's least eigenvalue."""
+    return jax.lax.cond(
+        step.episode <= _LIFE,
+        lambda: belief.draw(step.episode_key),
+        lambda: jnp.full(len(belief.features), jnp.linalg.eigvalsh(belief.precision)[0]),
+    )
+
+
+def _new(problem: "bo.Problem", seed: int, policy: "bo.Policy | None" = None) -> "bo.Agent":
+    playing = policy or bo.Thompson()
+    return bo.Agent(problem.features, problem.objective, problem.budget, playing, seed)
 
 
 def _play(problem: "bo.Problem", episodes: int, seed: int, agent: "bo.Agent | None" = None) -> None:
@@ -55,7 +67,8 @@ def report(arguments: Namespace) -> None:
         show("  microseconds", ours)
 
     problem, ratios, sizes = bo.datasets.synthetic(), [], []
-    agent, young = _new(problem, 0), _new(problem, 1)
+    policy = bo.Policy(bo.Laplace(), _thompson_then_report)
+    agent, young = _new(problem, 0, policy), _new(problem, 1, policy)
     for stretch in range(_LIFE // _STRETCH):
         began = time.perf_counter()
         _play(problem, _STRETCH, stretch, agent)
@@ -69,5 +82,5 @@ def report(arguments: Namespace) -> None:
     )
     answers = 1.1 * problem.budget * _STRETCH * (len(sizes) - 2)
     show("  growth of memory, in bytes per answer", (sizes[-1] - sizes[1]) / answers)
-    root = np.asarray(agent._knowledge.state.root)
-    show("  least eigenvalue of the precision", np.linalg.norm(root, 2) ** -2, least=1)
+    eigenvalue = agent.start().explain()["index"].iloc[0]
+    show("  least eigenvalue of the precision", eigenvalue, least=1)
