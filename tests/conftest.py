@@ -2,9 +2,11 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import bayes_oasm as bo
 from tests.problems import small_problem
@@ -38,7 +40,18 @@ def results():
 
 @pytest.fixture
 def x64():
-    from bayes_oasm._base.compile import float64
-
-    with float64():
+    with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def blank_pngs(monkeypatch):
+    """Leave PNG files empty, since drawing one takes longer than a tiny comparison."""
+    save = Figure.savefig
+
+    def savefig(figure, target, **options):
+        if str(target).endswith(".png"):
+            return Path(target).touch()
+        return save(figure, target, **options)
+
+    monkeypatch.setattr(Figure, "savefig", savefig)

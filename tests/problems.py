@@ -1,5 +1,7 @@
 """Problems for the tests. They share few shapes, since each new shape costs a compilation."""
 
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -45,6 +47,29 @@ def every_policy():
 def run(problem, policy, episodes=30, runs=1, seed=0):
     results = bo.compare(problem, {"it": policy}, episodes, runs, seed, progress=False)
     return results.data.sel(policy="it")
+
+
+def changed(results, kind=bo.Results, **parts):
+    """Return the results with other data, settings, timings, objective or policies."""
+    names = ("data", "settings", "timings", "objective", "policies")
+    return kind(**{name: getattr(results, name) for name in names} | parts)
+
+
+def with_rewards(results, rewards, oracle):
+    """Return results in which each named policy makes the first one's picks for that reward."""
+    data = results.data.isel(policy=[0] * len(rewards)).assign_coords(policy=list(rewards))
+    data["reward"] = 0 * data["reward"] + np.reshape([*rewards.values()], (-1, 1, 1))
+    data["oracle_reward"] = 0 * data["oracle_reward"] + oracle
+    timing, *_ = results.timings.values()
+    return changed(results, data=data, timings=dict.fromkeys(rewards, timing))
+
+
+def radius(policy, problem, horizon, episode, pick):
+    """Return LinOASM's rho, which is the index of an item with an estimate of 0 and a norm of 1."""
+    setup = bo.Setup(problem.features, problem.budget, horizon)
+    index = policy.make_index(setup, range(1, horizon + 1))
+    belief = SimpleNamespace(estimate=lambda: 0.0, gram_norm=lambda: 1.0)
+    return float(index(belief, SimpleNamespace(episode=episode, pick=pick)))
 
 
 def contextual_problem():

@@ -1,5 +1,7 @@
+import itertools
 import subprocess
 import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +11,8 @@ import pytest
 import xarray as xr
 
 import bayes_oasm as bo
-from bayes_oasm._episode import lane, schedule
 from tests import reference
+from tests.machine import compilations, interrupt_after
 from tests.problems import BUDGET, ITEMS, SIZE, every_policy, run, small_problem
 
 
@@ -30,12 +32,20 @@ def test_the_same_seed_gives_the_same_results_and_another_does_not(everything):
     assert (other["item"] != everything["item"]).any(("episode", "pick")).all()
 
 
-def test_policies_runs_episodes_and_chunks_change_no_other_result(everything, monkeypatch):
-    monkeypatch.setattr(schedule, "CHUNK", 3)
+def test_policies_runs_and_episodes_change_no_other_result(everything):
     for name, policy in every_policy().items():
         alone = run(small_problem(states=bo.PriorStates()), policy, 25, 2).drop_vars("policy")
         within = everything.sel(policy=name, drop=True).isel(run=slice(2), episode=slice(25))
         xr.testing.assert_identical(alone, within)
+
+
+def test_the_machines_speed_changes_no_result(monkeypatch):
+    """A fast machine plays ever more episodes in one go, and a slow one keeps to a few."""
+    found = []
+    for tick in (1e-9, 60.0):
+        monkeypatch.setattr(time, "perf_counter", itertools.count(0, tick).__next__)
+        found.append(compare(small_problem(states=bo.PriorStates()), every_policy(), 800, 1).data)
+    xr.testing.assert_identical(*found)
 
 
 def test_all_policies_meet_the_same_users(everything):
@@ -65,21 +75,12 @@ def test_every_policy_learns():
 
 
 def test_a_second_compare_of_the_same_shapes_compiles_nothing(everything):
-    events = []
-
-    def listen(event, *_, **__):
-        events.append(event)
-
     policies = every_policy() | {"linoasm": bo.LinOASM(regularization=3.0)}
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as events:
         compare(small_problem(seed=5, states=bo.PriorStates(2.0)), policies, 300, 4, seed=9)
-        second = [event for event in events if "backend_compile" in event]
+        assert events == []
         jax.jit(lambda x: x + 1)(1)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert second == []
-    assert any("backend_compile" in event for event in events), "the listener hears nothing"
+    assert events, "the listener hears nothing"
 
 
 def test_threads_and_the_callers_jax_settings_change_nothing():
@@ -107,17 +108,6 @@ assert not {"arviz", "matplotlib"} & set(sys.modules)
 assert all(getattr(bo, name) for name in bo.__all__)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def interrupt_after(monkeypatch, episodes):
-    advance = lane.Lane.advance
-
-    def interrupting(self, run, done, count):
-        advance(self, run, done, count)
-        if done >= episodes and run == 1:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(lane.Lane, "advance", interrupting)
 
 
 def test_an_interrupt_keeps_the_finished_episodes(monkeypatch):

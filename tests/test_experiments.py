@@ -14,7 +14,7 @@ from scipy import stats
 
 import bayes_oasm as bo
 from tests import reference
-from tests.problems import BUDGET, ITEMS, run, small_problem
+from tests.problems import BUDGET, ITEMS, run, small_problem, with_rewards
 
 pytestmark = pytest.mark.slow
 
@@ -50,11 +50,8 @@ def outcome(scripts, population, tmp_path_factory):
 
 
 def stand_ins(study, problem, policies):
-    """Compare with epsilon-greedy in place of every other kind, which compiles once."""
-    cheap = {
-        name: policy if isinstance(policy, bo.EpsilonGreedy) else bo.EpsilonGreedy(0.2)
-        for name, policy in policies.items()
-    }
+    """Play epsilon-greedy under every name, for tests that read only the picks and the users."""
+    cheap = dict.fromkeys(policies, bo.EpsilonGreedy(0.2))
     return bo.compare(problem, cheap, study.episodes, study.runs, study.seed, progress=False)
 
 
@@ -192,29 +189,51 @@ def test_indicator_features_keep_the_chances(scripts):
     np.testing.assert_allclose(same.states.theta, problem.features @ [2.0, -2.0, 1.0])
 
 
+def by_kind(problem, policy):
+    if isinstance(policy, bo.LinOASM):
+        return 40 if policy.rho == "theory" else 70
+    return {bo.OASM: 50, bo.EpsilonGreedy: 75}.get(type(policy), 72)
+
+
 @pytest.fixture
 def command(scripts, population, tmp_path, monkeypatch, capsys):
-    """Run a script on a small problem with stand-in policies, and note each comparison."""
+    """Run a script in which each policy earns `reward(problem, policy)`, and the oracle 100."""
     calls = []
 
-    def compare(study, problem, policies):
-        calls.append((study.seed, policies))
-        return stand_ins(study, population, policies)
+    def run_script(name, *flags, reward=by_kind):
+        def compare(study, problem, policies):
+            calls.append((study.seed, policies))
+            rewards = {name: reward(problem, policy) for name, policy in policies.items()}
+            return with_rewards(stand_ins(study, population, ["it"]), rewards, oracle=100)
 
-    def run_script(name, *flags):
+        monkeypatch.setattr(scripts.study.Study, "compare", compare)
         sizes = ["--runs", "2", "--episodes", "20", "--out", tmp_path]
         getattr(scripts, name).main([str(flag) for flag in (*sizes, *flags)])
-        return capsys.readouterr().out
+        return re.sub(r" \[.*?\]", "", capsys.readouterr().out)  # without the intervals
 
-    monkeypatch.setattr(scripts.study.Study, "compare", compare)
     monkeypatch.setattr(scripts.movies, "load", lambda *_: population)
     run_script.calls = calls
     return run_script
 
 
+def row_of(printed, start):
+    """Return the cells of the first row that starts so."""
+    line = next(line for line in printed.splitlines() if line.startswith(f"| {start}"))
+    return [cell.strip() for cell in line.split("|")[1:-1]]
+
+
+def assert_verdicts_by_kind(printed):
+    assert row_of(printed, "LinOASM beats OASM")[2:] == ["+40.0%", "holds"]
+    assert row_of(printed, "LinOASM beats epsilon-greedy")[2:] == ["-6.7%", "fails"]
+    assert row_of(printed, "LinOASM ends much lower")[2:] == ["30.0%", "holds"]
+    assert row_of(printed, "The theory's parameters")[2:] == ["-42.9%", "holds"]
+    assert float(row_of(printed, "Bayes-UCB, NUTS")[2]) == 2
+
+
 def test_movies_prints_verdicts_and_reuses_its_results(command, scripts, tmp_path, monkeypatch):
     printed = command("movies", "ratings.dat", "--penalties", 0.1)
     assert len(re.findall(r"\| (holds|fails|undecided) \|", printed)) == 12
+    assert_verdicts_by_kind(printed)
     assert "| 0.100 (covers" in printed
     assert {path.name for path in tmp_path.glob("*.png")} == {"paper-1a.png", "paper-1b.png"}
     command.calls.clear()
@@ -231,28 +250,49 @@ def test_results_of_another_problem_are_not_reused(scripts, outcome, tmp_path, m
         study.play("it", small_problem(seed=1), {"it": bo.OASM()})
 
 
-def test_faces_draws_on_the_boxes(command, population, tmp_path, monkeypatch):
+def test_faces_prints_verdicts_and_draws_on_the_boxes(command, population, tmp_path, monkeypatch):
     monkeypatch.setattr(bo.datasets, "faces", lambda *_, **__: population)
     path = tmp_path / "faces.csv"
     path.write_text("width,height,left,top,right,bottom\n" + "100,100,20,30,70,80\n" * 50)
-    assert "facial regions" in command("faces", path, "--units")
+    printed = command("faces", path, "--units")
+    assert_verdicts_by_kind(printed)
+    assert "facial regions" in printed
     assert {path.name for path in tmp_path.glob("*.png")} == {"paper-2a.png", "paper-2b.png"}
 
 
-def test_tuning_searches_on_another_seed_and_reports_the_best(command, scripts, tmp_path):
-    printed = command("tuning", "--ratings", "ratings.dat", "--seed", 7)
+def test_tuning_searches_on_another_seed_and_reports_the_best(command):
+    best = {
+        bo.EpsilonGreedy(0.01, regularization=1 / 16): 64,
+        bo.Thompson(bo.Laplace(prior_scale=0.25), scale=2): 67,
+    }
+    flags = "--ratings", "ratings.dat", "--seed", 7
+    printed = command("tuning", *flags, reward=lambda problem, policy: best.get(policy, 60))
     assert [(seed, len(tried)) for seed, tried in command.calls] == [(8, 16)] * 5 + [(7, 10)]
-    grid = np.genfromtxt(next(tmp_path.glob("*epsilon-greedy*.csv")), delimiter=",", names=True)
-    best, chosen = grid[grid["mean"].argmax()], command.calls[-1][1]["epsilon-greedy, tuned"]
-    assert np.ptp(grid["mean"]) > 0
-    assert chosen == bo.EpsilonGreedy(best["amount"], regularization=best["scale"] ** -2)
+    final = command.calls[-1][1]
+    assert [final["epsilon-greedy, tuned"], final["Thompson, tuned"]] == list(best)
+    rows = [row_of(printed, family)[1:] for family in ("epsilon-greedy", "Thompson")]
+    assert rows == [
+        ["60.0", "+0.0", "64.0", "+4.0", "prior 4, epsilon 0.01"],
+        ["60.0", "+0.0", "67.0", "+7.0", "prior 0.25 ↓, scale 2"],
+    ]
     assert "| pure greedy |" in printed
 
 
-def test_theory_varies_every_size(command, tmp_path):
-    printed = command("theory")
-    for span in ("episode: 20 to 200", "items: 500 to 8,000", "features: 5 to 40", "Indicator"):
-        assert span in printed
+def test_theory_recovers_how_regret_grows_with_every_size(command, tmp_path):
+    def reward(problem, policy):
+        items, features = problem.features.shape
+        return 100 - (items if policy == bo.OASM() else features**1.5)
+
+    printed = command("theory", reward=reward)
+    for claim, span, linoasm, oasm in [
+        ("polylogarithmic in n", "episode: 20 to 200", "**fails** 1.00", 1),
+        ("does not depend on L", "items: 500 to 8,000", "**holds** 0.00", 1),
+        ("at most quadratic in d", "features: 5 to 40", "**holds** 1.50", 0),
+    ]:
+        row = row_of(printed.replace("-0.00", "0.00"), claim)
+        assert (row[1], row[3], float(row[5])) == (span, linoasm, oasm)
+    assert row_of(printed, "A significant speed-up")[2:] == [f"{10**1.5 / 8000:.1%}", "holds"]
+    assert row_of(printed, "Indicator features")[2:] == [f"{40**0.5 - 1:+.1%}", "fails"]
     assert (tmp_path / "paper-theory.png").exists()
 
 

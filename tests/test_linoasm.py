@@ -7,19 +7,18 @@ import numpy as np
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._base.random import RunKeys
 from tests import reference
-from tests.problems import run, small_problem, stage, weighted_problem
+from tests.problems import radius, run, small_problem, weighted_problem
 
-pytestmark = pytest.mark.slow
-
+slow = pytest.mark.slow
 EPISODES = 60
 
 
-def answers_of(problem, seed=0):
-    keys = RunKeys.of(seed, 0)
-    world = problem.states._truths(problem._scene, [keys])[0].world
-    return lambda t, item: bool(world.state(keys.episode(t, problem.budget).user, item))
+def answers_in(data):
+    """The users' answers in one run. A loop that asks for any other has made another pick."""
+    episodes = zip(data["item"].values, data["state"].values, strict=True)
+    answers = [dict(zip(items, states, strict=True)) for items, states in episodes]
+    return lambda t, item: answers[t - 1].get(item, False)
 
 
 def tuned(t, k):
@@ -32,11 +31,26 @@ def theory(problem, **settings):
     )
 
 
-@pytest.mark.usefixtures("x64")
+def assert_picks_match(settings, rho):
+    problem = weighted_problem()
+    data = run(problem, bo.LinOASM(**settings), EPISODES).sel(run=0)
+    bound = settings.get("norm_bound")
+    picks, estimates, projections = reference.linoasm(
+        problem, answers_in(data), EPISODES, rho, settings.get("regularization", 1.0), bound
+    )
+    np.testing.assert_array_equal(data["item"], picks)
+    np.testing.assert_allclose(data["predicted"], estimates, atol=1e-5 if projections else 1e-8)
+    assert projections > EPISODES / 2 if bound in (0.7, 1.5) else projections == 0
+
+
+def test_picks_match_the_plain_loop():
+    assert_picks_match({}, tuned)
+
+
+@slow
 @pytest.mark.parametrize(
     ("settings", "rho"),
     [
-        ({}, tuned),
         ({"regularization": 0.2}, tuned),
         ({"norm_bound": 1.5}, tuned),
         ({"norm_bound": 0.7, "regularization": 3.0}, tuned),
@@ -49,37 +63,30 @@ def theory(problem, **settings):
         ),
     ],
 )
-def test_picks_match_the_plain_loop(settings, rho):
-    problem = weighted_problem()
-    data = run(problem, bo.LinOASM(**settings), EPISODES).sel(run=0)
-    bound = settings.get("norm_bound")
-    picks, estimates, projections = reference.linoasm(
-        problem, answers_of(problem), EPISODES, rho, settings.get("regularization", 1.0), bound
-    )
-    np.testing.assert_array_equal(data["item"], picks)
-    np.testing.assert_allclose(data["predicted"], estimates, atol=1e-5 if projections else 1e-8)
-    assert projections > EPISODES / 2 if bound in (0.7, 1.5) else projections == 0
+def test_picks_match_the_plain_loop_with_other_settings(settings, rho):
+    assert_picks_match(settings, rho)
 
 
-@pytest.mark.usefixtures("x64")
+@slow
 def test_the_comparison_notices_rescaling_in_place_of_projecting(monkeypatch):
     monkeypatch.setattr(reference, "projection", lambda x, _, __, s: s * x / np.linalg.norm(x))
-    problem = weighted_problem()
-    picks, _, _ = reference.linoasm(problem, answers_of(problem), EPISODES, tuned, 1.0, 1.5)
-    assert (run(problem, bo.LinOASM(norm_bound=1.5), EPISODES)["item"][0] != picks).any()
+    with pytest.raises(AssertionError, match="Arrays are not equal"):
+        assert_picks_match({"norm_bound": 1.5}, tuned)
 
 
+@slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize(("given", "horizon", "delta"), [({}, 77, 1 / 77), (None, 500, 0.05)])
 def test_theory_radius_is_equation_21(given, horizon, delta):
     problem = weighted_problem()
     given = {"horizon": horizon, "delta": delta} if given is None else given
-    radius = bo.LinOASM("theory", 2.0, 3.0, **given)._radius(stage(problem, 77))
+    policy = bo.LinOASM("theory", 2.0, 3.0, **given)
     expected = theory(problem, norm_bound=3.0, regularization=2.0, horizon=horizon, delta=delta)
     for t, k in [(1, 1), (30, 4)]:
-        assert float(radius(jnp.asarray(t), jnp.asarray(k))) == pytest.approx(expected(t, k))
+        assert radius(policy, problem, 77, t, k) == pytest.approx(expected(t, k))
 
 
+@slow
 def test_fit_stays_exact_beyond_one_block_of_rows():
     problem = weighted_problem()
     data = run(problem, bo.EpsilonGreedy(1.0), 300).sel(run=0)
@@ -90,6 +97,7 @@ def test_fit_stays_exact_beyond_one_block_of_rows():
     np.testing.assert_allclose(data["predicted"][-1], expected, atol=1e-8)
 
 
+@slow
 def test_a_function_that_reads_a_changed_variable_is_never_stale():
     size = 0.0
     policy = bo.LinOASM(rho=lambda t, k: size * jnp.ones(()))

@@ -11,8 +11,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayes_oasm as bo
-from bayes_oasm._spec.policies import policy_named
 from tests import reference
+from tests.command import compared
 from tests.problems import BUDGET, ITEMS, SIZE, small_problem
 
 pytestmark = pytest.mark.slow
@@ -134,15 +134,14 @@ def test_beta_ucb_takes_the_rising_quantile(variants, x64):
     np.testing.assert_allclose(index, stats.beta.ppf(0.9, 1 + WINS, 1 + PULLS - WINS), atol=0.01)
 
 
-def test_every_variant_loads_by_name_and_is_in_the_manual(scripts):
+def test_every_variant_loads_by_name_and_is_in_the_manual(scripts, tmp_path):
     names = [name.strip("`") for name in scripts.variants_table.POLICIES if "`" in name]
     manual = (FOLDER.parent / "docs" / "variants.md").read_text("utf-8")
     assert len(names) == 9
+    flags = [f"--policy={FOLDER / 'variants.py'}:{name}" for name in names]
+    _, policies = compared("--items", "40", "--out", str(tmp_path), *flags)
     for name in names:
-        loaded, own = (
-            policy_named(f"{FOLDER / 'variants.py'}:{name}", {}),
-            getattr(scripts.variants, name),
-        )
+        loaded, own = policies[name], getattr(scripts.variants, name)
         assert (type(loaded), loaded.inference) == (type(own), own.inference)
         assert manual.count(f"| `{name}` |") == 2
 

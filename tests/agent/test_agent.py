@@ -8,9 +8,9 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import bayes_oasm as bo
-from bayes_oasm._base import compile as compiled
 from tests import reference
 from tests.agent.helpers import COVERS, FEATURES, LABELS, chances, new_agent, play, play_out
+from tests.machine import compilations
 from tests.problems import BUDGET, ITEMS, contextual_problem, run, small_problem, with_taste
 
 
@@ -173,17 +173,19 @@ def test_the_recursive_fit_fades_to_the_prior_too():
     np.testing.assert_allclose(agent.start().explain().sort_index()[["low", "high"]], prior)
 
 
-def test_added_items_keep_what_was_learned_and_seldom_compile(monkeypatch):
+def test_added_items_keep_what_was_learned_and_seldom_compile():
     agent, whole = new_agent(count=20), new_agent()
     play(agent, 5)
     waiting = agent.start()
     asked = waiting.ask()
-    monkeypatch.setattr(compiled, "_compile", None)
-    for place in range(20, ITEMS):
-        row = FEATURES.iloc[[place], ::-1]
-        assert agent.add(row, objective=bo.Coverage(COVERS[[place]], miss=0.1)) == [LABELS[place]]
-        play(agent, 1)
-    monkeypatch.undo()
+    with compilations() as events:
+        for place in range(20, ITEMS):
+            row = FEATURES.iloc[[place], ::-1]
+            assert agent.add(row, objective=bo.Coverage(COVERS[[place]], miss=0.1)) == [
+                LABELS[place]
+            ]
+            play(agent, 1)
+    assert events == []
     assert waiting.ask() == asked
     assert max(play_out(waiting)) < "020"
     whole.learn(agent.history()["item"], agent.history()["state"])

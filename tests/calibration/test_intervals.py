@@ -7,7 +7,8 @@ from scipy.special import expit
 
 import bayes_oasm as bo
 from tests import reference
-from tests.problems import BUDGET, ITEMS, small_problem
+from tests.calibration.bands import share_inside
+from tests.problems import BUDGET, ITEMS, changed, small_problem
 
 LEVEL, BOUND, EPISODES = 0.9, 0.8, [2, 9, 40]
 
@@ -97,6 +98,16 @@ def test_simultaneous_coverage_sees_misses_between_the_listed_episodes():
     assert 0 < few["simultaneous"].item() == every["simultaneous"].iloc[-1] < 1
 
 
+def test_the_diagnostics_of_sound_fits_are_those_of_nearly_independent_draws(report):
+    """ArviZ's two major versions differ in their defaults and signs, and these must not."""
+    rows, draws = report.diagnostics(), 4 * 150
+    assert rows["r_hat"].between(1, 1.1).all()
+    assert rows[["ess_bulk", "ess_tail"]].stack().between(draws / 8, draws).all()
+    np.testing.assert_allclose(rows["mcse"], rows["ess_bulk"] ** -0.5, rtol=0.3)
+    assert rows["bfmi"].between(0.5, 2).all()
+    assert (rows["pareto_k"] < 0.5).all()
+
+
 def test_an_s_below_the_true_norm_voids_the_promise(report):
     table = report.table()
     void = table["flag"].str.contains("promise is void")
@@ -140,6 +151,7 @@ def test_one_run_of_one_episode():
     assert table["method"].tolist() == ["theory", "tuned", "laplace", "mcmc", "mixture"]
     assert table[["coverage", "simultaneous", "width"]].stack().between(0, 1).all()
     assert table["coverage_se"].isna().all()
+    assert share_inside(report.table("ranks"), 1) > 0.998
     assert "nan" not in report.verdict()
     for kind in ("intervals", "levels", "radii", "ranks", "reliability"):
         report.plot(kind).draw_without_rendering()
@@ -154,6 +166,8 @@ def test_awkward_features_give_a_table_without_nan(columns):
     table = report.table()
     assert table[["coverage", "simultaneous", "width"]].stack().between(0, 1).all()
     assert (table.query("method in ('theory', 'mixture')")["coverage"] == 1).all()
+    if not any(columns):  # the Laplace fit is then exact, and its weights have no tail
+        assert (report.diagnostics()["pareto_k"] < 0).all()
     assert "nan" not in report.verdict()
 
 
@@ -176,7 +190,7 @@ def test_bad_arguments_are_refused(results, options, message):
 
 
 def test_what_is_not_there_gets_a_clear_error(results, report):
-    blind = bo.Results(results._contents._replace(data=results.data.drop_vars(["theta", "chance"])))
+    blind = changed(results, data=results.data.drop_vars(["theta", "chance"]))
     with pytest.raises(ValueError, match="no true chances"):
         bo.calibrate(blind)
     with pytest.raises(ValueError, match="PriorStates"):

@@ -1,24 +1,15 @@
 """Intervals keep their promises, and the checks notice planted faults."""
 
-import dataclasses
-
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
-from jax.tree_util import Partial
 from scipy.special import expit
 
 import bayes_oasm as bo
-from bayes_oasm._base.pytree import pytree
-from bayes_oasm._base.random import RunKeys
-from bayes_oasm._calibration import sampling, trial
-from bayes_oasm._calibration.replay import Replay
-from bayes_oasm._calibration.subject import Subject
-from bayes_oasm._inference import choices
-from bayes_oasm._inference.evidence import Evidence
-from bayes_oasm._inference.nuts import NutsInference
-from bayes_oasm._inference.rows import Rows
-from tests import reference
-from tests.problems import ITEMS, small_problem
+from tests.calibration.bands import share_inside
+from tests.problems import BUDGET, ITEMS, changed, small_problem
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +50,10 @@ def test_a_right_posterior_raises_no_flag(report):
     assert len(report.plot("ranks").axes) == 9
 
 
+def test_the_band_of_the_ranks_is_simultaneous(report):
+    assert 0.998 < share_inside(report.table("ranks"), RUNS) < 0.9997
+
+
 @pytest.mark.parametrize("theta", [None, [2.0, -2.0, 1.0], [0.0, 0.0, 0.0]])
 def test_theory_and_mixture_hold_simultaneously(report, theta):
     if theta is not None:
@@ -75,90 +70,86 @@ def test_a_wrong_prior_is_flagged():
     report = calibrate(compare(bo.PriorStates(2.0), bo.Thompson(bo.NUTS()), 100), methods="mcmc")
     assert report.table()["flag"].str.contains("ranks are not uniform").all()
     assert "FAILS" in report.verdict()
+    assert "the policy's chain on it" in report.verdict()
 
 
-def test_a_halved_posterior_scale_is_flagged(drawn, monkeypatch):
-    after = Replay.after
+def refitted(results, inference):
+    """Return the same picks, as if a policy with that inference had made them."""
+    return changed(results, policies={"it": bo.Thompson(inference)})
 
-    def halved(self, episodes):
-        state, observed = after(self, episodes)
-        fit = dataclasses.replace(state.fit, root=state.fit.root / 2)
-        return dataclasses.replace(state, fit=fit), observed
 
-    monkeypatch.setattr(Replay, "after", halved)
-    report = calibrate(drawn, methods=["laplace"])
+class Halved(bo.Laplace):
+    def belief(self, fit, features, observations):
+        return bo.GaussianBelief(features, observations, bo.Gaussian(fit.mode, fit.root / 2))
+
+
+def test_a_halved_posterior_scale_is_flagged(drawn):
+    report = calibrate(refitted(drawn, Halved()), methods="own")
     table, ranks = report.table(), report.table("ranks")
     assert (table["coverage"] < 0.8).all()
     assert table["flag"].str.contains("ranks are not uniform").all()
-    assert set(ranks.loc[ranks["outside"], "source"]) == {"laplace", "chain"}
-    assert (report.diagnostics()["pareto_k"] > 0.55).all()
+    assert set(ranks.loc[ranks["outside"], "source"]) == {"own"}
 
 
-def test_a_laplace_fit_far_too_narrow_fails_pareto_k_and_only_its_rows_are_flagged(monkeypatch):
-    laplace = sampling.laplace
+def deceptive(features, item, n_items):
+    """A model that defeats both fits, and that no answer tells anything about.
 
-    def narrow(density, rows, fit, *rest):
-        return laplace(density, rows, dataclasses.replace(fit, root=fit.root / 10), *rest)
+    A tiny bump makes the Laplace fit of `wide` ten times too narrow, so its importance weights have
+    a tail of shape 1 - 1/100. No chain crosses between the two modes of `split`.
+    """
+    wide = numpyro.sample("wide", dist.Normal(0, 10))
+    numpyro.factor("bump", 0.99 * 0.3**2 * jnp.exp(-((wide / 0.3) ** 2) / 2))
+    split = numpyro.sample("split", dist.Normal())
+    numpyro.factor("modes", -50 * (split**2 - 1) ** 2)
+    return 0 * features[:, 0]
 
-    monkeypatch.setattr(sampling, "laplace", narrow)
-    report = calibrate(compare(bo.LogisticStates([1, 1, 1]), bo.LinOASM(), 10))
-    table = report.table()
+
+@pytest.fixture(scope="module")
+def deceived(drawn):
+    few = changed(drawn, data=drawn.data.isel(run=slice(6)))
+    methods = ["tuned", "laplace", "mcmc"]
+    return calibrate(refitted(few, bo.NUTS(model=deceptive)), methods=methods, draws=1000)
+
+
+def test_a_laplace_fit_far_too_narrow_fails_pareto_k_and_only_its_rows_are_flagged(deceived):
+    table = deceived.table()
     assert table["flag"].str.contains("Pareto k").equals(table["method"] == "laplace")
-    assert "Diagnostics FAIL" in report.verdict()
+    np.testing.assert_allclose(deceived.diagnostics()["pareto_k"], 0.9, atol=0.2)
+    assert "Diagnostics FAIL" in deceived.verdict()
 
 
-def test_stuck_chains_are_flagged_beside_their_coverage(monkeypatch):
-    nuts = sampling.nuts
-
-    def one_is_stuck(*arguments):
-        theta, statistics = nuts(*arguments)
-        theta, lp = theta.copy(), statistics["lp"].copy()
-        theta[0], lp[0] = theta[0, 0], lp[0, 0]
-        return sampling.refit.Draws(theta, statistics | {"lp": lp})
-
-    monkeypatch.setattr(sampling, "nuts", one_is_stuck)
-    table = calibrate(compare(bo.LogisticStates([1, 1, 1]), bo.LinOASM(), 3)).table()
+def test_stuck_chains_are_flagged_beside_their_coverage(deceived):
+    table = deceived.table()
     assert table["flag"].str.contains("stuck").equals(table["method"] == "mcmc")
+    assert (deceived.diagnostics()["r_hat"] > 1.3).all()
 
 
-@pytree
-class StuckNuts(NutsInference):
-    def update(self, state, rows, key):
-        moved, report = NutsInference.update(self, state, rows, key)
-        return dataclasses.replace(moved, window=state.window), report
+class StuckNUTS(bo.NUTS):
+    def update(self, state, observations, key):
+        moved, info = super().update(state, observations, key)
+        return moved._replace(window=state.window), info
 
 
-def test_a_policys_stuck_chain_is_flagged(drawn, monkeypatch):
-    monkeypatch.setattr(choices, "NutsInference", StuckNuts)
-    report = calibrate(drawn, methods="laplace")
+def test_a_policys_stuck_chain_is_flagged(drawn):
+    report = calibrate(refitted(drawn, StuckNUTS()), methods="own")
     ranks = report.table("ranks")
-    assert set(ranks.loc[ranks["outside"], "source"]) == {"chain"}
-    assert "for the policy's chain on it" in report.verdict()
+    assert set(ranks.loc[ranks["outside"], "source"]) == {"own"}
+    assert "calibration FAILS" in report.verdict()
 
 
-@pytest.mark.usefixtures("x64")
 def test_the_replayed_chain_is_the_one_that_made_the_picks(drawn):
-    problem, chain = small_problem(), Subject.of(drawn, "it").chain
-    for run in range(10):
-        items, states = (drawn.data[name].values[0, run] for name in ("item", "state"))
-        keys = RunKeys.of(0, run)
-        replay = Replay(
-            chain,
-            Partial(trial._nothing),
-            Evidence(problem.features, items.ravel(), states.ravel()),
-            3,
-            keys,
-        )
-        for seen in (1, 5, 11):
-            belief = chain.belief(
-                replay.after(seen)[0], problem.features.T, Rows.of(problem.features)
-            )
-            index = np.asarray(belief.draw(keys.episode(seen + 1, 3).episode))
-            for k in range(3):
-                scores = reference.scores(
-                    problem.objective, items[seen, :k], states[seen, :k], index
-                )
-                assert scores[items[seen, k]] == pytest.approx(scores.max())
+    problem, first = small_problem(), changed(drawn, data=drawn.data.isel(run=[0]))
+    agent, widths = bo.Agent(problem.features, problem.objective, BUDGET, drawn.policies["it"]), []
+    picks = (first.data[name].values[0, 0] for name in ("item", "state"))
+    for items, states in zip(*picks, strict=True):
+        episode = agent.start()
+        widths.append(episode.explain().eval("high - low").mean())
+        for item, state in zip(items, states, strict=True):
+            assert episode.ask() == item
+            episode.tell(item, state)
+        episode.finish()
+    replayed = calibrate(first, methods="own", episodes=range(1, 12)).table()
+    np.testing.assert_allclose(replayed["width"], widths[1:], rtol=1e-6)
 
 
 @pytest.mark.parametrize("noise", [0.0, 1.5])

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.image import imread
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
+from tests.command import main
 from tests.datasets.tastes import write_ratings
 
 SMALL = ["--items", "40", "--budget", "3", "--episodes", "20", "--runs", "2"]

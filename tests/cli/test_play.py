@@ -3,7 +3,7 @@ import io
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
+from tests.command import main
 from tests.datasets.tastes import write_ratings
 
 ITEMS = "id,x\n007,0\n7,0.1\nfar,9\nnear,0.2\n"

@@ -1,11 +1,10 @@
+import math
 import sys
 
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._cli import policies
-from bayes_oasm._cli.arguments import parser
-from bayes_oasm._cli.main import main
+from tests.command import compared, main
 
 MINE = """
 import bayes_oasm as bo
@@ -27,9 +26,7 @@ def own_file(tmp_path, monkeypatch):
 
 
 def build(*words):
-    arguments = parser().parse_args(["compare", *words])
-    specs = arguments.policy or list(policies.DEFAULT_POLICIES)
-    return policies.build(arguments, specs, bo.LogisticStates([3, 4]))
+    return compared("--items", "40", *words)[1]
 
 
 def test_the_names_mean_their_policies():
@@ -42,11 +39,17 @@ def test_the_names_mean_their_policies():
         "oasm": bo.OASM(),
         "epsilon-greedy": bo.EpsilonGreedy(0.1),
     }
-    assert build("--policy", "linoasm-theory")["linoasm-theory"].norm_bound == 5
+    problem, chosen = compared("--items", "40", "--policy", "linoasm-theory")
+    assert chosen["linoasm-theory"].norm_bound == pytest.approx(math.hypot(*problem.states.theta))
     bounded = build("--policy", "linoasm-theory", "--policy", "linoasm", "--norm-bound", "2")
     assert list(bounded.values()) == [bo.LinOASM("theory", norm_bound=2), bo.LinOASM()]
-    for name in policies.OTHER_POLICIES:
-        assert list(build("--policy", name)) == [name]
+    for name, policy in {
+        "mixture-ucb": bo.MixtureUCB(),
+        "ts-svi": bo.Thompson(bo.SVI()),
+        "ucb-svi": bo.BayesUCB(bo.SVI()),
+        "greedy": bo.EpsilonGreedy(0),
+    }.items():
+        assert build("--policy", name) == {name: policy}
 
 
 @pytest.mark.parametrize(

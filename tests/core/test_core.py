@@ -1,52 +1,51 @@
+"""The random numbers and the linear algebra behind a Gaussian belief."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit, logit
 
-from bayes_oasm._base.jaxpr import hoist
-from bayes_oasm._base.linalg import norms, whitener
-from bayes_oasm._base.random import normal, uniform_at
+import bayes_oasm as bo
+from tests.inference.by_hand import gaussian_belief
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
-def test_uniforms_are_splitmix64():
+def standard(size):
+    """The belief in which the items' logits are independent and standard normal."""
+    return gaussian_belief(np.eye(size), np.zeros(size), np.eye(size))
+
+
+def test_draws_come_from_splitmix64():
     key = jax.random.wrap_key_data(jnp.array([0, 1234567], dtype=jnp.uint32))
     known = [6457827717110365317, 3203168211198807973, 9817491932198370423]  # its test vector
-    np.testing.assert_allclose(uniform_at(key, jnp.arange(3)), np.array(known) / 2**64, atol=1e-15)
+    expected = expit(stats.norm.ppf(np.array(known) / 2**64))
+    np.testing.assert_allclose(jax.jit(standard(3).draw)(key), expected, rtol=0, atol=1e-15)
 
 
 def test_normals_are_standard():
-    assert stats.kstest(np.asarray(normal(jax.random.key(0), 20000)), "norm").pvalue > 1e-3
+    draws = jax.jit(jax.vmap(standard(200).draw))(jax.random.split(jax.random.key(0), 100))
+    assert stats.kstest(logit(np.ravel(draws)), "norm").pvalue > 1e-3
 
 
-def test_hoisting_keeps_the_value_and_leaves_only_the_varying_work():
-    def total(fixed, picks):
-        rest = hoist(lambda pick: jnp.sin(fixed) * pick[0] + 2.0, (picks[0], picks[0]))
-        assert "sin" not in str(jax.make_jaxpr(rest)((picks[0], picks[0])))
-        constant = hoist(lambda pick: jnp.cos(fixed), picks[0])
-        return jax.lax.map(lambda pick: rest((pick, pick)) + constant(pick), picks)
-
-    fixed, picks = np.arange(3.0), np.arange(4.0)
-    expected = np.sin(fixed) * picks[:, None] + 2 + np.cos(fixed)
-    np.testing.assert_allclose(jax.jit(total)(fixed, picks), expected)
-
-
-def test_whitener_inverts_a_badly_scaled_matrix():
+def test_a_badly_scaled_precision_is_inverted():
     matrix = np.array([[2e20, 1e10], [1e10, 1.0]])
-    root = whitener(jnp.asarray(matrix))
+    root = bo.Gaussian.from_precision(np.zeros(2), jnp.asarray(matrix)).root
     np.testing.assert_allclose(root @ matrix @ root.T, np.eye(2), atol=1e-12)
 
 
 @pytest.mark.parametrize(
     "matrix", [[[1, 2], [2, 1]], [[np.inf, 0], [0, 1]], np.full((2, 2), 3e15) + np.eye(2)]
 )
-def test_whitener_never_turns_a_bad_matrix_into_zero_variance(matrix):
-    assert np.isnan(whitener(jnp.array(matrix, dtype=float))).all()
+def test_a_bad_precision_never_turns_into_zero_variance(matrix):
+    gaussian = bo.Gaussian.from_precision(np.zeros(2), jnp.array(matrix, dtype=float))
+    assert np.isnan(gaussian.root).all()
 
 
-def test_norms_in_blocks_are_those_of_numpy():
+def test_the_spreads_of_thousands_of_items_are_those_of_numpy():
     random = np.random.default_rng(0)
-    matrix, columns = random.normal(size=(3, 3)), random.normal(size=(3, 4321))
-    np.testing.assert_allclose(norms(matrix, columns), np.linalg.norm(matrix @ columns, axis=0))
+    root, features = random.normal(size=(3, 3)), random.normal(size=(4321, 3))
+    below = jax.jit(gaussian_belief(features, np.zeros(3), root).quantile)(stats.norm.cdf(-1))
+    np.testing.assert_allclose(-logit(np.asarray(below)), np.linalg.norm(features @ root.T, axis=1))

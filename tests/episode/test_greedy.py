@@ -1,38 +1,63 @@
-import jax
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
 
 import bayes_oasm as bo
-from bayes_oasm._base.status import Status
-from bayes_oasm._episode.greedy import choose
 from tests.problems import BUDGET, ITEMS, run, small_problem
 
 INF, NAN = np.inf, np.nan
 
 
-@pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize(
-    ("index", "hit", "miss", "available", "winners", "status"),
-    [
-        ([0.9, 0.1, 0.5], [2, 3, 2], [0, 2, 0], [1, 1, 1], {1}, 0),
-        ([0.9, 0.1, 0.5], [2, 3, 2], [0, 2, 0], [1, 0, 1], {0}, 0),
-        ([3.0, 1.0, 1.0], [1, 2, 2], [0, 0, 0], [1, 1, 1], {0}, 0),
-        ([1e300, INF, INF], [9, 1, 2], [0, 0, 0], [1, 1, 1], {2}, 0),
-        ([1.0, INF, INF], [9, 0, 2], [0, 0, 0], [1, 1, 0], {1}, 0),
-        ([1.0, 0.5, INF], [1, 9, 2], [0, 0, 0], [1, 1, 0], {1}, 0),
-        ([0.5, 1.0, 0.1], [2, 1, 1], [0, 0, 0], [1, 1, 1], {0, 1}, 0),
-        ([-INF, -INF, 1], [0, 1, 1], [0, 0, 0], [1, 1, 0], {0, 1}, 0),
-        ([NAN, 0.1, 0.2], [9, 1, 1], [0, 0, 0], [1, 1, 1], {2}, Status.INDEX_IS_NAN),
-        ([NAN, NAN, NAN], [1, 2, 3], [0, 0, 0], [0, 1, 1], {1, 2}, Status.INDEX_IS_NAN),
-    ],
-)
-def test_ranking(index, hit, miss, available, winners, status):
-    arrays = *jnp.array([index, hit, miss], dtype=float), jnp.array(available, dtype=bool)
-    items, statuses = jax.vmap(lambda u: choose(*arrays, lambda: u))(jnp.linspace(0.01, 0.99, 6))
-    assert set(items.tolist()) == winners
-    assert set(statuses.tolist()) == {status}
+# Three items each: their indices, their gains as a hit and as a miss, and which are available.
+# Then come those that may be picked, and whether a NaN is reported.
+RANKINGS = [
+    ([0.9, 0.1, 0.5], [2, 3, 2], [0, 2, 0], [1, 1, 1], {1}, False),
+    ([0.9, 0.1, 0.5], [2, 3, 2], [0, 2, 0], [1, 0, 1], {0}, False),
+    ([3.0, 1.0, 1.0], [1, 2, 2], [0, 0, 0], [1, 1, 1], {0}, False),
+    ([1e300, INF, INF], [9, 1, 2], [0, 0, 0], [1, 1, 1], {2}, False),
+    ([1.0, INF, INF], [9, 0, 2], [0, 0, 0], [1, 1, 0], {1}, False),
+    ([1.0, 0.5, INF], [1, 9, 2], [0, 0, 0], [1, 1, 0], {1}, False),
+    ([0.5, 1.0, 0.1], [2, 1, 1], [0, 0, 0], [1, 1, 1], {0, 1}, False),
+    ([-INF, -INF, 1], [0, 1, 1], [0, 0, 0], [1, 1, 0], {0, 1}, False),
+    ([NAN, 0.1, 0.2], [9, 1, 1], [0, 0, 0], [1, 1, 1], {2}, True),
+    ([NAN, NAN, NAN], [1, 2, 3], [0, 0, 0], [0, 1, 1], {1, 2}, True),
+]
+INDEX, HIT, MISS = (np.ravel([case[n] for case in RANKINGS]).astype(float) for n in range(3))
+
+
+class FixedGains:
+    def start(self):
+        return 0.0
+
+    def gains(self, memory):
+        return jnp.asarray(HIT), jnp.asarray(MISS)
+
+    def add(self, memory, item, state):
+        return memory + jnp.where(state, HIT, MISS)[item]
+
+    def value(self, memory):
+        return memory
+
+
+@pytest.fixture(scope="module")
+def agent():
+    """One agent has the items of all cases, so that it compiles once."""
+    policy = bo.Policy(bo.Counts(), lambda belief, step: INDEX)
+    return bo.Agent(np.ones((len(INDEX), 1)), FixedGains(), 1, policy)
+
+
+@pytest.mark.parametrize("case", range(len(RANKINGS)))
+def test_ranking(agent, case):
+    *_, available, winners, reported = RANKINGS[case]
+    items = 3 * case + np.flatnonzero(available)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        picks = [agent.start(available=items).ask() for _ in range(20)]
+    assert {item - 3 * case for item in picks} == winners
+    assert ["index was NaN" in str(one.message) for one in caught] == [True] * 20 * reported
 
 
 def test_without_any_gain_picks_are_distinct_and_uniform():

@@ -6,13 +6,11 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import bayes_oasm as bo
-from bayes_oasm._base.compile import call, compiled
-from bayes_oasm._base.user_code import UserFunction
-from bayes_oasm._inference.moments import chance_moments
-from bayes_oasm._inference.rows import Rows
 from models.logistic import logistic
 from tests import reference
-from tests.problems import ITEMS, run, small_problem, stage
+from tests.inference.by_hand import fitted, gaussian_belief
+from tests.machine import compilations
+from tests.problems import ITEMS, run, small_problem
 
 
 def drawing(belief, step):
@@ -37,54 +35,74 @@ def test_own_code_that_computes_the_same_makes_the_same_picks(own, built_in):
     np.testing.assert_allclose(mine["predicted"], theirs["predicted"], atol=1e-7)
 
 
-@pytest.mark.usefixtures("x64")
 def test_the_window_follows_what_the_index_asks_for():
+    windows = []
+
+    class Watched(bo.NUTS):
+        def init(self, setup, key):
+            state = super().init(setup, key)
+            windows.append(len(state.window))
+            return state
+
+        def update(self, state, observations, key):
+            return state  # a chain that never moves is quick to trace
+
     def window(index, **settings):
-        policy = bo.Policy(bo.NUTS(**settings), index)
-        return policy._learner(stage(small_problem(), 5)).inference.window
+        policy = bo.Policy(Watched(**settings), index)
+        bo.Agent(small_problem().features, bo.TopK(), 3, policy)
+        return windows[-1]
 
     assert window(drawing) == 16
     assert window(lambda belief, step: belief.std()) == 256
     assert window(lambda belief, step: belief.std(), window=8) == 8
 
 
-def test_a_changed_global_changes_the_result():
-    taste = np.arange(ITEMS, dtype=float)
-    policy = bo.Policy(bo.Counts(), jax.jit(lambda belief, step: jnp.where(taste == 0, jnp.inf, 0)))
-    assert (run(small_problem(), policy, 2)["item"].sel(pick=1) == 0).all()
-    taste -= 7
-    assert (run(small_problem(), policy, 2)["item"].sel(pick=1) == 7).all()
+def test_code_is_reused_until_an_array_that_it_reads_changes():
+    tables = {kind: kind(np.ones(5000)) for kind in (np.array, jnp.array)}
+
+    @jax.jit
+    def inside_a_loop(belief, step):
+        def add(place, total):
+            return total + sum(jnp.asarray(table)[place + 4000] for table in tables.values())
+
+        return jnp.where(jnp.arange(ITEMS) == jax.lax.fori_loop(0, 2, add, 0.0), jnp.inf, 0)
+
+    def first_pick():
+        return run(small_problem(), bo.Policy(bo.Counts(), inside_a_loop), 1)["item"][0, 0, 0]
+
+    assert first_pick() == 4
+    with compilations() as events:
+        assert first_pick() == 4
+    assert events == []
+    tables[np.array][4001] = 3
+    assert first_pick() == 6
+    tables[jnp.array] = tables[jnp.array].at[4001].set(3)
+    assert first_pick() == 8
 
 
-def apply(function, left, right):
-    return function(left, right)
+class OneOfTwo(bo.States):
+    side: int
+
+    def init(self, setup, key):
+        return np.zeros(ITEMS), np.ones(ITEMS)
+
+    def chances(self, world, user):
+        return world[self.side]
 
 
-@pytest.mark.usefixtures("x64")
-@pytest.mark.parametrize("kind", [np.array, jnp.array])
-def test_code_is_reused_exactly_when_it_traces_the_same(kind):
-    values = {"table": kind(np.ones(5000))}
-
-    def inside_a_loop(left, right):
-        return jax.lax.fori_loop(
-            0, 2, lambda i, x: x + jnp.asarray(values["table"])[i + 4000], left
-        )
-
-    def program(function):
-        return compiled(apply, UserFunction("index", function), 1.0, 5.0)
-
-    first = program(inside_a_loop)
-    assert program(inside_a_loop) is first
-    values["table"] = kind(np.where(np.arange(5000) == 4001, 3.0, 1.0))
-    assert (first(1.0, 5.0), program(inside_a_loop)(1.0, 5.0)) == (3, 5)
-    assert [program(f)(1.0, 5.0) for f in (lambda a, b: 2 * a, lambda a, b: 2 * b)] == [2, 10]
+def test_code_that_reads_another_array_of_the_same_shape_is_not_reused():
+    for side in (0, 1):
+        data = run(small_problem(states=OneOfTwo(side)), bo.OASM(), 1)
+        assert (data["state"] == side).all()
+        assert (data["chance"] == side).all()
 
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("stds", [[0, 1e-5, 0.3, 1.2], [0.3, 1.21, 4, 60]])
 def test_mean_and_std_match_quadrature(stds):
     mean, std = (x.ravel() for x in np.meshgrid([-9.0, -1.0, 0.0, 2.5], stds))
-    found = np.array(call(chance_moments, mean, std))
+    belief = gaussian_belief(np.c_[mean, std], np.array([1.0, 0.0]), np.diag([0.0, 1.0]))
+    found = np.array(jax.jit(lambda: (belief.mean(), belief.std()))())
 
     def expect(function, m, s):
         weighted = lambda z: function(expit(m + s * z)) * stats.norm.pdf(z)  # noqa: E731
@@ -98,9 +116,9 @@ def test_mean_and_std_match_quadrature(stds):
         )
 
 
-def ask_everything(inference, features, rows):
-    state, _ = inference.update(inference.start(3), rows, None)
-    belief = inference.belief(state, features.T, rows)
+@jax.jit
+def ask_everything(inference, state, observations, features):
+    belief = inference.belief(state, features, observations)
     names = ("features", "pulls", "wins", "theta", "precision")
     return [getattr(belief, name) for name in names], belief.gram_norm(), belief.quantile(0.9)
 
@@ -108,10 +126,8 @@ def ask_everything(inference, features, rows):
 @pytest.mark.usefixtures("x64")
 def test_a_laplace_belief_matches_numpy():
     features, items, states = small_problem().features, [3, 3, 9, 20, 3], [1, 0, 1, 1, 1]
-    inference, seen = bo.Laplace(prior_scale=0.5)._engine(features, 0), features[items]
-    parts, norms, upper = call(
-        ask_everything, inference, features, Rows.of(features, items, states)
-    )
+    fit, seen = fitted(bo.Laplace(prior_scale=0.5), features, items, states), features[items]
+    parts, norms, upper = ask_everything(*fit, features)
     mode = reference.mle(seen, np.array(states, bool), 4)
     hessian, counts = (
         reference.hessian(mode, seen, 4),

@@ -3,9 +3,8 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import bayes_oasm as bo
-from bayes_oasm._inference.links import LINKS
 from tests import reference
-from tests.problems import run, small_problem, stage
+from tests.problems import radius, run, small_problem
 
 pytestmark = pytest.mark.slow
 
@@ -15,7 +14,7 @@ CURVES = {"logistic": stats.logistic, "probit": stats.norm, "cloglog": stats.gum
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("name", CURVES)
 def test_each_link_is_its_distribution(name):
-    link, curve = LINKS[name], CURVES[name]
+    link, curve = bo.Ridge(link=name).glm.link, CURVES[name]
     points = np.array([-30, -4, -0.5, 0, 1.38, 1.39, 2.5, 6, 30.0])
     np.testing.assert_allclose(link.mean(points), curve.cdf(points))
     np.testing.assert_allclose(link.slope(points), curve.pdf(points))
@@ -30,7 +29,7 @@ def test_each_link_is_its_distribution(name):
 def test_equation_21_takes_the_links_constants(name):
     problem, curve = small_problem(), CURVES[name]
     own, logistic = (
-        float(bo.LinOASM("theory", norm_bound=1.5, link=link)._radius(stage(problem, 9))(4, 2))
+        radius(bo.LinOASM("theory", norm_bound=1.5, link=link), problem, 9, 4, 2)
         for link in (name, "logistic")
     )
     reach = np.linspace(-1.5, 1.5, 1001) * np.linalg.norm(problem.features, axis=1).max()

@@ -8,14 +8,10 @@ from scipy import optimize, stats
 from scipy.special import expit, log_expit
 
 import bayes_oasm as bo
-from bayes_oasm._base.compile import call
-from bayes_oasm._base.status import Status
-from bayes_oasm._inference import refit
-from bayes_oasm._inference.numpyro_model import Declared
-from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm.observations import Batch
 from models.logistic import logistic
 from tests import reference
+from tests.inference.by_hand import fitted, sampled, started, update
 from tests.inference.cases import CASES, FEATURES
 from tests.problems import ITEMS, small_problem
 
@@ -58,25 +54,24 @@ def test_a_constrained_site_is_fitted_with_its_jacobian_across_blocks():
     random = np.random.default_rng(0)
     features = random.normal(size=(700, 2))
     states = random.random(700) < expit(features[:, 0])
-    model, rows = Declared.of(learned_scale, features), Rows.of(features, np.arange(700), states)
-    fit, status = call(refit.fit_afresh, model, rows)
+    laplace, fit, _ = fitted(bo.Laplace(model=learned_scale), features, np.arange(700), states)
     found = optimize.minimize(lambda x: -log_joint(*x, features, states), [0, 1], tol=1e-6)
-    assert (status, model.regular) == (0, False)
+    assert not laplace.prepared_model.regular
     np.testing.assert_allclose(fit.mode, found.x, atol=1e-4)
 
 
-def chains(inference, items, states, keys):
+@jax.jit
+def chains(inference, first, nothing, items, states, keys):
     def run(key):
         def episode(carry, inputs):
-            (rows, state), (item, hit, key) = carry, inputs
-            rows = rows.add(Block.of(jnp.asarray(FEATURES)[item], item, hit))
-            return (rows, inference.update(state, rows, key)[0]), None
+            (state, observations), (item, hit, key) = carry, inputs
+            batch = Batch.from_picks(jnp.asarray(FEATURES)[item], item, hit)
+            observations = observations.add(batch)
+            return (inference.update(state, observations, key)[0], observations), None
 
-        start = Rows.of(FEATURES), inference.start(2)
-        (rows, state), _ = jax.lax.scan(
-            episode, start, (items, states, jax.random.split(key, len(items)))
-        )
-        belief = inference.belief(state, FEATURES.T, rows)
+        inputs = items, states, jax.random.split(key, len(items))
+        (state, observations), _ = jax.lax.scan(episode, (first, nothing), inputs)
+        belief = inference.belief(state, FEATURES, observations)
         return jax.scipy.special.logit(belief.draw(key)[0])
 
     return jax.lax.map(run, keys)
@@ -85,9 +80,9 @@ def chains(inference, items, states, keys):
 @pytest.mark.usefixtures("x64")
 def test_the_adaptive_chain_draws_from_the_exact_posterior():
     items, states = np.arange(12, dtype=np.int32) % 6, np.arange(12) % 6 < 3
-    inference = bo.NUTS(model=learned_scale)._engine(FEATURES, 16)
+    start = started(bo.NUTS(model=learned_scale), FEATURES)
     keys = jax.random.split(jax.random.key(0), 150)
-    logits = np.asarray(call(chains, inference, items[:, None], states[:, None], keys))
+    logits = np.asarray(chains(*start, items[:, None], states[:, None], keys))
     products = logits * np.linalg.norm(FEATURES[0]) / FEATURES[0, 0]
     mean, std = exact_product(FEATURES[items], states)
     assert products.mean() == pytest.approx(mean, abs=4 * std / 150**0.5)
@@ -97,10 +92,7 @@ def test_the_adaptive_chain_draws_from_the_exact_posterior():
 @pytest.mark.usefixtures("x64")
 def test_svi_finds_the_best_gaussian_where_laplace_is_off():
     items, states = CASES[next(iter(CASES))]
-    rows, signed = (
-        Rows.of(FEATURES, items, states),
-        FEATURES[items] * np.where(states, 1, -1)[:, None],
-    )
+    signed = FEATURES[items] * np.where(states, 1, -1)[:, None]
     nodes, weights = np.polynomial.hermite_e.hermegauss(40)
 
     def loss(x):
@@ -110,10 +102,9 @@ def test_svi_finds_the_best_gaussian_where_laplace_is_off():
         return (x[:2] @ x[:2] + (factor**2).sum()) / 2 - x[2] - x[3] - likelihood
 
     best = optimize.minimize(loss, np.zeros(5)).x
-    fit, status = call(refit.vary_afresh, GLM(1.0), rows, jax.random.key(0))
-    assert status == 0
-    np.testing.assert_allclose(fit.mode, best[:2], atol=0.02)
-    np.testing.assert_allclose(np.linalg.norm(fit.root[:, 0]), np.exp(best[2]), rtol=0.03)
+    (theta,) = sampled(bo.SVI(), FEATURES, items, states, 1, 100_000)
+    np.testing.assert_allclose(theta.mean(axis=0), best[:2], atol=0.02)
+    np.testing.assert_allclose(theta[:, 0].std(), np.exp(best[2]), rtol=0.03)
     assert np.abs(reference.mle(FEATURES[items], states) - best[:2]).max() > 0.04
 
 
@@ -129,14 +120,15 @@ def bilinear(features, item, n_items):
 
 @pytest.mark.usefixtures("x64")
 def test_a_saddle_is_left_and_a_flat_direction_is_reported(results):
-    model, rows = Declared.of(bilinear, FEATURES), Rows.of(FEATURES, [0] * 30, [1] * 30)
-    at_the_saddle = type(model.start(2))(np.zeros(2), np.eye(2))
-    fit, status = call(refit.newton.fit, model, rows, at_the_saddle)
-    assert status == 0
+    answers = FEATURES, [0] * 30, [1] * 30
+    laplace, _, observations = started(bo.Laplace(model=bilinear), *answers)
+    at_the_saddle = bo.Gaussian(np.zeros(2), np.eye(2))
+    fit, info = update(laplace, at_the_saddle, observations)
+    assert info.status == 0
     np.testing.assert_allclose(np.abs(fit.mode), np.log(29) ** 0.5, atol=1e-6)
 
-    fit, status = call(refit.fit_afresh, Declared.of(flat, FEATURES), rows)
-    assert status == Status.NOT_POSITIVE_DEFINITE
+    fit, info = update(*started(bo.Laplace(model=flat), *answers))
+    assert info.status == 2  # the Hessian was not positive definite
     assert np.linalg.det(fit.root) > 0.5
     with pytest.raises(ValueError, match=r"not positive definite.*flat direction"):
         results.posterior("ts", using=bo.Laplace(model=flat))

@@ -2,18 +2,18 @@
 
 import importlib
 import itertools
+import re
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import bayes_oasm as bo
-from bayes_oasm._base.compile import call
-from bayes_oasm._features.transforms import View, _apply, column_names
-from bayes_oasm._indices.step import Seen
-from tests.problems import BUDGET, ITEMS, SIZE, small_problem
+from bayes_oasm.protocols import Seen
+from tests.problems import BUDGET, ITEMS, SIZE, small_problem, with_rewards
 
 pytestmark = pytest.mark.usefixtures("x64")
 FEATURES = np.random.default_rng(0).normal([5, 0, -1], [1, 2, 0.5], (ITEMS, SIZE))
@@ -21,12 +21,17 @@ ANSWERS = {7: True, ITEMS - 1: False, 0: True}
 ADAPTIVE = bo.Thompson(transform=bo.AdaptiveFeatures())
 
 
+@jax.jit
+def apply(function, features, seen):
+    return function(features, seen)
+
+
 def columns(features, answers, budget=BUDGET, measured=None, **parts):
     measured = features if measured is None else measured
-    function = bo.AdaptiveFeatures(**parts)._prepared(measured, budget)
+    function = bo.AdaptiveFeatures(**parts).prepare(measured, budget)
     seen = Seen.nothing(len(features), None)
     seen.picked[list(answers)], seen.hit[list(answers)] = True, list(answers.values())
-    return np.asarray(call(_apply, function, features, seen))
+    return np.asarray(apply(function, features, seen))
 
 
 def by_the_manual(features, answers, budget):
@@ -54,7 +59,7 @@ def by_the_manual(features, answers, budget):
 def test_columns_and_names_are_those_of_the_manual(answers):
     names, expected = by_the_manual(FEATURES, answers, BUDGET)
     np.testing.assert_allclose(columns(FEATURES, answers), expected, atol=1e-11)
-    assert list(column_names(bo.AdaptiveFeatures(), len(names), range(SIZE), ())) == names
+    assert bo.AdaptiveFeatures().column_names(names[:SIZE], []) == names
 
 
 def test_many_features_and_picks_add_few_columns():
@@ -63,7 +68,7 @@ def test_many_features_and_picks_add_few_columns():
     answers = {int(item): random.random() < 0.5 for item in random.permutation(60)[:49]}
     names, expected = by_the_manual(features, answers, 50)
     np.testing.assert_allclose(columns(features, answers, 50), expected, atol=1e-10)
-    assert list(column_names(bo.AdaptiveFeatures(), 230, range(200), ())) == names
+    assert bo.AdaptiveFeatures().column_names(names[:200], []) == names
 
 
 @pytest.mark.parametrize(("scale", "intercept"), list(itertools.product([False, True], repeat=2)))
@@ -73,10 +78,19 @@ def test_scaling_and_the_intercept_by_themselves(scale, intercept):
     if scale:
         expected = expected - intercept * expected.mean(axis=0)
         expected = expected / np.sqrt(np.mean(expected**2, axis=0))
-    view = View.of(transform, FEATURES, BUDGET, None)
-    assert view.transform is None  # so observations collapse to counts
-    np.testing.assert_allclose(view.features, np.c_[expected, np.ones((ITEMS, int(intercept)))])
-    assert len(transform._names(["a", "b", "c"], [])) == SIZE + intercept
+    for answers in ({}, ANSWERS):
+        found = columns(FEATURES, answers, scale=scale, intercept=intercept, dependence=False)
+        np.testing.assert_allclose(found, np.c_[expected, np.ones((ITEMS, int(intercept)))])
+    assert len(transform.column_names(["a", "b", "c"], [])) == SIZE + intercept
+
+
+def test_without_dependence_the_answers_about_an_item_share_one_row():
+    transform = bo.AdaptiveFeatures(dependence=False)
+    policy = bo.Policy(bo.Counts(), lambda b, _: b.pulls * 0 + b.observations.count, transform)
+    agent = bo.Agent(FEATURES, bo.TopK(), BUDGET, policy)
+    for item in (3, 3, 3, 5):
+        agent.learn(item, True)
+    assert (agent.start().explain()["index"] == 2).all()
 
 
 def test_dependence_by_itself_leaves_the_features_as_given():
@@ -128,7 +142,7 @@ def test_a_row_depends_on_no_other_unpicked_row(filler):
 
 def test_names_stay_distinct_when_features_have_taken_them():
     taken = ["intercept", "intercept'", "any hit x intercept"]
-    names = bo.AdaptiveFeatures()._names(taken, [])
+    names = bo.AdaptiveFeatures().column_names(taken, [])
     assert names[:3] == taken
     assert len(set(names)) == len(names) == 16
 
@@ -220,14 +234,35 @@ def test_the_held_out_oracle_against_a_plain_loop(scripts):
     assert 0 < strange.mean() < 1
 
 
-def test_the_experiment_prints_its_tables(scripts, tmp_path, monkeypatch, capsys):
-    problem = population(tastes())
+def test_the_experiment_gives_each_policy_its_share_of_the_gap(
+    scripts, tmp_path, monkeypatch, capsys
+):
+    problem, fixed = population(tastes()), bo.AdaptiveFeatures(dependence=False)
+    transforms = None, fixed, bo.AdaptiveFeatures()
+    rewards = {bo.Thompson(bo.Laplace(recursive=True), transform=transforms[2]): 1.7}
+    for transform, base in zip(transforms, (1.0, 1.2, 1.6), strict=True):
+        rewards[bo.LinOASM(transform=transform)] = base
+        rewards[bo.EpsilonGreedy(0, transform=transform)] = base + 0.05
+        rewards[bo.Thompson(transform=transform)] = base + 0.15
+
+    def compare(study, problem, policies):
+        played = bo.compare(problem, {"it": ADAPTIVE}, study.episodes, study.runs, progress=False)
+        return with_rewards(played, {name: rewards[x] for name, x in policies.items()}, oracle=2)
+
     monkeypatch.setattr(bo.datasets, "faces", lambda path: problem)
     monkeypatch.setattr(bo.datasets, "synthetic", lambda: problem)
-    monkeypatch.setattr(scripts, "policy", lambda name: ADAPTIVE)  # which is compiled already
+    monkeypatch.setattr(scripts.Study, "compare", compare)
     scripts.main(["--faces", "f.csv", "--runs", "2", "--episodes", "20", "--out", str(tmp_path)])
-    printed = capsys.readouterr().out
+    printed = re.sub(r" \[.*?\]", "", capsys.readouterr().out)  # without the intervals
+    rows = [
+        "| faces | 1.0000 | 1.1500 | 1.7500 | 2.0000 | +75.00% | +52.17% | 75.0% |",
+        "| faces | 1.7000 | -2.86% | -2.86% | 70.0% |",
+        "| Thompson sampling in place of LinOASM | +15.0% |",
+        "| then scaling and the intercept | +20.0% |",
+        "| then dependence | +40.0% |",
+        "| left to the oracle | +25.0% |",
+        "| faces | scaled | 20% | 25% | 35% | +15% |",
+    ]
+    assert [row for row in rows if row not in printed] == []
     assert printed.count("###") == 5
-    assert "| then dependence | +0.0% [+0.0%, +0.0%] |" in printed
-    assert "| left to the oracle | +100.0% [+100.0%, +100.0%] |" in printed
     assert (tmp_path / "adaptive.png").exists()

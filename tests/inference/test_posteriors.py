@@ -1,6 +1,7 @@
 """Laplace and NUTS against the exact posterior. Tolerances are four Monte Carlo errors."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -13,23 +14,14 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import bayes_oasm as bo
-from bayes_oasm._base import compile as compiled
-from bayes_oasm._base.compile import call
-from bayes_oasm._base.random import RunKeys
-from bayes_oasm._indices.step import Step
-from bayes_oasm._inference import model, refit
-from bayes_oasm._inference.numpyro_model import Declared
-from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Block, Rows
-from bayes_oasm._results.posterior import _sample
+from bayes_oasm.observations import Batch
 from models.logistic import logistic
 from tests import reference
+from tests.inference.by_hand import fitted, sampled, started, update
 from tests.inference.cases import CASES, FEATURES
-from tests.problems import stage
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("x64")]
 every_case = pytest.mark.parametrize("case", CASES)
-PROBLEM = bo.Problem(FEATURES, bo.Coverage(np.eye(6)), 3, bo.PriorStates())
 
 
 def exact(case):
@@ -56,32 +48,41 @@ def worst_error(logits, case):
     return np.abs(errors).max()
 
 
-@pytest.mark.parametrize("theta", [np.zeros(3), np.array([0.3, -2.0, 9.0])])
+@jax.jit
+def derivatives(inference, observations, theta):
+    """The negative log posterior as Newton's method sees it, and the density as samplers do."""
+    density = jax.value_and_grad(inference.log_density(observations))(theta)
+    return inference.prepared_model.expansion(theta, observations), density
+
+
 @pytest.mark.parametrize("own", [False, True])
-def test_density_matches_numpy_and_the_stand_alone_model(theta, own):
+def test_density_matches_numpy_and_the_stand_alone_model(own):
     random = np.random.default_rng(0)
     features, items = random.normal(size=(900, 3)), random.integers(900, size=1200)
     states, seen = random.random(1200) < 0.3, features[items]
-    density = Declared.of(partial(logistic, prior_scale=2.0), features) if own else GLM(2.0)
-    rows = Rows.of(features, items, states)
-    value, gradient, hessian = call(type(density).expansion, density, theta, rows)
+    settings = {"model": partial(logistic, prior_scale=2.0)} if own else {"prior_scale": 2.0}
+    inference, _, observations = started(bo.Laplace(**settings), features, items, states)
 
     def joint():
         logits = logistic(seen, items, 900, prior_scale=2.0)
         numpyro.sample("state", dist.Bernoulli(logits=logits), obs=states)
 
-    assert value == pytest.approx(-log_density(joint, (), {}, {"theta": theta})[0])
-    np.testing.assert_allclose(gradient, reference.h(theta, seen, 0.25) - states @ seen)
-    np.testing.assert_allclose(hessian, reference.hessian(theta, seen, 0.25))
-    np.testing.assert_allclose(jax.grad(density.potential(rows))(theta), gradient)
+    for theta in (np.zeros(3), np.array([0.3, -2.0, 9.0])):
+        (value, gradient, hessian), (density, slope) = derivatives(inference, observations, theta)
+        expected = float(log_density(joint, (), {}, {"theta": theta})[0])
+        np.testing.assert_allclose([-value, density], expected)
+        np.testing.assert_allclose(gradient, reference.h(theta, seen, 0.25) - states @ seen)
+        np.testing.assert_allclose(hessian, reference.hessian(theta, seen, 0.25))
+        np.testing.assert_allclose(-slope, gradient)
 
 
 @every_case
 def test_laplace_has_the_exact_mode_and_curvature(case):
     items, states = CASES[case]
-    fit, status = call(refit.fit_afresh, GLM(1.0), Rows.of(FEATURES, items, states))
+    # An update stops short of full precision, which a second one reaches.
+    fit, info = update(*fitted(bo.Laplace(), FEATURES, items, states))
     mode, grid = reference.mle(FEATURES[items], states), exact(case)
-    assert status == 0
+    assert info.status == 0
     np.testing.assert_allclose(fit.mode, grid.theta[grid.weights.argmax()], atol=0.05)
     np.testing.assert_allclose(fit.mode, mode, rtol=1e-9)
     precision = np.linalg.inv(fit.root.T @ fit.root)
@@ -91,53 +92,51 @@ def test_laplace_has_the_exact_mode_and_curvature(case):
 @every_case
 def test_nuts_matches_quadrature_where_laplace_does_not(case):
     def logits(using):
-        draws = _sample(
-            GLM(1.0), Rows.of(FEATURES, *CASES[case]), using, 40, 500, jax.random.key(0)
-        )
-        return draws.points @ FEATURES.T
+        return sampled(using, FEATURES, *CASES[case], 40, 500) @ FEATURES.T
 
     assert worst_error(logits(bo.NUTS()), case) < 4
     assert worst_error(logits(bo.Laplace()), case) > 10
 
 
-def test_both_posteriors_follow_the_one_declaration(monkeypatch):
-    def shifted(features, item, n_items, *, prior_scale):
+def test_both_posteriors_follow_the_declared_prior():
+    def shifted(features, item, n_items):
         return features @ numpyro.sample("theta", dist.Normal(jnp.full(2, 5.0), 0.1).to_event(1))
 
-    monkeypatch.setattr(model, "logistic", shifted)
-    monkeypatch.setattr(compiled, "_BUILT_IN", compiled._Recent())
-    for using in (bo.Laplace(), bo.NUTS()):
-        theta = _sample(GLM(1.0), Rows.of(FEATURES), using, 2, 500, jax.random.key(0)).points
+    for using in (bo.Laplace(model=shifted), bo.NUTS(model=shifted)):
+        theta = sampled(using, FEATURES, (), (), 2, 500)
         assert theta.mean() == pytest.approx(5, abs=0.02)
         assert theta.std() == pytest.approx(0.1, abs=0.02)
 
 
-def indices_in_the_loop(learner, items, states, keys):
+def indices_in_the_loop(inference, index, start, items, states, key):
     """Feed episodes to a policy's own inference, and return its index and logits at the end."""
 
     def episode(carry, inputs):
-        (rows, state), (number, items, states) = carry, inputs
-        rows = rows.add(Block.of(jnp.asarray(FEATURES)[items], items, states))
-        state, report = learner.inference.update(state, rows, keys.episode(number, 1).inference)
-        return (rows, state), report.divergences
+        (observations, state), (items, states, key) = carry, inputs
+        batch = Batch.from_picks(jnp.asarray(FEATURES)[items], items, states)
+        observations = observations.add(batch)
+        state, info = inference.update(state, observations, key)
+        return (observations, state), info.divergences
 
-    start, numbers = (Rows.of(FEATURES), learner.inference.start(2)), jnp.arange(len(items))
-    (rows, state), divergences = jax.lax.scan(episode, start, (numbers, items, states))
-    belief = learner.inference.belief(state, FEATURES.T, rows)
-    step = Step(jnp.array(19), 1, 1, None, None, None, keys.episode(99, 1).episode)
-    return learner.index(belief, step), belief._logit_moments(), divergences.sum()
+    keys = jax.random.split(key, len(items) + 1)
+    (observations, state), divergences = jax.lax.scan(episode, start, (items, states, keys[1:]))
+    belief = inference.belief(state, FEATURES, observations)
+    step = SimpleNamespace(episode=jnp.array(19), pick=1, episode_key=keys[0])
+    return index(belief, step), belief.logit_moments(), divergences.sum()
 
 
-def many_runs(learner, items, states, runs):
-    return jax.lax.map(
-        lambda r: indices_in_the_loop(learner, items, states, RunKeys.of(0, r)), runs
-    )
+@jax.jit
+def many_runs(arguments, keys):
+    return jax.lax.map(partial(indices_in_the_loop, *arguments), keys)
 
 
 def replicate(policy, case, runs):
     items, states = (values.reshape(-1, 1) for values in CASES[case])
-    arguments = policy._learner(stage(PROBLEM, 20)), items.astype(np.int32), states, np.arange(runs)
-    index, moments, divergences = jax.device_get(call(many_runs, *arguments))
+    setup, key = bo.Setup(FEATURES, 1, 20, summaries=policy.summaries), jax.random.key(0)
+    inference, index = policy.inference.prepare(setup), policy.make_index(setup, range(1, 21))
+    start = bo.Observations.from_answers(FEATURES), inference.init(setup, key)
+    arguments = inference, index, start, items.astype(np.int32), states
+    index, moments, divergences = jax.device_get(many_runs(arguments, jax.random.split(key, runs)))
     assert divergences.sum() == 0
     return logit(index), moments
 

@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 
-from bayes_oasm._base.compile import call
-from bayes_oasm._inference.frequentist import RidgeInference
-from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Rows
+import bayes_oasm as bo
 from tests import reference
+from tests.inference.by_hand import fitted
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -21,13 +19,12 @@ def losses(seed, size, scale, starts=12):
     estimate = reference.mle(seen, states, regularization)
     radius = np.linalg.norm(estimate) * random.uniform(0.1, 0.98)
 
-    inference = RidgeInference(GLM(regularization**-0.5), radius)
-    rows = Rows.of(features, items, states)
-    state, report = call(RidgeInference.update, inference, inference.start(size), rows, None)
-    assert report.status == 0
-    assert np.linalg.norm(state.theta) <= radius * (1 + 1e-12)
+    ridge = bo.Ridge(regularization=regularization, norm_bound=radius)
+    ridge, state, observations = fitted(ridge, features, items, states)
+    theta = np.asarray(ridge.belief(state, features, observations).theta)
+    assert np.linalg.norm(theta) <= radius * (1 + 1e-12)
     best = reference.projection(estimate, seen, regularization, radius, starts)
-    points = np.asarray(state.theta), best, estimate * radius / np.linalg.norm(estimate)
+    points = theta, best, estimate * radius / np.linalg.norm(estimate)
     return [reference.projection_loss(x, estimate, seen, regularization)[0] for x in points]
 
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -5,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_oasm as bo
-from bayes_oasm._base.compile import call, float64
 from tests import reference
 
 
-def trajectory(engine, items, states):
-    memory, steps = engine.start(), []
+@jax.jit
+def trajectory(objective, items, states):
+    memory, steps = objective.start(), []
     for item, state in zip(items, states, strict=True):
-        memory = engine.add(memory, item, state)
-        steps.append((*engine.gains(memory), engine.value(memory)))
+        memory = objective.add(memory, item, state)
+        steps.append((*objective.gains(memory), objective.value(memory)))
     return steps
 
 
@@ -35,8 +36,8 @@ def test_gains_and_values_follow_the_definition(seed, miss, weights, density):
     }[weights]
     objective = bo.Coverage(scipy.sparse.coo_matrix(covers), weights, miss)
     items, states = random.permutation(70)[:3], random.random(3) < 0.5
-    with float64():
-        steps = call(trajectory, objective._engine, items, states)
+    with jax.enable_x64(True):
+        steps = jax.device_get(trajectory(objective.steps, items, states))
     for k, (hit, missed, value) in enumerate(steps, start=1):
         expected = reference.gains(objective, items[:k], states[:k])
         np.testing.assert_allclose([hit, missed], expected, atol=1e-13 * weights.sum())

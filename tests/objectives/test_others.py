@@ -5,8 +5,7 @@ import pytest
 import scipy.sparse
 
 import bayes_oasm as bo
-from bayes_oasm._objectives.custom import objective_of
-from tests.problems import BUDGET, ITEMS, run, small_problem
+from tests.problems import BUDGET, ITEMS, changed, run, small_problem
 
 RANDOM = np.random.default_rng(0)
 DENSE = RANDOM.random((ITEMS, 50))
@@ -66,7 +65,10 @@ def with_objective(objective):
 
 @pytest.mark.parametrize("name", CASES)
 def test_gains_and_values_are_those_of_the_formula(name):
-    objective, formula = objective_of(CASES[name][0], ITEMS, None), CASES[name][1]
+    problem, formula = with_objective(CASES[name][0]), CASES[name][1]
+    objective = problem.objective
+    if objective is CASES["object"][0]:  # results hold it in the form in which it was played
+        objective = bo.compare(problem, {"it": bo.OASM()}, 30, 1, progress=False).objective
     memory, (picked, hit) = objective.start(), np.zeros((2, ITEMS), bool)
     for item, state in [(3, True), (11, False), (30, True), (7, True)]:
         memory, picked[item], hit[item] = objective.add(memory, item, state), True, state
@@ -92,16 +94,16 @@ def test_both_kinds_of_own_objective_play_alike_and_load_without_their_code(tmp_
     bo.load(tmp_path / "r.nc").save(tmp_path / "r.nc")
     loaded = bo.load(tmp_path / "r.nc")
     assert loaded.summary().equals(results[0].summary())
-    assert repr(loaded._contents.objective) == "Objective(root_of_prices)"
+    assert repr(loaded.objective) == "Objective(root_of_prices)"
     with pytest.raises(ValueError, match="the file was made with"):
         bo.load(tmp_path / "r.nc", objective=RootOfPrices())
 
 
 @pytest.mark.parametrize("name", ["sparse facility", "dense probabilistic", "top", "count"])
 def test_built_in_objectives_are_saved_whole(name, results, tmp_path):
-    objective = objective_of(CASES[name][0], ITEMS, None)
-    bo.Results(results._contents._replace(objective=objective)).save(tmp_path / "r.nc")
-    loaded = bo.load(tmp_path / "r.nc")._contents.objective
+    objective = with_objective(CASES[name][0]).objective
+    changed(results, objective=objective).save(tmp_path / "r.nc")
+    loaded = bo.load(tmp_path / "r.nc").objective
     assert repr(loaded) == repr(objective)
     np.testing.assert_array_equal(loaded.gains(loaded.start()), objective.gains(objective.start()))
 

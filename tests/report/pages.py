@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import bayes_oasm as bo
+from tests.problems import changed
 
 SCRIPT = "<script>alert(1)</script>"
 POLICIES = ['_$a^$ "b" \\c <i>', "=1+1\x1b[2J", "名前" + "w" * 300]
@@ -14,7 +15,7 @@ FEATURES = ["$\\nope$", "<b>&\x07", "特徴"]
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.tags, self.text, self.rows = [], {}, {}
+        self.tags, self.text, self.rows, self.paragraphs = [], {}, {}, []
         self._section = self._cells = self._tag = None
         self.feed(source)
 
@@ -23,6 +24,8 @@ class Page(HTMLParser):
         self._tag = tag
         if tag == "section":
             self._section = dict(attributes)["id"]
+        elif tag == "p":
+            self.paragraphs.append("")
         elif tag == "tr":
             self.rows.setdefault(self._section, []).append(cells := [])
             self._cells = cells
@@ -37,6 +40,8 @@ class Page(HTMLParser):
     def handle_data(self, data):
         place = "style" if self._tag == "style" else self._section
         self.text[place] = self.text.get(place, "") + data
+        if self._tag == "p":
+            self.paragraphs[-1] += data
         if self._cells:
             self._cells[-1] += data
 
@@ -50,23 +55,35 @@ class Page(HTMLParser):
         return {text.text for image in images for text in image.findall(".//{*}text")}
 
 
-def changed(results, data=None, **settings):
-    contents = results._contents
-    data = contents.data if data is None else data
-    return bo.Results(contents._replace(data=data, settings=contents.settings | settings))
+class Unfitted(bo.Results):
+    """Results whose page has no posteriors, each of which would cost a fit."""
+
+    def posterior(self, *arguments, **options):
+        raise ValueError("not fitted")
+
+
+def renamed(results, names):
+    """Return the results with other names for the policies."""
+
+    def under_names(values):
+        return dict(zip(names, values.values(), strict=True))
+
+    return changed(
+        results,
+        data=results.data.assign_coords(policy=names),
+        settings=results.settings | {"policies": under_names(results.settings["policies"])},
+        timings=under_names(results.timings),
+        policies=under_names(results.policies),
+    )
 
 
 def awkward(results):
+    results = renamed(results, POLICIES)
     items = [f"@{SCRIPT}{label}" for label in results.data["candidate"].values]
-    data = results.data.assign_coords(policy=POLICIES, feature=FEATURES, candidate=items)
-    renamed = changed(
-        results,
-        data,
-        policies=dict(zip(POLICIES, results.settings["policies"].values(), strict=True)),
-        description=f"first\n{SCRIPT}",
-        warnings=[f"odd {SCRIPT}"],
-        command=["bayes-oasm", "compare", "--ratings", "it's <my> file.csv"],
-    )
-    timings = dict(zip(POLICIES, results._contents.timings.values(), strict=True))
-    policies = dict(zip(POLICIES, results._contents.policies.values(), strict=True))
-    return bo.Results(renamed._contents._replace(timings=timings, policies=policies))
+    settings = results.settings | {
+        "description": f"first\n{SCRIPT}",
+        "warnings": [f"odd {SCRIPT}"],
+        "command": ["bayes-oasm", "compare", "--ratings", "it's <my> file.csv"],
+    }
+    data = results.data.assign_coords(feature=FEATURES, candidate=items)
+    return changed(results, data=data, settings=settings)

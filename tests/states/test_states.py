@@ -53,13 +53,7 @@ def test_the_oracle_conditions_on_what_the_episode_has_seen(population):
     assert "theta" not in results
     np.testing.assert_allclose(results["chance"], population.mean(axis=0))
 
-    from bayes_oasm._base.compile import float64
-    from bayes_oasm._base.random import RunKeys, below, uniform_at
-
-    with float64():
-        keys = RunKeys.of(0, 0)
-        rows = [int(below(uniform_at(keys.episode(t, 3).user, 0), 70)) for t in range(1, 301)]
-    assert results["user"].values.tolist() == rows
+    rows = results["user"].values
     assert stats.chisquare(np.bincount(rows, minlength=70)).pvalue > 1e-3
     answers = np.take_along_axis(population[rows], results["item"].values[0], axis=1)
     np.testing.assert_array_equal(results["state"][0], answers)

@@ -1,5 +1,7 @@
 """Studies for the tests. They keep to one tiny shape, and to policies that compile quickly."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import bayes_oasm as bo
 
 SMALL = """\
@@ -44,3 +46,18 @@ def generated(seed=0):
 
 def sweep(study, out, executor=None):
     return bo.sweep(study, out, executor, progress=False)
+
+
+TINY = {"problems": {"p": generated()}, "policies": ["oasm"], "episodes": 30, "runs": 2}
+
+
+class Before(ThreadPoolExecutor):
+    """Calls a function before each cell, by when the sweep has been planned."""
+
+    def __init__(self, function):
+        super().__init__(1)
+        self.function = function
+
+    def submit(self, *call):
+        self.function()
+        return super().submit(*call)

@@ -8,19 +8,19 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
-from bayes_oasm._sweep import identity, remote, store
-from tests.sweep.studies import SMALL, generated, sweep, write_study
+from tests.command import main
+from tests.sweep.studies import SMALL, TINY, Before, generated, sweep, write_study
 
 pytestmark = pytest.mark.slow
 
@@ -64,13 +64,13 @@ def wait_for(condition, process):
         time.sleep(0.005)
 
 
-def test_threads(serial, tmp_path, unwritten):
+def test_threads(serial, tmp_path, blank_pngs):
     with ThreadPoolExecutor(3) as pool:
         found = sweep(write_study(tmp_path, STUDY), tmp_path / "out", pool)
     pd.testing.assert_frame_equal(found.table(), serial.table(), check_exact=True)
 
 
-def test_processes_take_functions_from_a_notebook(tmp_path, unwritten):
+def test_processes_take_functions_from_a_notebook(tmp_path, blank_pngs):
     prices = np.linspace(1, 2, 40)
     objective = bo.Objective(lambda picked, hit: jnp.sqrt(hit @ prices))
     problem = bo.Problem(generated().features, objective, 3, generated().states)
@@ -94,19 +94,31 @@ def test_fork_is_refused(tmp_path):
         sweep({"policies": ["oasm"]}, tmp_path, pool)
 
 
-def test_a_worker_with_another_jax_refuses_its_cell():
-    error = remote.play_packed(identity.versions() | {"jax": "0.1"}, b"", b"")
-    assert "and the client 0.1. Install the same versions" in error
+class OlderWorker(Executor):
+    def submit(self, function, *arguments):
+        future = Future()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(jax, "__version__", "0.1")
+            future.set_result(function(*arguments))
+        return future
 
 
-def test_another_machine_may_round_a_table_but_not_change_it():
-    def trace(factor):
-        policy = bo.LinOASM(rho=lambda t, k: factor / t)
-        return identity.policy_trace(generated(), policy, 30)
+def test_a_worker_with_another_jax_refuses_its_cell(tmp_path):
+    with pytest.warns(UserWarning, match=r"worker has jax 0\.1, and the client .*Install the same"):
+        found = sweep(TINY, tmp_path, OlderWorker())
+    assert (found.computed, len(found.errors)) == (0, 1)
 
-    wanted = trace(1)
-    assert wanted.matches(trace(1 + 1e-15))
-    assert not wanted.matches(trace(1 + 1e-8))
+
+def test_another_machine_may_round_a_table_but_not_change_it(tmp_path, blank_pngs):
+    def computed(error):
+        factor = np.ones(1)
+        study = TINY | {"policies": {"it": bo.LinOASM(rho=lambda t, k: factor[0] / t)}}
+        with Before(lambda: factor.fill(1 + error)) as executor:
+            return sweep(study, tmp_path, executor).computed
+
+    with pytest.warns(UserWarning, match="traced differently"):
+        assert computed(1e-8) == 0
+    assert computed(1e-15) == 1
 
 
 @posix
@@ -126,23 +138,22 @@ def test_killed_and_started_again(serial, tmp_path):
 def test_dask_workers_share_no_folder_and_one_is_killed(serial, tmp_path, monkeypatch):
     import distributed
 
-    from bayes_oasm._sweep import cluster
-
     study, found = write_study(tmp_path / "client", STUDY), tmp_path / "scheduler.json"
     here = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-    shared, keep, sent, lost = cluster.shared, store.Store.keep, [], []
+    submit, fsync, sent, lost = distributed.Client.submit, os.fsync, [], []
 
-    def share_and_forget(executor, packed):
-        shutil.rmtree(study.parent)
-        sent.append(packed)
-        return shared(executor, packed)
+    def share_and_forget(client, function, *arguments, **options):
+        if function is bytes:  # the problem, which all cells then refer to
+            shutil.rmtree(study.parent)
+            sent.append(arguments)
+        return submit(client, function, *arguments, **options)
 
-    def keep_and_kill(self, cell, contents):
+    def keep_and_kill(descriptor):
         if not lost:
             busy = next(address for address, keys in client.processing().items() if keys)
             lost.append(workers[client.scheduler_info()["workers"][busy]["name"]])
             lost[0].kill()
-        return keep(self, cell, contents)
+        return fsync(descriptor)
 
     with ExitStack() as stack:
         command = "dask", "scheduler", *here, "--port", "0", "--scheduler-file", str(found)
@@ -153,8 +164,8 @@ def test_dask_workers_share_no_folder_and_one_is_killed(serial, tmp_path, monkey
         workers = {n: stack.enter_context(started(tmp_path / n, *command, n)) for n in "ab"}
         client = stack.enter_context(distributed.Client(address, set_as_default=False))
         client.wait_for_workers(2, timeout=300)
-        monkeypatch.setattr(cluster, "shared", share_and_forget)
-        monkeypatch.setattr(store.Store, "keep", keep_and_kill)
+        monkeypatch.setattr(distributed.Client, "submit", share_and_forget)
+        monkeypatch.setattr(os, "fsync", keep_and_kill)
         out = tmp_path / "out"
         assert main(["sweep", str(study), "--scheduler", address, "--out", str(out)]) == 0
         assert (len(sent), lost[0].wait(), len(client.nthreads())) == (1, -signal.SIGKILL, 1)
@@ -164,19 +175,23 @@ def test_dask_workers_share_no_folder_and_one_is_killed(serial, tmp_path, monkey
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the workers' cores")
-def test_a_local_cluster_keeps_to_loopback_and_shares_out_the_cores():
+def test_a_local_cluster_keeps_to_loopback_and_shares_out_the_cores(tmp_path, monkeypatch):
+    import distributed
     import psutil
 
-    from bayes_oasm._sweep import cluster
+    shares, sockets = [], []
 
-    with cluster.local(2) as executor:
-        client = executor._client
-        shares = [
-            client.submit(os.sched_getaffinity, 0, workers=[worker], pure=False).result()
-            for worker in client.nthreads()
-        ]
-        processes = map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()])
-        sockets = [one for process in processes for one in process.net_connections()]
+    def look_and_stop(client, **options):
+        for worker in client.nthreads():
+            share = client.submit(os.sched_getaffinity, 0, workers=[worker], pure=False)
+            shares.append(share.result())
+        for process in map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()]):
+            sockets.extend(process.net_connections())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(distributed.Client, "get_executor", look_and_stop)
+    study, out = str(write_study(tmp_path)), str(tmp_path / "out")
+    assert main(["sweep", study, "--workers", "2", "--out", out]) == 130
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
     cores = os.sched_getaffinity(0)
     assert shares[0] | shares[1] == cores

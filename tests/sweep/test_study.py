@@ -2,12 +2,13 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import pandas as pd
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
-from bayes_oasm._sweep.study import read_study
+from tests.command import main
 from tests.sweep.studies import SMALL, generated, sweep, write_study
 
 BROKEN = """\
@@ -104,27 +105,46 @@ def test_a_mistake_in_a_dict_is_named(study, message, tmp_path):
         sweep(study, tmp_path)
 
 
+def planned(study, out):
+    """Return a study's table, from an executor that takes no work."""
+    closed = ThreadPoolExecutor(1)
+    closed.shutdown()
+    with pytest.warns(UserWarning, match="after shutdown|more are in"):
+        return sweep(study, out, closed).table()
+
+
 def test_a_file_from_windows_reads_the_same(tmp_path):
-    plain = read_study(write_study(tmp_path))
+    plain = planned(write_study(tmp_path), tmp_path)
+    assert plain[["episodes", "seed"]].values.tolist() == [[30, 0], [30, 0], [30, 1], [30, 1]]
     (tmp_path / "windows.toml").write_bytes(SMALL.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert read_study(tmp_path / "windows.toml")[1:] == plain[1:]
+    pd.testing.assert_frame_equal(planned(tmp_path / "windows.toml", tmp_path), plain)
     (tmp_path / "wide.toml").write_bytes(SMALL.encode("utf-16"))
     with pytest.raises(ValueError, match="is not UTF-8"):
-        read_study(tmp_path / "wide.toml")
+        sweep(tmp_path / "wide.toml", tmp_path)
 
 
-def test_lists_are_axes_but_for_an_option_that_takes_one():
-    problems = {"a": {"ignore": ["x", "y"], "radius": [1, "none"]}, "b": {"ignore": [[], ["x"]]}}
-    study = read_study({"policies": ["oasm"], "problems": problems})
-    assert [[variant.options for variant in entry.variants()] for entry in study.problems] == [
-        [{"ignore": ["x", "y"], "radius": 1}, {"ignore": ["x", "y"], "radius": None}],
-        [{"ignore": []}, {"ignore": ["x"]}],
+def test_lists_are_axes_but_for_an_option_that_takes_one(tmp_path):
+    (tmp_path / "items.csv").write_text("id,w,x,y\na,1,2,0\nb,2,0,1\nc,9,1,5\n")
+    (tmp_path / "states.csv").write_text("a,b,c\n1,0,1\n")
+    files = {"features": tmp_path / "items.csv", "states": tmp_path / "states.csv", "budget": 1}
+    problems = {
+        "a": files | {"ignore": ["x", "y"], "radius": [1, "none"]},
+        "b": files | {"ignore": [[], ["x"]]},
+    }
+    table = planned({"policies": ["oasm"], "problems": problems, "runs": 1}, tmp_path)
+    assert table[["problem", "radius", "ignore"]].fillna("").values.tolist() == [
+        ["a", 1, "['x', 'y']"],
+        ["a", "none", "['x', 'y']"],
+        ["b", "", "[]"],
+        ["b", "", "['x']"],
     ]
 
 
 def test_workers_without_dask_say_what_to_install(tmp_path, monkeypatch, capsys):
+    for name, module in list(sys.modules.items()):  # forget any earlier import of Dask
+        if name.startswith("bayes_oasm.") and "distributed" in vars(module):
+            monkeypatch.delattr(name)
+            monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "bayes_oasm._sweep.cluster", raising=False)
-    monkeypatch.delattr("bayes_oasm._sweep.cluster", raising=False)
     assert main(["sweep", str(write_study(tmp_path)), "--workers", "2"]) == 2
     assert "pip install '.[dask]' in a clone" in capsys.readouterr().err

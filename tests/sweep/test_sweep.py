@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +17,11 @@ import scipy.stats
 from matplotlib.image import imread
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
-from bayes_oasm._episode.lane import Lane
-from bayes_oasm._sweep import identity, job
-from bayes_oasm._sweep.plan import plan
-from bayes_oasm._spec.sources import Sources
-from bayes_oasm._sweep.study import read_study
+from tests.command import main
 from tests.datasets.tastes import write_ratings
+from tests.machine import interrupt_after
 from tests.problems import small_problem
-from tests.sweep.studies import SMALL, generated, sweep, write_study
+from tests.sweep.studies import SMALL, TINY, Before, generated, sweep, write_study
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +33,6 @@ GRID = {
     "seed": [4, 5],
     "baseline": "oasm",
 }
-TINY = {"problems": {"p": generated()}, "policies": ["oasm"], "episodes": 30, "runs": 2}
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +40,30 @@ def found(tmp_path_factory):
     return sweep(GRID, tmp_path_factory.mktemp("grid"))
 
 
-def keys(study):
-    study = read_study(study)
-    return [cell.key for cell in plan(study, Sources.of(study.document.folder), False)]
+class Copying(ThreadPoolExecutor):
+    """Runs its first cell, and hands back that result for every later one."""
+
+    first = None
+
+    def submit(self, *call):
+        self.first = self.first or super().submit(*call)
+        future = Future()
+        future.set_result(self.first.result())
+        return future
+
+
+@pytest.fixture(scope="module")
+def copying(tmp_path_factory):
+    with Copying(1) as executor:
+        out = tmp_path_factory.mktemp("keys")
+        sweep(TINY | {"runs": 3}, out, executor)
+        yield out, executor
+
+
+@pytest.fixture
+def keys(copying, blank_pngs):
+    """Return the names under which a study's cells are kept, without the cost of running them."""
+    return lambda study: sweep(study, *copying).table().query("run == 0")["cell"].tolist()
 
 
 def test_the_tables_are_those_of_compare(found):
@@ -93,7 +110,7 @@ def test_a_plot_shows_the_means_and_their_intervals(found):
         found.plot("scale")
 
 
-def test_only_what_is_missing_or_damaged_is_run(found, tmp_path, unwritten):
+def test_only_what_is_missing_or_damaged_is_run(found, tmp_path, blank_pngs):
     out = shutil.copytree(found.out, tmp_path / "out")
     cells = [out / name for name in found.table()["cell"].unique()]
     notes = [cell.with_suffix(".json") for cell in cells]
@@ -105,7 +122,7 @@ def test_only_what_is_missing_or_damaged_is_run(found, tmp_path, unwritten):
     notes[3].unlink()
     notes[4].write_text(notes[4].read_text()[:50])
     notes[5].write_text(notes[5].read_text().replace('"regret": [', '"regret": [1, '))
-    notes[6].write_text(json.dumps(json.loads(notes[6].read_text()) | {"format_version": 2}))
+    notes[6].write_text(json.dumps(json.loads(notes[6].read_text()) | {"format_version": 3}))
     shutil.copy(cells[8], cells[7])
     shutil.copy(notes[8], notes[7])
     again = sweep(GRID, out)
@@ -116,7 +133,7 @@ def test_only_what_is_missing_or_damaged_is_run(found, tmp_path, unwritten):
     assert (wider.computed, wider.reused) == (4, 4)
 
 
-def test_every_setting_and_array_is_in_the_key(monkeypatch):
+def test_every_setting_and_array_is_in_the_key(keys, monkeypatch):
     base = small_problem()
     nudged, covers = base.features.copy(), base.objective.covers.toarray()
     nudged[-1, -1] = np.nextafter(nudged[-1, -1], 9)
@@ -131,16 +148,18 @@ def test_every_setting_and_array_is_in_the_key(monkeypatch):
     ]
     policies = ["oasm", "ts-laplace", "ts-laplace:scale=2", "ts-laplace:prior_scale=2", "ts-nuts"]
     named = {str(place): problem for place, problem in enumerate(problems)}
-    study = {"problems": named, "policies": policies, "episodes": [5, 6], "seed": [0, 1]}
-    first = keys(study)
-    assert keys(study) == first
-    others = keys(study | {"runs": 3})
-    monkeypatch.setattr(identity, "__version__", "99")
-    assert len({*first, *others, *keys(study)}) == 3 * 10 * 5 * 2 * 2
+    first = keys(TINY | {"problems": named})
+    assert keys(TINY | {"problems": named}) == first
+    first += keys(TINY | {"policies": policies})
+    first += keys(TINY | {"episodes": [5, 6], "seed": [0, 1]}) + keys(TINY | {"runs": 3})
+    for library in (jax, numpyro):
+        monkeypatch.setattr(library, "__version__", "99")
+        first += keys(TINY)
+    assert len(set(first)) == len(first) == 10 + 5 + 4 + 1 + 2
 
 
 @pytest.mark.parametrize("part", ["index", "rho", "model", "transform", "objective", "states"])
-def test_a_global_that_a_function_reads_is_in_the_key(part):
+def test_a_global_that_a_function_reads_is_in_the_key(part, keys):
     weights, base = np.ones(40), small_problem()
 
     def model(features, item, n_items):
@@ -167,8 +186,9 @@ def test_a_global_that_a_function_reads_is_in_the_key(part):
     assert keys(study) != before
 
 
-def test_a_changed_file_is_noticed_and_a_comment_or_a_move_is_not(tmp_path):
-    text = "[problems.films]\nratings = 'r.csv'\nitems = 20\nrank = 2\n[policies.'own.py:policy']"
+def test_a_changed_file_is_noticed_and_a_comment_or_a_move_is_not(tmp_path, keys):
+    text = "runs = 2\n[problems.films]\nratings = 'r.csv'\nitems = 40\nrank = 2\n"
+    text += "[policies.'own.py:policy']"
     study = write_study(tmp_path / "a", text)
     write_ratings(tmp_path / "a" / "r.csv")
     neighbour = (
@@ -189,7 +209,7 @@ def test_a_changed_file_is_noticed_and_a_comment_or_a_move_is_not(tmp_path):
     assert len({*seen, *keys(study)}) == 4
 
 
-def test_code_that_calls_back_into_python_is_never_reused(tmp_path, unwritten):
+def test_code_that_calls_back_into_python_is_never_reused(tmp_path, blank_pngs):
     def index(belief, step):
         return jax.pure_callback(lambda: order, jax.ShapeDtypeStruct((40,), np.float32))
 
@@ -202,24 +222,29 @@ def test_code_that_calls_back_into_python_is_never_reused(tmp_path, unwritten):
 
 
 def test_code_that_changes_during_a_sweep_fails_its_cell(tmp_path):
-    random = np.random.default_rng(0)
-    policy = bo.Policy(bo.Counts(), lambda belief, step: belief.pulls + random.random())
-    with pytest.warns(UserWarning, match="it on p, 30 episodes, seed 0 failed: .*traced different"):
-        found = sweep(TINY | {"policies": {"it": policy}}, tmp_path)
+    weights = np.ones(40)
+    policy = bo.Policy(bo.Counts(), lambda belief, step: belief.pulls + weights)
+    with (
+        Before(lambda: weights.fill(2)) as executor,
+        pytest.warns(UserWarning, match="it on p, 30 episodes, seed 0 failed: .*traced different"),
+    ):
+        found = sweep(TINY | {"policies": {"it": policy}}, tmp_path, executor)
     assert not os.listdir(tmp_path / "cells")
     assert found.summary()[["runs", "missing_runs"]].values.tolist() == [[0, 2]]
 
 
 def test_a_failing_cell_is_reported_and_tried_again(tmp_path, monkeypatch, capsys):
-    def compare(problem, policies, episodes, runs, seed, progress):
+    make_key = jax.random.key
+
+    def key(seed, **options):
         if seed == 0:
             raise MemoryError("no room")
-        return bo.compare(problem, policies, episodes, runs, seed, progress)
+        return make_key(seed, **options)
 
     monkeypatch.chdir(tmp_path)
     command = ["sweep", str(write_study(tmp_path / "studies"))]
     with monkeypatch.context() as patch:
-        patch.setattr(job, "compare", compare)
+        patch.setattr(jax.random, "key", key)
         with pytest.raises(SystemExit, match="1"):
             main(command)
     printed, table = capsys.readouterr(), pd.read_csv("out/study/table.csv")
@@ -232,24 +257,17 @@ def test_a_failing_cell_is_reported_and_tried_again(tmp_path, monkeypatch, capsy
     assert "1 computed, 1 reused, 0 failed" in capsys.readouterr().err
 
 
-def test_ctrl_c_keeps_the_finished_cells_and_no_part_of_another(tmp_path, monkeypatch, unwritten):
-    advance = Lane.advance
-
-    def interrupt(self, *arguments, done, **more):
-        if done and os.listdir(tmp_path / "out" / "cells"):
-            raise KeyboardInterrupt
-        return advance(self, *arguments, done=done, **more)
-
+def test_ctrl_c_keeps_the_finished_cells_and_no_part_of_another(tmp_path, monkeypatch, blank_pngs):
     study = write_study(tmp_path, SMALL.replace("[0, 1]", "[0, 1, 2]"))
     with monkeypatch.context() as patch:
-        patch.setattr(Lane, "advance", interrupt)
+        interrupt_after(patch, 8, lambda: os.listdir(tmp_path / "out" / "cells"))
         assert main(["sweep", str(study), "--out", str(tmp_path / "out")]) == 130
     assert len(os.listdir(tmp_path / "out" / "cells")) == 2
     resumed = sweep(study, tmp_path / "out")
     assert (resumed.computed, resumed.reused, resumed.interrupted) == (2, 1, False)
 
 
-def test_a_reused_cell_warns_again(tmp_path, unwritten):
+def test_a_reused_cell_warns_again(tmp_path, blank_pngs):
     study = TINY | {"policies": {"nan": bo.Policy(bo.Counts(), lambda b, _: b.pulls * jnp.nan)}}
     for reused in (0, 1):
         with pytest.warns(bo.NumericalWarning, match="nan on p, .*seed 0: the index was NaN"):

@@ -1,0 +1,20 @@
+"""The `bayes-oasm` command, run in this process."""
+
+import pytest
+
+import bayes_oasm as bo
+from bayes_oasm._cli.main import main
+
+
+def compared(*flags):
+    """Return the problem and the policies that `compare` makes of these flags, and run nothing."""
+    given = []
+
+    def note_and_stop(problem, policies, *sizes):
+        given.extend([problem, policies])
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bo, "compare", note_and_stop)
+        assert main(["compare", *flags]) == 130
+    return given
