@@ -3,11 +3,11 @@ from ._agent.agent import Agent as Agent
 from ._agent.episode import Episode as Episode
 from ._base.warnings import DataWarning as DataWarning
 from ._base.warnings import NumericalWarning as NumericalWarning
+from ._calibration.calibrate import Calibration as Calibration
 from ._calibration.calibrate import calibrate as calibrate
-from ._calibration.calibration import Calibration as Calibration
 from ._checking.index import check_index as check_index
+from ._checking.objective import brute_force as brute_force
 from ._checking.objective import check_objective as check_objective
-from ._checking.optimum import brute_force as brute_force
 from ._features.adaptive import AdaptiveFeatures as AdaptiveFeatures
 from ._features.transforms import Interactions as Interactions
 from ._inference.bayesian import BayesianInference as BayesianInference

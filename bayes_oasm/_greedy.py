@@ -58,12 +58,15 @@ def choose_without_ties(
     return item, jnp.where(jnp.isfinite(best) & (count == 1), jnp.int32(0), jnp.int32(_UNDECIDED))
 
 
-def assuming_no_ties(play: Callable[[Chooser, bool], tuple[T, Array]]) -> tuple[T, Array]:
-    """Return `play(choose, unroll=False)`: an episode's picks and their statuses, only sooner.
+def run(play: Callable[[Chooser, bool], tuple[T, Array]], assume_no_ties: bool) -> tuple[T, Array]:
+    """Return `play(choose, unroll=False)`: an episode's picks and their statuses.
 
     Exact ties and failures are rare, and a branch for them at each pick would cost more than the
-    picks. So the episode is first played unrolled without it, and again only if that was wrong.
+    picks. So with `assume_no_ties` the episode is first played unrolled without that branch, and
+    again only if the assumption was wrong. The result is the same.
     """
+    if not assume_no_ties:
+        return play(choose, False)
     first = play(choose_without_ties, True)
     return lax.cond((first[1] == _UNDECIDED).any(), lambda: play(choose, False), lambda: first)
 

@@ -13,8 +13,7 @@ from bayes_oasm._objectives.custom import code_of, objective_of
 from bayes_oasm._policies.policy import BasePolicy, check_policy
 from bayes_oasm._results.results import Results
 from bayes_oasm._storage import netcdf
-from bayes_oasm._storage.objectives import take_objective
-from bayes_oasm._storage.results import unpack_results
+from bayes_oasm._storage.formats import take_objective, unpack_results
 from bayes_oasm._storage.settings import Code, agrees, describe, restore_policy
 
 

@@ -5,6 +5,8 @@ answer. The inference and the index of LinOASM itself are in `_inference/ridge.p
 `_policies/linoasm.py`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -39,63 +41,6 @@ from bayes_oasm.protocols import (
 Answerer = Callable[[Array, Array], Array]
 
 
-@pytree
-class KnownProblem:
-    """All that a policy may know of a problem."""
-
-    features_t: Numbers  # (d, items), the layout in which products over the items vectorise
-    objective: ObjectiveSteps
-    budget: int = static()
-    horizon: int | None = static()
-
-
-class PolicyState(NamedTuple):
-    """What a policy carries from one episode to the next."""
-
-    observations: Observations
-    inference: State
-    index: State = None  # type: ignore[assignment]
-
-
-class EpisodeInputs(NamedTuple):
-    """What is given before an episode's first pick."""
-
-    episode: Array  # t, from 1
-    keys: EpisodeKeys
-    context: Array | None
-    offered: Array | None = None  # the items that may be picked, if not all
-
-
-class Progress(NamedTuple):
-    """An episode between two picks."""
-
-    pick: Array  # k, from 1
-    seen: Seen
-    memory: State  # the objective's
-    refitted: tuple[PolicyState, UpdateInfo] | None  # with refit="pick", given the answers so far
-
-
-class ItemScores(NamedTuple):
-    """What is known of every item at one pick."""
-
-    index: Array  # type: ignore[assignment]
-    estimate: Array
-    gains: Gains
-    available: Array
-    features_t: Array
-
-
-class Pick(NamedTuple):
-    """One pick, or an episode's picks along the first axis."""
-
-    item: Array
-    hit: Array
-    predicted: Array
-    index: Array  # type: ignore[assignment]
-    features: Array
-    divergences: Array
-
-
 def play_episode(
     problem: KnownProblem,
     policy: PreparedPolicy,
@@ -108,13 +53,12 @@ def play_episode(
     state, info = begin_episode(policy.inference, state, inputs.keys.inference)
     picker = Picker(problem, policy, state, inputs)
     picks, reward, statuses = picker.picks(picker.start(), answer, problem.budget, assume_no_ties)
-    answered = jnp.ones(problem.budget, bool)
-    record = EpisodeRecord(inputs.episode, *picks[:4], answered, reward)
-    status = jnp.bitwise_or.reduce(statuses) | Status.OBJECTIVE_NOT_FINITE.when(
-        ~jnp.isfinite(reward)
-    )
-    info = UpdateInfo(info.status | status, info.divergences + picks.divergences.sum())
-    return end_episode(policy, state, record, picks.features), record, info
+    record = EpisodeRecord(inputs.episode, *picks[:4], jnp.ones(problem.budget, bool), reward)
+    state = end_episode(policy, state, record, picks.features)
+
+    status = info.status | jnp.bitwise_or.reduce(statuses)
+    status |= Status.OBJECTIVE_NOT_FINITE.when(~jnp.isfinite(reward))
+    return state, record, UpdateInfo(status, info.divergences + picks.divergences.sum())
 
 
 def begin_episode(
@@ -130,14 +74,11 @@ def end_episode(
 ) -> PolicyState:
     """Learn the episode's answers, given the features that its picks had."""
     pulls = record.answered.astype(float)
-    state = observe(
-        policy.inference, state, Batch(features, record.item, pulls, pulls * record.hit)
-    )
-    if isinstance(policy.index, Index):
-        return state._replace(
-            index=cast_like(policy.index.update(state.index, record), state.index)
-        )
-    return state
+    batch = Batch(features, record.item, pulls, pulls * record.hit)
+    state = observe(policy.inference, state, batch)
+    if not isinstance(policy.index, Index):
+        return state
+    return state._replace(index=cast_like(policy.index.update(state.index, record), state.index))
 
 
 def observe(inference: Inference, state: PolicyState, batch: Batch) -> PolicyState:
@@ -159,7 +100,7 @@ class Picker:
         self, progress: Progress, answer: Answerer, count: int, assume_no_ties: bool = False
     ) -> tuple[Pick, Array, Array]:
         """Make `count` greedy picks (Equation 19). Return them, the reward and their statuses."""
-        scores_at = hoist(self.scores, progress)
+        scores_at = hoist(self.scores, progress)  # what no pick changes is computed once
 
         def play(choose: greedy.Chooser, unroll: bool) -> tuple[tuple[Pick, Array], Array]:
             def pick(progress: Progress, _: None) -> tuple[Progress, tuple[Pick, Array]]:
@@ -174,10 +115,8 @@ class Picker:
             end, (picks, statuses) = lax.scan(pick, progress, length=count, unroll=unroll)
             return (picks, self.problem.objective.value(end.memory)), statuses
 
-        made, statuses = (
-            greedy.assuming_no_ties(play) if assume_no_ties else play(greedy.choose, False)
-        )
-        return *made, statuses
+        (picks, reward), statuses = greedy.run(play, assume_no_ties)
+        return picks, reward, statuses
 
     def start(self) -> Progress:
         """Return the episode before its first pick."""
@@ -235,3 +174,60 @@ class Picker:
         """Return the features at this pick, (items, d)."""
         features, transform = self.problem.features_t.T, self.policy.transform
         return features if transform is None else transform(features, progress.seen)
+
+
+@pytree
+class KnownProblem:
+    """All that a policy may know of a problem."""
+
+    features_t: Numbers  # (d, items), the layout in which products over the items vectorise
+    objective: ObjectiveSteps
+    budget: int = static()
+    horizon: int | None = static()
+
+
+class PolicyState(NamedTuple):
+    """What a policy carries from one episode to the next."""
+
+    observations: Observations
+    inference: State
+    index: State = None  # type: ignore[assignment]
+
+
+class EpisodeInputs(NamedTuple):
+    """What is given before an episode's first pick."""
+
+    episode: Array  # t, from 1
+    keys: EpisodeKeys
+    context: Array | None
+    offered: Array | None = None  # the items that may be picked, if not all
+
+
+class Progress(NamedTuple):
+    """An episode between two picks."""
+
+    pick: Array  # k, from 1
+    seen: Seen
+    memory: State  # the objective's
+    refitted: tuple[PolicyState, UpdateInfo] | None  # with refit="pick", given the answers so far
+
+
+class ItemScores(NamedTuple):
+    """What is known of every item at one pick."""
+
+    index: Array  # type: ignore[assignment]
+    estimate: Array
+    gains: Gains
+    available: Array
+    features_t: Array
+
+
+class Pick(NamedTuple):
+    """One pick, or an episode's picks along the first axis."""
+
+    item: Array
+    hit: Array
+    predicted: Array
+    index: Array  # type: ignore[assignment]
+    features: Array
+    divergences: Array

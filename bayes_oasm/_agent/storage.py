@@ -22,7 +22,7 @@ from bayes_oasm._base.pytree import key_bits, with_key_type
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._policies.policy import BasePolicy
 from bayes_oasm._storage import netcdf
-from bayes_oasm._storage.objectives import with_objective
+from bayes_oasm._storage.formats import with_objective
 from bayes_oasm._storage.settings import describe
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.observations import Numbers

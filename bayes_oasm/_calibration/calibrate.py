@@ -1,6 +1,8 @@
-"""Measure every interval on every policy's own history."""
+"""`calibrate`, and what it returns."""
 
+import textwrap
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -9,13 +11,113 @@ from tqdm import tqdm
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
 from bayes_oasm._base.system import workers
-from bayes_oasm._calibration import ranks, reliability, tables, theorem
-from bayes_oasm._calibration.calibration import Calibration
+from bayes_oasm._calibration import tables, theorem, verdict
+from bayes_oasm._calibration.diagnostics import rank_table, reliability_table
 from bayes_oasm._calibration.intervals import METHODS, OWN
 from bayes_oasm._calibration.measure import Findings, measure
-from bayes_oasm._calibration.plan import Plan, PolicyModel
-from bayes_oasm._calibration.truth import truth_of
+from bayes_oasm._calibration.plan import Plan, PolicyModel, truth_of
+from bayes_oasm._display.sections import CalibrationSection
 from bayes_oasm._results.results import Results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Calibration:
+    """How each interval fared. Get one from `calibrate`, and print it for the verdict."""
+
+    def __init__(self, plan: Plan, tables: dict[str, pd.DataFrame]) -> None:
+        self._plan, self._tables = plan, tables
+
+    def __repr__(self) -> str:
+        return "\n\n".join(textwrap.fill(text, 100) for text in self.verdict().splitlines())
+
+    def _repr_html_(self) -> str:
+        from bayes_oasm._display import html
+
+        return html.calibration_view(self.section())
+
+    def section(self) -> CalibrationSection:
+        """Return the tables and sentences that `Results.report` shows."""
+        plan, order = self._plan, self._plan.results.data["policy"].values.tolist()
+        names = ("norm_bound", "methods", "policies", "episodes", "draws", "seed")
+        options = ", ".join(f"{name}={getattr(plan, name)!r}" for name in names)
+        return CalibrationSection(
+            plan.results.data,
+            {kind: table.copy() for kind, table in self._tables.items()},
+            self.verdict().splitlines(),
+            {name: order.index(name) for name in plan.policies},
+            plan.main_level,
+            f"bo.calibrate(results, {plan.levels}, {options})",
+        )
+
+    def table(self, kind: str = "intervals") -> pd.DataFrame:
+        """Return one of the report's tables. Standard errors (`_se`) are over runs.
+
+        Parameters
+        ----------
+        kind : str
+            "intervals": `coverage`, `simultaneous` and `width` by `policy`, `method`, `level` and
+            `episode`, with the `promise` and a `flag` that names failed checks.
+            "levels": coverage at the last episode, over more levels.
+            "radii": the needed rho, beside Equation 21 and the tuned rho.
+            "theorem": Theorem 1's bound, beside the measured regret.
+            "ranks": simulation-based calibration, for `PriorStates`.
+            "reliability": predictions made before the states were seen, against the states.
+        """
+        return self._table(
+            kind, ("intervals", "levels", "radii", "theorem", "ranks", "reliability")
+        )
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Return ArviZ's checks of the posteriors, by policy and episode.
+
+        `r_hat`, `ess_bulk`, `ess_tail`, `mcse` and `bfmi` are the worst run's, from four chains.
+        `divergences` and failed fits (`failures`) are totals. `pareto_k` is the median over runs,
+        for Laplace as a proposal for the exact posterior. `flag` names what failed.
+        """
+        return self._tables["diagnostics"].copy()
+
+    def verdict(self) -> str:
+        """Return a few plain sentences computed from the tables, one topic to a line."""
+        return "\n".join(verdict.sentences(self._plan, self._tables))
+
+    def plot(
+        self,
+        kind: str = "intervals",
+        *,
+        policies: str | Iterable[str] | None = None,
+        level: float | None = None,
+    ) -> "Figure":
+        """Draw the table of that kind, which may be any but "theorem", on a new figure.
+
+        Parameters
+        ----------
+        kind : str
+        policies : list of str, optional
+            The default is all that were calibrated.
+        level : float, optional
+            One of the calibrated levels. The default is the one nearest to 0.95.
+        """
+        from bayes_oasm._display import calibration_plots as plots
+
+        plan, table = self._plan, self._table(kind, plots.PLOTS)
+        if level is not None and level not in plan.levels:
+            raise ValueError(f"level must be one of those calibrated, {plan.levels}, not {level!r}")
+        names = checks.choices("policies", policies, plan.policies)
+        order = plan.results.data["policy"].values.tolist()
+        positions = {name: order.index(name) for name in names}
+        return plots.PLOTS[kind](plots.Canvas(positions, level or plan.main_level), table)
+
+    def _table(self, kind: str, kinds: Iterable[str]) -> pd.DataFrame:
+        if kind not in list(kinds):
+            raise ValueError(f"kind must be one of {list(kinds)}, not {kind!r}")
+        if kind not in self._tables:
+            raise ValueError(
+                "ranks need a theta drawn from the prior for each run: compare on a problem with "
+                'states=bo.PriorStates(), and calibrate with the method "laplace" or "mcmc"'
+            )
+        return self._tables[kind].copy()
 
 
 @float64()
@@ -97,7 +199,7 @@ def calibrate(
 def _tabulate(plan: Plan, found: list[Findings]) -> dict[str, pd.DataFrame]:
     kinds = {name for trial in found for name in trial}
     raw = {name: pd.DataFrame([row for trial in found for row in trial[name]]) for name in kinds}
-    made = {"ranks": ranks.table(raw["ranks"])} if "ranks" in raw else {}
+    made = {"ranks": rank_table(raw["ranks"])} if "ranks" in raw else {}
     made["diagnostics"], failed = tables.diagnostics(
         [row for one in found for row in one["diagnostics"]]
     )
@@ -109,5 +211,5 @@ def _tabulate(plan: Plan, found: list[Findings]) -> dict[str, pd.DataFrame]:
         "levels": levels.reset_index(drop=True),
         "radii": tables.radii(raw["radii"]),
         "theorem": theorem.table(plan),
-        "reliability": reliability.table(plan.results.data, plan.policies, plan.episodes[-1]),
+        "reliability": reliability_table(plan.results.data, plan.policies, plan.episodes[-1]),
     }

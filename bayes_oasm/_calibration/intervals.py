@@ -12,7 +12,6 @@ from scipy.special import expit, ndtri
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.linalg import norms
-from bayes_oasm._calibration.truth import Target
 from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
@@ -23,6 +22,15 @@ from bayes_oasm.protocols import UpdateInfo
 # Nominal against observed coverage is traced at these levels too, at the last episode.
 CURVE_LEVELS = (0.1, 0.3, 0.5, 0.65, 0.8, 0.9, 0.95)
 _ON_AVERAGE = "one item at one time, on average over the prior"
+
+
+class Target(NamedTuple):
+    """What one run's intervals should hold."""
+
+    chance: Floats
+    logit: Floats
+    best_fit: Floats | None  # the chances of the logistic model's best fit, if it is not right
+    norm_bound: float
 
 
 class Interval(NamedTuple):

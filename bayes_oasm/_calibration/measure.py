@@ -14,7 +14,13 @@ from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call, float64
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.status import Status
-from bayes_oasm._calibration import ranks, sampling
+from bayes_oasm._calibration.diagnostics import (
+    chain_diagnostics,
+    ranks_of_truth,
+    sample_laplace,
+    sample_nuts,
+    thinned,
+)
 from bayes_oasm._calibration.intervals import (
     CURVE_LEVELS,
     LAPLACE,
@@ -32,8 +38,8 @@ from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm._inference.ridge import Ridge
 from bayes_oasm._policies.linoasm import TheoryRadius, tuned_radius
+from bayes_oasm._policies.policy import Schedule
 from bayes_oasm._policies.prepare import prepare_inference
-from bayes_oasm._policies.schedules import Schedule
 from bayes_oasm._posterior.history import AnswerHistory, Replay
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.protocols import Inference, is_own_inference
@@ -161,13 +167,13 @@ class RunCalibration:
                 int(status != 0),
             )
         if LAPLACE in methods:
-            draws[LAPLACE.name], statistics = sampling.laplace(model, observations, fit, *sizes)
+            draws[LAPLACE.name], statistics = sample_laplace(model, observations, fit, *sizes)
             checks["pareto_k"] = arviz_bridge.pareto_k(statistics["log_weight"])
         if MCMC in methods:
             frame = fit if model.regular else model.start(self._features.shape[1])
-            sampled = sampling.nuts(model, observations, frame, *sizes)
+            sampled = sample_nuts(model, observations, frame, *sizes)
             draws[MCMC.name] = np.concatenate(sampled.points)
-            checks |= sampling.chain_diagnostics(sampled)
+            checks |= chain_diagnostics(sampled)
         if OWN in methods:
             checks["own_failures"] = int(np.count_nonzero(self._own.after(episode)[1].any(axis=1)))
         self._add("diagnostics", episode, **checks)
@@ -193,14 +199,14 @@ class RunCalibration:
         assert self._plan.truth.theta is not None
         draws, truth = dict(now.draws), self._plan.truth.theta[self._run]
         if self._chain:
-            draws["chain"] = ranks.thinned(jax.device_get(self._own.after(episode)[0].inference))
+            draws["chain"] = thinned(jax.device_get(self._own.after(episode)[0].inference))
         if OWN in self._methods:
             key = jax.random.fold_in(self._key, episode)
             if (own := call(_own_thetas, *self._own_belief(episode), key)) is not None:
                 draws[OWN.name] = np.asarray(own)
         random = np.random.default_rng([self._plan.seed, self._run, episode])
         for source, theta in draws.items():
-            found = ranks.of_truth(truth, theta, now.ridge.fit, favourite, self._run, random)
+            found = ranks_of_truth(truth, theta, now.ridge.fit, favourite, self._run, random)
             for quantity, rank in found.items():
                 self._add("ranks", episode, source=source, quantity=quantity, rank=rank)
 

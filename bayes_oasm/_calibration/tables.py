@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from bayes_oasm._calibration.diagnostics import CHAINS, WORST
 from bayes_oasm._calibration.intervals import LAPLACE, MCMC, METHODS, MIXTURE, OWN, THEORY, Method
 from bayes_oasm._calibration.plan import Plan
-from bayes_oasm._calibration.sampling import CHAINS, WORST
 from bayes_oasm._inference.bayesian import PARETO_K
 
 # R-hat's usual limit of 1.01 is for one long fit. Among thousands of short ones noise passes it.

@@ -18,7 +18,7 @@ _REPLIES = {"y": "yes", "n": "no", "s": "skip", "q": "quit"}
 _MOST_RECOMMENDED = 10
 
 
-def run(arguments: Namespace) -> bool:
+def play(arguments: Namespace) -> bool:
     """Play some games, and save the agent after every answer."""
     games, path = checks.integer("--games", arguments.games, 1), arguments.agent.expanduser()
     agent = _resumed(arguments, path) if path.exists() else _new(arguments, path)

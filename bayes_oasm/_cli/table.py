@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 
 import bayes_oasm as bo
+from bayes_oasm._display.sections import coverage
 from bayes_oasm._display.text import decimals, visible, with_error
+from bayes_oasm._sweep.results import Sweep
+from bayes_oasm._sweep.study import Study, title
+from bayes_oasm._sweep.tables import Grid, groups
 
 
 def format_summary(results: bo.Results, baseline: str) -> str:
@@ -14,12 +18,12 @@ def format_summary(results: bo.Results, baseline: str) -> str:
     fine, coarse = decimals(oracle, 5), decimals(summary["regret"].abs().max(), 4)
     rows = [["policy", "per-step return", "regret", f"vs {baseline}", "seconds", "div.", "fail."]]
     for name, row in summary.iterrows():
-        difference = plus_minus(row["difference"], row["difference_se"], fine, sign="+")
+        difference = _plus_minus(row["difference"], row["difference_se"], fine, sign="+")
         rows.append(
             [
                 str(name),
-                plus_minus(row["per_step_return"], row["per_step_return_se"], fine),
-                plus_minus(row["regret"], row["regret_se"], coarse),
+                _plus_minus(row["per_step_return"], row["per_step_return_se"], fine),
+                _plus_minus(row["regret"], row["regret_se"], coarse),
                 "" if name == baseline else difference,
                 f"{row['seconds']:.1f}",
                 f"{row['divergences']:.0f}",
@@ -27,10 +31,10 @@ def format_summary(results: bo.Results, baseline: str) -> str:
             ]
         )
     oracle_error = results.data["oracle_reward"].mean("episode").to_series().sem()
-    rows.append(["oracle", plus_minus(oracle, oracle_error, fine), *[""] * 5])
+    rows.append(["oracle", _plus_minus(oracle, oracle_error, fine), *[""] * 5])
     spread = f"Means of {runs} runs +- standard errors" if runs > 1 else "One run"
     return (
-        f"{aligned(rows)}\n\n{spread}, after {episodes} episodes. "
+        f"{_aligned(rows)}\n\n{spread}, after {episodes} episodes. "
         f'"vs" is the paired difference in per-step return.\n'
         f"div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
         f"Compiling took {summary['compile_seconds'].sum():.0f} s more."
@@ -39,24 +43,55 @@ def format_summary(results: bo.Results, baseline: str) -> str:
 
 def format_calibration(report: "bo.Calibration") -> str:
     """Return the intervals' figures at the last episode, with numbered notes for their flags."""
-    table = report.table()
-    table = table[table["episode"] == table["episode"].max()]
-    notes = [flag for flag in table["flag"].unique() if flag]
-    figures = ("coverage", "picked_coverage", "simultaneous", "width")
-    rows = [["policy", "method", "level", "coverage", "of picked", "simultaneous", "width", "flag"]]
-    for _, row in table.iterrows():
-        cells = [plus_minus(row[name], row[f"{name}_se"], 3) for name in figures]
-        mark = f"[{notes.index(row['flag']) + 1}]" if row["flag"] else ""
-        rows.append([row["policy"], row["method"], f"{row['level']:g}", *cells, mark])
-    return "\n".join([aligned(rows), *(f"[{n}] {note}" for n, note in enumerate(notes, start=1))])
+    table, notes = coverage(report.table(), between="+-")
+    headings = [heading.lower() for heading in table.columns]
+    lines = [f"[{number}] {note}" for number, note in enumerate(notes, start=1)]
+    return "\n".join([_aligned([headings, *table.rows]), *lines])
 
 
-def plus_minus(mean: float, error: float, places: int, sign: str = "") -> str:
+def format_sweep(found: Sweep, study: Study) -> str:
+    """Return a table of policies for each problem."""
+    grid, baseline, blocks = Grid.from_study(study), study.baseline, []
+    for world, panel in groups(found.summary(), grid.world):
+        fine = decimals(panel["oracle_return"].max(), 5)
+        coarse = decimals(panel["regret"].abs().max(), 4)
+        figures = {
+            "per-step return": ("per_step_return", fine, ""),
+            "regret": ("regret", coarse, ""),
+        }
+        if baseline is not None:
+            figures[f"vs {baseline}"] = ("difference", fine, "+")
+        rows = [[title(world.pop("problem"), world), *figures, "runs", "div.", "fail."]]
+        for settings, point in groups(panel, grid.player):
+            row, name = point.iloc[0], settings.pop("policy")
+            cells = [
+                _plus_minus(row[column], row[f"{column}_se"], places, sign)
+                if row["runs"] and (column, name) != ("difference", baseline)
+                else ""
+                for column, places, sign in figures.values()
+            ]
+            runs = f"{row['runs']} of {row['runs'] + row['missing_runs']}"
+            counts = [
+                runs if row["missing_runs"] else row["runs"],
+                row["divergences"],
+                row["failures"],
+            ]
+            rows.append([title(name, settings), *cells, *map(str, counts)])
+        blocks.append(_aligned(rows))
+    paired = ' "vs" is the paired difference in per-step return.' * (baseline is not None)
+    legend = (
+        f"Means over the runs of all seeds +- standard errors.{paired}\n"
+        "div.: divergent NUTS transitions. fail.: episodes with a numerical failure."
+    )
+    return "\n\n".join([*blocks, legend])
+
+
+def _plus_minus(mean: float, error: float, places: int, sign: str = "") -> str:
     """Return a mean with its error, in ASCII."""
     return with_error(mean, error, places, sign, between="+-")
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
     """Align names to the left, and numbers on the right and on their "+-"."""
     columns = [list(map(visible, column)) for column in zip(*rows, strict=True)]
     for column in columns[1:]:

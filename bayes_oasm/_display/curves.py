@@ -34,11 +34,13 @@ def plain(label: str, limit: int = 36) -> str:
     return shortened(label, limit).replace("$", r"\$")
 
 
-def legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **options: Any) -> None:
+def legend(
+    owner: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 36, **options: Any
+) -> None:
     """Add a legend of users' labels. Matplotlib 3.9 would drop those with a leading underscore."""
     box = owner.legend(handles, ["label"] * len(labels), fontsize="small", **options)
     for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=plain(label), usetex=False, parse_math=True)
+        text.set(text=plain(label, limit), usetex=False, parse_math=True)
 
 
 def _thinned(count: int, points: int | None) -> np.ndarray:

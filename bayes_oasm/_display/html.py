@@ -1,15 +1,17 @@
 """The report, which needs no script and no other file, and the views in notebooks."""
 
 import base64
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import Any
 
+import jinja2
 import xarray as xr
 from markupsafe import Markup
 
 from bayes_oasm._base.checks import Labels
-from bayes_oasm._display import markup, picks, sections
+from bayes_oasm._display import picks, sections, text
 from bayes_oasm._display.sections import CalibrationSection, PosteriorSection
 from bayes_oasm._statistics import Timings
 
@@ -39,8 +41,8 @@ def report(
     order = summary.index.tolist()
     fitted = posteriors(order)
     paired = len(names) > 1 and data.sizes["run"] > 1
-    style = markup.render("page.css")
-    return markup.render(
+    style = render("page.css")
+    return render(
         "page.html",
         style=Markup(style),
         style_hash=Markup(base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()),
@@ -125,4 +127,23 @@ def calibration_view(section: CalibrationSection) -> str:
 
 def _view(title: str, **values: Any) -> str:
     absent = dict.fromkeys(("parts", "table", "baseline", "flags", "warnings"), ())
-    return markup.render("notebook.html", title=title, **absent | values)
+    return render("notebook.html", title=title, **absent | values)
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill a template. Every value is escaped."""
+    return _environment().get_template(template).render(**values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayes_oasm._display"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else text.visible(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shortened": text.shortened, "counted": text.counted}
+    return environment

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_oasm._display.markup import Table
-from bayes_oasm._display.text import percent
+from bayes_oasm._display.text import Table, percent
 
 MOST = 8
 

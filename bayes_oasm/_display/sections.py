@@ -11,8 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_oasm import _statistics as statistics
-from bayes_oasm._display.markup import Table
-from bayes_oasm._display.text import counted, decimals, listed, shortened, with_error
+from bayes_oasm._display.text import Table, counted, decimals, listed, shortened, with_error
 from bayes_oasm._statistics import Timings, troubles
 
 _LABELS = 8
@@ -197,7 +196,7 @@ class CalibrationSection(NamedTuple):
     call: str
 
 
-def coverage(intervals: pd.DataFrame) -> tuple[Table, list[str]]:
+def coverage(intervals: pd.DataFrame, between: str = "±") -> tuple[Table, list[str]]:
     """Return the intervals at the last episode, and the notes that its flags refer to by number."""
     last = intervals[intervals["episode"] == intervals["episode"].max()]
     notes = [flag for flag in last["flag"].unique() if flag]
@@ -208,7 +207,7 @@ def coverage(intervals: pd.DataFrame) -> tuple[Table, list[str]]:
     }
     for heading, name in _FIGURES.items():
         pairs = zip(last[name], last[f"{name}_se"], strict=True)
-        columns[heading] = [with_error(mean, error, 3) for mean, error in pairs]
+        columns[heading] = [with_error(mean, error, 3, "", between) for mean, error in pairs]
     if notes:
         columns["Flag"] = [f"[{notes.index(flag) + 1}]" if flag else "" for flag in last["flag"]]
     return Table.from_columns(columns), notes

@@ -2,11 +2,24 @@
 
 import math
 import re
+from typing import Any, NamedTuple
 
 # Controls, line separators, overrides of the writing direction, and what UTF-8 or XML cannot hold.
 _HIDDEN = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
 )
+
+
+class Table(NamedTuple):
+    """Rows of formatted cells. A row's first cell is its label."""
+
+    columns: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def from_columns(cls, columns: dict[str, Any]) -> "Table":
+        """Return the table with these columns of cells, by heading."""
+        return cls(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
 def visible(text: object, keep: str = "") -> str:

@@ -5,9 +5,11 @@ from typing import TypeGuard, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.scipy.special import ndtri
+from jax.scipy.special import ndtr, ndtri
+from scipy.special import expit
 
 from bayes_oasm._base.component import evolve, overrides
 from bayes_oasm._base.linalg import norms
@@ -15,7 +17,6 @@ from bayes_oasm._base.random import below, normal, uniform_at
 from bayes_oasm._inference.glm import GLM
 from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.model import Model
-from bayes_oasm._inference.moments import chance_moments
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm.observations import Observations
 from bayes_oasm.protocols import Belief, NotOffered
@@ -210,3 +211,34 @@ class DrawsBelief(PosteriorBelief):
 def has_parameter_draws(belief: Belief) -> TypeGuard[PosteriorBelief]:
     """Tell whether `sample_points` gives the parameters behind what the belief's `draw` gives."""
     return isinstance(belief, PosteriorBelief) and not overrides(belief, ["draw"], "sample_points")
+
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+_STEPS = np.arange(-20.0, 21.0)
+_DENSITY = expit(_STEPS) * expit(-_STEPS)
+_WIDE = 1.2  # the logit's standard deviation, past which Gauss-Hermite's error nears 1e-6
+
+
+def chance_moments(mean: Array, std: Array) -> tuple[Array, Array]:
+    """Return the mean and standard deviation of mu(mean + std Z)."""
+    low = -jnp.abs(mean)  # by symmetry, so that chances near 1 lose no digits
+    narrow = _by_hermite(low, std)
+    first, variance = lax.cond(
+        (std > _WIDE).any(),
+        lambda: jnp.where(std > _WIDE, _by_parts(low, jnp.maximum(std, _WIDE)), narrow),
+        lambda: narrow,
+    )
+    return jnp.where(mean > 0, 1 - first, first), jnp.sqrt(jnp.maximum(variance, 0))
+
+
+def _by_hermite(mean: Array, std: Array) -> Array:
+    chances, weights = jax.nn.sigmoid(mean + std * _NODES[:, None]), _WEIGHTS / _WEIGHTS.sum()
+    first = weights @ chances
+    return jnp.stack([first, weights @ (chances - first) ** 2])
+
+
+def _by_parts(mean: Array, std: Array) -> Array:
+    """Integrate over mu's own density, against which a wide Gaussian's distribution is smooth."""
+    above = ndtr((mean - _STEPS[:, None]) / std)
+    first = _DENSITY @ above
+    return jnp.stack([first, (2 * expit(_STEPS) * _DENSITY) @ above - first**2])

@@ -1,27 +1,205 @@
-"""The posterior by NUTS, and the beliefs of its two kinds of chain."""
+"""NumPyro's NUTS kernel, on a chain that lives on between episodes.
+
+For a GLM with a Gaussian prior, the chain moves in coordinates whitened by the Laplace fit, where
+the posterior is close to a standard normal whatever the data. So one step size serves with no
+warm-up, and the position and the window of draws follow the posterior as it moves and shrinks.
+
+The joint mode of a hierarchical model lies far from its mass, so whitening would mislead. Its chain
+tunes its own step size and mass matrix, and warms up anew whenever the data have changed enough.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.infer.hmc import HMCState, hmc
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.component import evolve
-from bayes_oasm._inference.bayesian import BayesianInference, Draws, fit_laplace
+from bayes_oasm._base.status import Status
+from bayes_oasm._inference import newton
+from bayes_oasm._inference.bayesian import BayesianInference, ChainRequest, Draws, fit_laplace
 from bayes_oasm._inference.beliefs import DrawsBelief, ModeBelief
-from bayes_oasm._inference.chains import (
-    SelfTuningState,
-    WhitenedState,
-    advance_self_tuning,
-    advance_whitened,
-    nuts_draws,
-)
 from bayes_oasm._inference.model import Model
-from bayes_oasm.observations import Observations
+from bayes_oasm._inference.newton import Gaussian
+from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Belief, Setup, UpdateInfo
+
+_STEP_SIZE, _TREE_DEPTH = 0.5, 6  # of the whitened chain
+_STALEST = 0.25  # the window is renewed at least once while the observations grow by this share
+_WARMUP, _LONG_WARMUP, _BURN_IN = 300, 600, 15
+_GROWTH = 1 / 3  # the share of the observations that may be newer than the last warm-up
+_LEAST_ACCEPTANCE = 0.6  # a running mean over about 20 episodes, against a target of 0.9
+
+
+class WhitenedState(NamedTuple):
+    """The Laplace fit, and a ring of whitened draws whose newest is the chain's position."""
+
+    fit: Gaussian
+    window: Numbers  # (draws, size)
+    head: Numbers  # where the next draw goes
+    observations: Numbers  # how many the last update saw, or -1 before the first
+
+    @classmethod
+    def from_fit(cls, fit: Gaussian, window: int) -> "WhitenedState":
+        return cls(fit, np.zeros((window, len(fit.mode))), np.int64(0), np.float64(-1))
+
+    def points(self) -> Numbers:
+        return self.fit.mode + self.window @ self.fit.root
+
+
+class SelfTuningState(NamedTuple):
+    """A ring of draws whose newest is the chain's position, and the kernel's tuning."""
+
+    window: Numbers
+    head: Numbers
+    observations: Numbers  # how many the last update saw
+    tuned_on: Numbers  # how many the last warm-up saw, or -1 before the first
+    step_size: Numbers
+    inverse_mass: Numbers
+    acceptance: Numbers
+
+    @classmethod
+    def from_fit(cls, fit: Gaussian, window: int) -> "SelfTuningState":
+        never, tuning = np.float64(-1), (np.float64(0.1), np.ones(len(fit.mode)), np.float64(1))
+        return cls(np.tile(fit.mode, (window, 1)), np.int64(0), never, never, *tuning)
+
+    def points(self) -> Numbers:
+        return self.window
+
+
+def advance_whitened(
+    model: Model, state: WhitenedState, observations: Observations, key: Array, steps: int
+) -> tuple[WhitenedState, UpdateInfo]:
+    """Refit the Gaussian, and make at least `steps` transitions."""
+    size = len(state.window)
+    fit, status = newton.fit(model, observations, state.fit)
+    init, sample = _whitened_kernel(model, observations, fit)
+    # `init` computes the energy and gradient anew. Those of the last episode belong to
+    # other data, and would bias the draws.
+    kernel = init(
+        state.window[(state.head - 1) % size],
+        num_warmup=0,
+        step_size=_STEP_SIZE,
+        adapt_step_size=False,
+        adapt_mass_matrix=False,
+        max_tree_depth=_TREE_DEPTH,
+        rng_key=key,
+    )
+    # Whitening keeps old draws right in place and scale, but not in skew, so they are renewed. The
+    # mode's mean squared move is about the growth, unless the new answers were a surprise.
+    move = jnp.mean(state.fit.whiten(fit.mode) ** 2)
+    change = jnp.fmax(observations.growth(state.observations), move)
+    end = state.head + _transitions(change, steps, size)
+    _, window, divergences = _fill(sample, kernel, state.window, state.head, end)
+    return WhitenedState(fit, window, end % size, observations.total), UpdateInfo(
+        status, divergences
+    )
+
+
+def advance_self_tuning(
+    model: Model, state: SelfTuningState, observations: Observations, key: Array, steps: int
+) -> tuple[SelfTuningState, UpdateInfo]:
+    """Make at least `steps` transitions, after a warm-up if one is due."""
+    size = len(state.window)
+    due = (observations.growth(state.tuned_on) > _GROWTH) | (state.acceptance < _LEAST_ACCEPTANCE)
+    init, sample = hmc(model.potential(observations), algo="NUTS")
+    kernel = init(
+        state.window[(state.head - 1) % size],
+        num_warmup=_WARMUP,
+        step_size=state.step_size,
+        inverse_mass_matrix=state.inverse_mass,
+        target_accept_prob=0.9,
+        max_tree_depth=8,
+        rng_key=key,
+    )
+    # NumPyro adapts while its count of transitions is below the warm-up's length.
+    kernel = kernel._replace(i=jnp.where(due, 0, _WARMUP).astype(kernel.i.dtype))
+    count = _transitions(observations.growth(state.observations), steps, size)
+    start = jnp.where(due, -_WARMUP, state.head)
+    end = jnp.where(due, max(size, steps), state.head + count)
+    kernel, window, divergences = _fill(sample, kernel, state.window, start, end)
+    chain = SelfTuningState(
+        window,
+        end % size,
+        observations.total,
+        jnp.where(due, observations.total, state.tuned_on),
+        kernel.adapt_state.step_size,
+        kernel.adapt_state.inverse_mass_matrix,
+        jnp.where(due, 0.9, 0.95 * state.acceptance + 0.05 * kernel.mean_accept_prob),
+    )
+    status = Status.NOT_CONVERGED.when(~jnp.isfinite(kernel.potential_energy))
+    return chain, UpdateInfo(status, divergences)
+
+
+def nuts_draws(
+    model: Model, observations: Observations, fit: Gaussian, request: ChainRequest
+) -> Draws:
+    """Run one NUTS chain from a dispersed start. An irregular model adapts its mass matrix."""
+    start_key, chain_key = jax.random.split(request.key)
+    init, sample = _whitened_kernel(model, observations, fit)
+    warmup = (_WARMUP if request.adapt else _BURN_IN) if model.regular else _LONG_WARMUP
+    start = init(
+        jax.random.uniform(start_key, fit.mode.shape, minval=-2, maxval=2),
+        num_warmup=warmup,
+        adapt_step_size=request.adapt or not model.regular,
+        step_size=_STEP_SIZE,
+        adapt_mass_matrix=not model.regular,
+        target_accept_prob=0.95,
+        rng_key=chain_key,
+    )
+
+    def transition(state: HMCState, _: None) -> tuple[HMCState, Draws]:
+        state = sample(state)
+        statistics = {
+            "lp": -state.potential_energy,
+            "energy": state.energy,
+            "diverging": state.diverging,
+            "acceptance_rate": state.accept_prob,
+            "step_size": state.adapt_state.step_size,
+            "n_steps": state.num_steps,
+            "tree_depth": jnp.frexp(state.num_steps.astype(float))[1],
+        }
+        return state, Draws(fit.mode + state.z @ fit.root, statistics)
+
+    _, draws = lax.scan(transition, start, length=warmup + request.draws)
+    return jax.tree.map(lambda values: values[warmup:], draws)
+
+
+def _whitened_kernel(
+    model: Model, observations: Observations, fit: Gaussian
+) -> tuple[Callable[..., HMCState], Callable[[HMCState], HMCState]]:
+    """Return NumPyro's `init` and `sample` for z, where theta = mode + z @ root."""
+    potential = model.potential(observations)
+    return hmc(lambda white: potential(fit.mode + white @ fit.root), algo="NUTS")
+
+
+def _fill(
+    sample: Callable[[HMCState], HMCState], kernel: HMCState, ring: Array, start: Array, end: Array
+) -> tuple[HMCState, Array, Array]:
+    """Write a draw to each place of the ring from `start` to `end`, and count the divergences.
+
+    Places below 0 are warm-up, whose divergences do not count.
+    """
+
+    def transition(place: Array, carry: tuple[HMCState, Array, Array]) -> Any:
+        kernel, ring, divergences = carry
+        kernel = sample(kernel)
+        ring = ring.at[place % len(ring)].set(kernel.z)
+        return kernel, ring, divergences + (kernel.diverging & (place >= 0))
+
+    return lax.fori_loop(start, end, transition, (kernel, ring, jnp.int32(0)))
+
+
+def _transitions(change: Array, steps: int, window: int) -> Array:
+    """Return how many transitions keep the window fresh after the posterior changed that much."""
+    return jnp.maximum(jnp.ceil(jnp.minimum(change / _STALEST, 1) * window).astype(int), steps)
+
 
 # The default windows. Files of format version 1 hold no window, and rely on these values.
 DRAW_WINDOW, SUMMARY_WINDOW = 16, 256

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse
 
-from bayes_oasm._objectives.matrix import MatrixObjective
-from bayes_oasm._objectives.packed import PackedCoverage
-from bayes_oasm._objectives.sparse import SparseCoverage
+from bayes_oasm._objectives.base import MatrixObjective
+from bayes_oasm._objectives.coverage_gains import PackedCoverage, SparseCoverage
 from bayes_oasm.protocols import ObjectiveSteps
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from bayes_oasm._base.compile import capacity_for
 from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._base.system import require_memory
-from bayes_oasm._objectives.matrix import MatrixObjective
+from bayes_oasm._objectives.base import MatrixObjective
 from bayes_oasm.observations import Numbers
 
 Memory = tuple[Array, Array]  # how far the picks cover each element, and how far the hits do

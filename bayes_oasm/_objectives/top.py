@@ -10,8 +10,7 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Labels, labels_of, matching
 from bayes_oasm._base.component import evolve
 from bayes_oasm._base.pytree import pytree
-from bayes_oasm._objectives.base import BaseObjective
-from bayes_oasm._objectives.matrix import worths
+from bayes_oasm._objectives.base import BaseObjective, worths
 from bayes_oasm.observations import Numbers
 
 

@@ -13,9 +13,7 @@ from bayes_oasm._base.checks import instance_hint
 from bayes_oasm._base.user_code import MissingCode
 from bayes_oasm._features.transforms import AnyTransform
 from bayes_oasm._inference.laplace import Laplace
-from bayes_oasm._policies import schedules
-from bayes_oasm._policies.policy import BasePolicy
-from bayes_oasm._policies.schedules import Schedule
+from bayes_oasm._policies.policy import BasePolicy, Schedule, constant, tabulated
 from bayes_oasm.protocols import Belief, Inference, Setup, Step, posterior_inference
 
 
@@ -110,11 +108,9 @@ class BayesUCB(BasePolicy):
         if self.quantile is None:
             level = Partial(rising_level)
         elif callable(self.quantile):
-            level = schedules.tabulated(
-                "quantile", self.quantile, episodes, None, low=0, high=1, strict=True
-            )
+            level = tabulated("quantile", self.quantile, episodes, None, low=0, high=1, strict=True)
         else:
-            level = schedules.constant(self.quantile)
+            level = constant(self.quantile)
         return Partial(upper_quantile, level=level)
 
 

@@ -16,9 +16,7 @@ from bayes_oasm._base.pytree import pytree
 from bayes_oasm._features.transforms import AnyTransform
 from bayes_oasm._inference.glm import GLM
 from bayes_oasm._inference.ridge import Ridge
-from bayes_oasm._policies import schedules
-from bayes_oasm._policies.policy import BasePolicy
-from bayes_oasm._policies.schedules import Schedule
+from bayes_oasm._policies.policy import BasePolicy, Schedule, constant, tabulated
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import Belief, Setup, Step
 
@@ -135,9 +133,9 @@ class LinOASM(BasePolicy):
     def make_index(self, setup: Setup, episodes: range) -> Partial:
         rho: Schedule
         if callable(self.rho):
-            rho = schedules.tabulated("rho", self.rho, episodes, setup.budget, low=0)
+            rho = tabulated("rho", self.rho, episodes, setup.budget, low=0)
         elif not isinstance(self.rho, str):
-            rho = schedules.constant(self.rho)
+            rho = constant(self.rho)
         elif self.rho == "tuned":
             rho = Partial(tuned_radius, budget=setup.budget)
         else:

@@ -23,7 +23,7 @@ from bayes_oasm._policies.prepare import policy_features, prepare_inference
 from bayes_oasm._posterior.history import AnswerHistory, Replay
 from bayes_oasm._results.posterior_section import posterior_section
 from bayes_oasm._statistics import Timings
-from bayes_oasm._storage.results import write_results
+from bayes_oasm._storage.formats import write_results
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.protocols import Inference, Setup, posterior_inference
 

@@ -15,9 +15,9 @@ from functools import partial
 from typing import Any
 
 from bayes_oasm._spec.sources import Sources
+from bayes_oasm._sweep.cells import Cell
 from bayes_oasm._sweep.identity import versions
 from bayes_oasm._sweep.job import CellRequest, CellResults, explained, muted, play
-from bayes_oasm._sweep.plan import Cell
 from bayes_oasm._sweep.remote import play_packed
 
 Finish = Callable[[Cell, CellResults | str], None]

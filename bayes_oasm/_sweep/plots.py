@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from bayes_oasm._display.curves import plain, style
+from bayes_oasm._display.curves import legend, plain, style
+from bayes_oasm._display.text import shortened
 from bayes_oasm._statistics import LEVEL
 from bayes_oasm._sweep.study import title
 from bayes_oasm._sweep.tables import Grid, groups
@@ -106,7 +107,7 @@ def _draw_curves(
             )
         else:
             handle = _level(ax, points.iloc[0], name, look)
-        handles[plain(title(policy, settings), 90)] = handle
+        handles[shortened(title(policy, settings), 90)] = handle
     return handles
 
 
@@ -150,14 +151,5 @@ def _finish(figure: Figure, handles: dict[str, Any], note: str, rows: int, colum
     across = max(1, min(len(handles), int(width / (0.6 + 0.06 * max(map(len, handles))))))
     figure.set_size_inches(width, 0.5 + 3.4 * rows + 0.2 * -(-len(handles) // across))
     figure.suptitle(note, fontsize="small", x=0.01, ha="left")
-    # Matplotlib 3.9 would drop a label with a leading underscore.
-    box = figure.legend(
-        list(handles.values()),
-        ["label"] * len(handles),
-        loc="outside lower center",
-        ncols=across,
-        fontsize="small",
-        frameon=False,
-    )
-    for text, label in zip(box.get_texts(), handles, strict=True):
-        text.set_text(label)
+    place = {"loc": "outside lower center", "ncols": across, "frameon": False}
+    legend(figure, list(handles.values()), list(handles), 90, **place)

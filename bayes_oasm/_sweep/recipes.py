@@ -15,8 +15,7 @@ from bayes_oasm._problem import Problem
 from bayes_oasm._spec import problems
 from bayes_oasm._spec.policies import option_names, policy_named, true_norm
 from bayes_oasm._spec.sources import Sources
-from bayes_oasm._sweep.document import Document, require_known
-from bayes_oasm._sweep.study import Variant
+from bayes_oasm._sweep.study import Document, Variant, require_known
 from bayes_oasm.protocols import Inference
 
 _OBJECT = "object.py:policy"  # how `policy_named` is asked for an object that is already at hand

@@ -10,8 +10,7 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.system import replacing
 from bayes_oasm._display import spreadsheet
 from bayes_oasm._sweep import tables
-from bayes_oasm._sweep.plan import Cell
-from bayes_oasm._sweep.store import CellSummary
+from bayes_oasm._sweep.cells import Cell, CellSummary
 from bayes_oasm._sweep.study import Study, check_baseline
 
 if TYPE_CHECKING:

@@ -13,11 +13,10 @@ from bayes_oasm._base.system import PathLike, as_path, writable_folder
 from bayes_oasm._base.warnings import DataWarning, NumericalWarning, warn
 from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep import tables
+from bayes_oasm._sweep.cells import Cell, CellSummary, Store, plan
 from bayes_oasm._sweep.dispatch import checked_executor, dispatch
 from bayes_oasm._sweep.job import CellResults
-from bayes_oasm._sweep.plan import Cell, plan
 from bayes_oasm._sweep.results import NOT_RUN, Sweep, write_files
-from bayes_oasm._sweep.store import CellSummary, Store
 from bayes_oasm._sweep.study import Study, read_study
 
 ExecutorFactory = Callable[[], AbstractContextManager[Executor | None]]

@@ -8,8 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_oasm._statistics import over_runs
-from bayes_oasm._sweep.plan import Cell
-from bayes_oasm._sweep.store import CellSummary
+from bayes_oasm._sweep.cells import Cell, CellSummary
 from bayes_oasm._sweep.study import Study, Variant
 
 METRICS = ("per_step_return", "regret")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bayes_oasm._calibration.ranks import POINTS
+from bayes_oasm._calibration.diagnostics import POINTS
 from bayes_oasm._base import arviz_bridge
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 import bayes_oasm as bo
 from bayes_oasm._base.compile import call, compiled
 from bayes_oasm._base.user_code import UserFunction
-from bayes_oasm._inference.moments import chance_moments
+from bayes_oasm._inference.beliefs import chance_moments
 from bayes_oasm._inference.rows import Rows
 from models.logistic import logistic
 from tests import reference

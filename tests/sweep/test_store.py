@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._sweep.store import Store
+from bayes_oasm._sweep.cells import Store
 
 FILES = Path(__file__).parents[1] / "files"
 

@@ -1,7 +1,8 @@
-"""Coverage by updating gains, for weighted or large problems.
+"""The two fast forms of `Coverage`.
 
-A pick changes only the gains of items that share an element with it. The gains are kept in
-fixed point, so that subtracting leaves no residue and equal gains stay exactly equal.
+Small problems whose elements all weigh the same count bits. The others update the gains, since a
+pick changes only those of items that share an element with it. Those gains are kept in fixed point,
+so that subtracting leaves no residue and equal gains stay exactly equal.
 """
 
 import math
@@ -9,12 +10,85 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array, lax
 from numpy.typing import NDArray
 
 from bayes_oasm._base.compile import capacity_for
+from bayes_oasm._base.linalg import count_bits, pack_bits
 from bayes_oasm._base.pytree import pytree
 from bayes_oasm.observations import Numbers
+
+# Up to this many words, counting every item's bits at each pick beats updating the gains.
+_MOST_WORDS = 2**15
+_MOST_OVERLAP_WORDS = 2**20  # 8 MiB
+
+# Each item's bits that no pick covers and that no hit covers, and how many elements each does.
+PackedMemory = tuple[Array, Array, Array, Array]
+
+
+@pytree
+class PackedCoverage:
+    """Each item's elements as a column of 64-bit words.
+
+    With `overlaps`, a column has a bit for each of the item's own elements only, which is mostly
+    one word. Without, it has a bit for every element.
+    """
+
+    covers: Numbers  # (words, items)
+    overlaps: Numbers  # (items, words, items): the bits that each pick covers, or None
+    weight: float
+    miss: float
+
+    @classmethod
+    def from_matrix(cls, covers: Any, weight: float, miss: float) -> "PackedCoverage | None":
+        """Return the form with the fewest words, or None if both are too large."""
+        (items, elements), lengths = covers.shape, np.diff(covers.indptr)
+        own, every = -(-max(lengths.max(), 1) // 64), -(-elements // 64)
+        if own < every and own * items**2 <= _MOST_OVERLAP_WORDS:
+            place = (np.arange(covers.nnz) - np.repeat(covers.indptr[:-1], lengths)).astype("u8")
+            words = [
+                scipy.sparse.csr_array(
+                    (
+                        (place // 64 == word).astype("u8") << place % 64,
+                        covers.indices,
+                        covers.indptr,
+                    ),
+                    covers.shape,
+                )
+                for word in range(own)
+            ]
+            overlaps = np.stack(
+                [(covers.astype("u8") @ word.T).toarray() for word in words], axis=1
+            )
+            return cls(overlaps.diagonal(axis1=0, axis2=2).copy(), overlaps, weight, miss)
+        if every * items <= _MOST_WORDS:
+            return cls(pack_bits(covers.toarray().T), None, weight, miss)
+        return None
+
+    def start(self) -> PackedMemory:
+        return jnp.asarray(self.covers), jnp.asarray(self.covers), jnp.zeros(()), jnp.zeros(())
+
+    def gains(self, memory: PackedMemory) -> tuple[Array, Array]:
+        miss = self.weight * self.miss * count_bits(memory[0])
+        return miss + self.weight * (1 - self.miss) * count_bits(memory[1]), miss
+
+    def add(self, memory: PackedMemory, item: Array, hit: Array) -> PackedMemory:
+        no_pick, no_hit, by_any, by_hit = memory
+        if self.overlaps is None:
+            left = ~jnp.asarray(self.covers)[:, item, None]
+        else:
+            left = ~jnp.asarray(self.overlaps)[item]
+        return (
+            no_pick & left,
+            jnp.where(hit, no_hit & left, no_hit),
+            by_any + count_bits(no_pick[:, item]),
+            by_hit + hit * count_bits(no_hit[:, item]),
+        )
+
+    def value(self, memory: PackedMemory) -> Array:
+        return self.weight * (self.miss * memory[2] + (1 - self.miss) * memory[3])
+
 
 _STRIDE = 32
 
@@ -54,7 +128,7 @@ class _Layer:
     value: Array
 
 
-Memory = tuple[_Layer, _Layer]
+SparseMemory = tuple[_Layer, _Layer]
 
 
 @pytree
@@ -86,19 +160,19 @@ class SparseCoverage:
             miss,
         )
 
-    def start(self) -> Memory:
+    def start(self) -> SparseMemory:
         layer = _Layer(jnp.zeros(len(self.weights), bool), jnp.asarray(self.totals), jnp.zeros(()))
         return layer, layer
 
-    def gains(self, memory: Memory) -> tuple[Array, Array]:
+    def gains(self, memory: SparseMemory) -> tuple[Array, Array]:
         by_any, by_hit = (layer.uncovered * self.unit for layer in memory)
         miss = self.miss * by_any
         return miss + (1 - self.miss) * by_hit, miss
 
-    def add(self, memory: Memory, item: Array, hit: Array) -> Memory:
+    def add(self, memory: SparseMemory, item: Array, hit: Array) -> SparseMemory:
         return self._cover(memory[0], item, True), self._cover(memory[1], item, hit)
 
-    def value(self, memory: Memory) -> Array:
+    def value(self, memory: SparseMemory) -> Array:
         return self.miss * memory[0].value + (1 - self.miss) * memory[1].value
 
     def _cover(self, layer: _Layer, item: Array, active: Array | bool) -> _Layer:

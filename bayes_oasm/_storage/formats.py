@@ -1,6 +1,7 @@
-"""An objective's form in a file. `docs/results.md` describes it."""
+"""Results and objectives as netCDF variables. `docs/results.md` describes them."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,48 @@ import scipy.sparse
 import xarray as xr
 
 from bayes_oasm._base.user_code import name_of
+from bayes_oasm._inference.nuts import SUMMARY_WINDOW
 from bayes_oasm._objectives import custom
-from bayes_oasm._objectives.base import BaseObjective
+from bayes_oasm._objectives.base import BaseObjective, MatrixObjective
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._objectives.graded import FacilityLocation, ProbabilisticCoverage
-from bayes_oasm._objectives.matrix import MatrixObjective
 from bayes_oasm._objectives.top import TopK
+from bayes_oasm._statistics import Timings
+from bayes_oasm._storage import netcdf
+
+_REQUIRED = (
+    *("item", "state", "predicted", "reward", "status", "divergences"),
+    *("oracle_reward", "features", "chance"),
+)
+
+
+def write_results(
+    path: Path,
+    data: xr.Dataset,
+    settings: dict[str, Any],
+    timings: Timings,
+    objective: BaseObjective,
+) -> None:
+    """Write the file whole, or leave what was there."""
+    attributes = {"settings": json.dumps(settings), "timings": json.dumps(timings)}
+    netcdf.write(path, "results", with_objective(data, objective).assign_attrs(attributes))
+
+
+def unpack_results(
+    dataset: xr.Dataset,
+) -> tuple[xr.Dataset, dict[str, Any], Timings, BaseObjective]:
+    """Return what `write_results` was given, from a file of any format version."""
+    if missing := [name for name in _REQUIRED if name not in dataset]:
+        raise KeyError(*missing)
+    settings, timings = (json.loads(dataset.attrs.pop(name)) for name in ("settings", "timings"))
+    # Before version 3, only the states' name told these facts, and a window that of summaries.
+    kind, windows = settings["states"]["type"], settings.get("windows", {})
+    facts = {"from_prior": kind == "PriorStates", "population": kind == "PopulationStates"}
+    settings.setdefault("truth", facts)
+    settings.setdefault("summaries", [name for name in windows if windows[name] == SUMMARY_WINDOW])
+    data, objective = take_objective(dataset)
+    return data, settings, timings, objective
+
 
 _MATRICES = {kind.__name__: kind for kind in (Coverage, FacilityLocation, ProbabilisticCoverage)}
 

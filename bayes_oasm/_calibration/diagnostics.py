@@ -1,0 +1,139 @@
+"""Checks of a posterior: ArviZ's diagnostics, the truth's ranks, and reliability."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax import Array
+from scipy.linalg import solve_triangular
+
+from bayes_oasm._base import arviz_bridge
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.compile import call
+from bayes_oasm._inference.bayesian import ChainRequest, Draws, gaussian_draws
+from bayes_oasm._inference.model import Model
+from bayes_oasm._inference.newton import Gaussian
+from bayes_oasm._inference.nuts import WhitenedState, nuts_draws
+from bayes_oasm._statistics import RANK_BAND, RANK_QUANTITIES, reliability_bins
+from bayes_oasm.observations import Observations
+
+CHAINS = 4
+WORST: dict[str, Any] = {"r_hat": np.max, "ess_bulk": np.min, "ess_tail": np.min, "mcse": np.max}
+
+
+def sample_nuts(
+    model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int
+) -> Draws:
+    """Run four chains. Whitening makes warm-up needless, so they adapt only if they diverged."""
+    for adapt in (False, True) if model.regular else (True,):
+        sampled = jax.device_get(
+            call(_chains, model, observations, fit, ChainRequest(key, draws, adapt))
+        )
+        if not sampled.statistics["diverging"].any():
+            break
+    return sampled
+
+
+def sample_laplace(
+    model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int
+) -> Draws:
+    """Draw as often from the Gaussian as the four chains do."""
+    request = ChainRequest(key, CHAINS * draws)
+    return jax.device_get(call(gaussian_draws, model, observations, fit, request))
+
+
+def chain_diagnostics(sampled: Draws) -> dict[str, Any]:
+    """Diagnose the log density, and the entry of theta on which the chains' means differ most."""
+    theta = sampled.points
+    apart = theta.mean(axis=1).std(axis=0) / np.maximum(theta.std(axis=(0, 1)), 1e-300)
+    checks = [
+        arviz_bridge.convergence(values)
+        for values in (sampled.statistics["lp"], theta[..., apart.argmax()])
+    ]
+    return {name: pick([check[name] for check in checks]) for name, pick in WORST.items()} | {
+        "divergences": int(sampled.statistics["diverging"].sum()),
+        "bfmi": arviz_bridge.bfmi(sampled.statistics["energy"]).min(),
+    }
+
+
+def _chains(
+    model: Model, observations: Observations, fit: Gaussian, request: ChainRequest
+) -> Draws:
+    def chain(key: Array) -> Draws:
+        return nuts_draws(model, observations, fit, ChainRequest(key, request.draws, request.adapt))
+
+    return jax.vmap(chain)(jax.random.split(request.key, CHAINS))
+
+
+POINTS = np.linspace(0.05, 0.95, 19)
+_THINNING = 4  # transitions, after which the chain's draws are nearly independent
+
+
+def thinned(chain: WhitenedState) -> Floats:
+    """Return draws of theta from the window of a policy's chain, newest first."""
+    ages = np.arange(0, len(chain.window), _THINNING)
+    return chain.points()[(chain.head - 1 - ages) % len(chain.window)]
+
+
+def ranks_of_truth(
+    truth: Floats,
+    draws: Floats,
+    fit: Gaussian,
+    favourite: Floats,
+    run: int,
+    random: np.random.Generator,
+) -> dict[str, float]:
+    """Return the truth's rank in each quantity, spread at random over its step of (0, 1).
+
+    Runs take turns with the entries of theta: those of one run are not independent.
+    """
+    theta = np.vstack([truth, draws])
+    white = fit.whiten(theta, solve_triangular)
+    values = theta[:, run % theta.shape[1]], theta @ favourite, (white**2).sum(axis=1)
+    return {
+        name: ((x < x[0]).sum() + random.random() * (x == x[0]).sum()) / len(x)
+        for name, x in zip(RANK_QUANTITIES, values, strict=True)
+    }
+
+
+def rank_table(ranks: pd.DataFrame) -> pd.DataFrame:
+    """Return each ECDF of ranks at `POINTS`, with ArviZ's simultaneous band.
+
+    Over runs, the true theta's rank among draws must be uniform. It stays so under adaptive
+    picking, since the picks depend on theta only through the states seen.
+    """
+    low, high = arviz_bridge.ecdf_band(ranks["run"].nunique(), tuple(POINTS), RANK_BAND)
+    keys = ["policy", "source", "episode", "quantity"]
+    parts = [
+        pd.DataFrame(
+            dict(zip(keys, key, strict=True))
+            | {"rank": POINTS, "ecdf": (group.to_numpy()[:, None] <= POINTS).mean(axis=0)}
+            | {"low": low, "high": high}
+        )
+        for key, group in ranks.groupby(keys, sort=False)["rank"]
+    ]
+    frame = pd.concat(parts, ignore_index=True)
+    return frame.assign(outside=~frame["ecdf"].between(frame["low"] - 1e-9, frame["high"] + 1e-9))
+
+
+def reliability_table(data: xr.Dataset, policies: Sequence[str], episodes: int) -> pd.DataFrame:
+    """Return a row for each policy and each tenth of [0, 1] into which its predictions fell."""
+    rows, runs = [], data.sizes["run"]
+    for policy in policies:
+        history = data.sel(policy=policy).isel(episode=slice(episodes))
+        predicted, hit = (history[name].values.reshape(runs, -1) for name in ("predicted", "state"))
+        bins = reliability_bins(predicted)
+        for number in np.unique(bins):
+            inside = bins == number
+            counts, hits = inside.sum(axis=1), (hit & inside).sum(axis=1)
+            observed, active = hits.sum() / counts.sum(), np.count_nonzero(counts)
+            # The standard error of a ratio of totals, with runs as the independent units.
+            squares = np.sum((hits - observed * counts) ** 2)
+            error = (
+                np.sqrt(squares * active / (active - 1)) / counts.sum() if active > 1 else np.nan
+            )
+            rows.append((policy, predicted[inside].mean(), observed, error, counts.sum()))
+    return pd.DataFrame(rows, columns=["policy", "predicted", "observed", "observed_se", "picks"])

@@ -1,0 +1,147 @@
+"""`bayes-oasm compare`, `calibrate` and `sweep`. Each returns whether it ran to its end."""
+
+import filecmp
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+import bayes_oasm as bo
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import replacing, writable_folder
+from bayes_oasm._base.warnings import recorded
+from bayes_oasm._cli import policies, problems
+from bayes_oasm._cli.table import format_calibration, format_summary, format_sweep
+from bayes_oasm._display import curves, picks, spreadsheet
+from bayes_oasm._display.calibration_plots import PLOTS
+from bayes_oasm._display.text import visible
+from bayes_oasm._sweep.sweep import ExecutorFactory, run_study
+
+
+def compare(arguments: Namespace) -> bool:
+    """Compare, write and print. Return whether all episodes were played."""
+    checks.integer("--episodes", arguments.episodes, 1)
+    checks.integer("--runs", arguments.runs, 1)
+    checks.seed(arguments.seed)
+    specs = arguments.policy or list(policies.DEFAULT_POLICIES)
+    with recorded() as warned:
+        problem = problems.build(arguments)
+    chosen = policies.build(arguments, specs, problem.states)
+    baseline = next(iter(chosen))
+    out = writable_folder(arguments.out)
+    print(visible(problem, keep="\n"), file=sys.stderr)
+
+    results = bo.compare(problem, chosen, arguments.episodes, arguments.runs, arguments.seed)
+    settings = results.settings | {"command": arguments.words}
+    settings["warnings"][:0] = map(str, warned)
+    settings["warning_kinds"][:0] = (type(warning).__name__ for warning in warned)
+    results = bo.Results(
+        results.data, settings, results.timings, results.objective, results.policies
+    )
+    try:
+        written = _write_comparison(results, baseline, out)
+    finally:  # a full disk must not cost the table too
+        print(format_summary(results, baseline))
+    print(f"Wrote {', '.join(written)} in {out}", file=sys.stderr)
+    return not results.interrupted
+
+
+def _write_comparison(results: bo.Results, baseline: str, out: Path) -> list[str]:
+    """Write all files, and return their names."""
+    results.save(out / "results.nc")
+    # If writing stops early, an earlier comparison's page must not pass for this one's.
+    (out / "report.html").unlink(missing_ok=True)
+    spreadsheet.write(out / "summary.csv", results.summary(baseline).reset_index())
+    spreadsheet.write(out / "picks.csv", picks.every(results.data))
+    for metric in curves.METRICS:
+        figure = Figure(curves.SIZE, layout="constrained")
+        results.plot(metric, ax=figure.subplots())
+        with replacing(out / f"{metric}.png") as path:
+            figure.savefig(path, dpi=150)
+    results.report(out / "report.html", baseline)
+    pictures = [f"{metric}.png" for metric in curves.METRICS]
+    return ["report.html", "results.nc", "summary.csv", "picks.csv", *pictures]
+
+
+def calibrate(arguments: Namespace) -> bool:
+    """Calibrate, write beside the results, and print."""
+    results = policies.with_code(arguments.results, arguments.code)
+    if not isinstance(results, bo.Results):
+        raise ValueError(f"{arguments.results} holds an agent, which has no truth to calibrate on")
+    out = writable_folder(arguments.results.parent)
+    report = bo.calibrate(
+        results,
+        arguments.level or 0.95,
+        norm_bound=arguments.norm_bound,
+        methods=arguments.method,
+        policies=arguments.policy,
+    )
+    name = _page_name(arguments.results.expanduser())
+    try:
+        _write_calibration(report, out)
+        results.report(out / name, calibration=report)
+    finally:  # a full disk must not cost the table too
+        print(f"{format_calibration(report)}\n\n{_verdict(report)}")
+    written = f"{name}, calibration.csv, calibration.txt, and more tables and plots"
+    print(visible(f"Wrote {written} in {out}"), file=sys.stderr)
+    return True
+
+
+def _page_name(results: Path) -> str:
+    """Return the page's name. report.html belongs to results.nc, where there is one."""
+    usual = results.with_name("results.nc")
+    taken = usual.is_file() and not filecmp.cmp(results, usual, shallow=False)
+    return f"{results.stem}-report.html" if taken else "report.html"
+
+
+def _verdict(report: bo.Calibration) -> str:
+    return visible(report, keep="\n")
+
+
+def _write_calibration(report: bo.Calibration, out: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("Agg")
+    with replacing(out / "calibration.txt") as path:
+        path.write_text(f"{_verdict(report)}\n", encoding="utf-8")
+    for suffix in (".csv", ".png"):  # only some reports have ranks; an earlier one's would mislead
+        (out / f"calibration-ranks{suffix}").unlink(missing_ok=True)
+    for kind, table in report.section().tables.items():
+        name = "calibration" if kind == "intervals" else f"calibration-{kind}"
+        spreadsheet.write(out / f"{name}.csv", table)
+        if kind in PLOTS:
+            figure = report.plot(kind)
+            with replacing(out / f"{name}.png") as path:
+                figure.savefig(path, dpi=120)
+            plt.close(figure)
+
+
+def sweep(arguments: Namespace) -> bool:
+    """Sweep and print. Return whether all cells were run, and exit with 1 if any failed."""
+    found, study = run_study(
+        arguments.study, arguments.out, _executor_factory(arguments), progress=True
+    )
+    print(format_sweep(found, study))
+    print(
+        f"Cells: {found.computed} computed, {found.reused} reused, {len(found.errors)} failed. "
+        f"The tables and plots are in {found.out}",
+        file=sys.stderr,
+    )
+    if found.errors and not found.interrupted:
+        raise SystemExit(1)
+    return not found.interrupted
+
+
+def _executor_factory(arguments: Namespace) -> ExecutorFactory:
+    if arguments.workers is None and arguments.scheduler is None:
+        return nullcontext
+    from bayes_oasm._sweep import cluster
+
+    if arguments.workers is not None:
+        return partial(cluster.local, checks.integer("--workers", arguments.workers, 1))
+    if not arguments.scheduler.strip():
+        raise ValueError("--scheduler is empty. Give an address, such as tcp://HOST:8786")
+    return partial(cluster.joined, arguments.scheduler)
