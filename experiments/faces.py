@@ -15,7 +15,8 @@ from matplotlib.patches import Rectangle
 from study import COLOURS, Study, launch, parser_for
 
 import bayes_oasm as bo
-from bayes_oasm.datasets._faces_file import read_boxes
+from bayes_oasm.datasets._faces import read_boxes
+from bayes_oasm.datasets._read import Reading
 
 UNIT = 50.0
 
@@ -65,7 +66,7 @@ def experiment(study: Study, flags: argparse.Namespace) -> None:
             print(f"{problem!r}\n")
             claims.show_headline(outcome, verdicts, digits=4)
             study.draw("2a", claims.draw_returns(outcome))
-            study.draw("2b", draw_regions(outcome, read_boxes(flags.faces)))
+            study.draw("2b", draw_regions(outcome, read_boxes(flags.faces, Reading())[0]))
     if len(variants) > 1:
         named = {f"unit {unit:g}": variants[unit] for unit in sorted(variants)}
         claims.show_variants("By the features' unit, in pixels", named, 4)

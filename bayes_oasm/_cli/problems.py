@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import bayes_oasm as bo
-from bayes_oasm._spec.problems import OPTIONS, build_problem, source_of
+from bayes_oasm._spec.problems import OPTIONS, build_problem, given_options, source_of
 
 
 def add_flags(command: ArgumentParser, simulated: bool = True) -> None:
@@ -24,6 +24,17 @@ def add_flags(command: ArgumentParser, simulated: bool = True) -> None:
     add("--budget", type=int, metavar="K", help="picks per episode (default: 5; 7 with --faces)")
     add("--items", type=int, metavar="N", help="to generate, or keep of --ratings (default: 500)")
 
+    add = command.add_argument_group("reading files: text, Parquet or Excel").add_argument
+    add(
+        "--columns",
+        action="extend",
+        nargs="+",
+        metavar="ROLE=NAME",
+        help="which column is which, by name or position from 0, as in user=uid,item=sku,rating=2",
+    )
+    add("--encoding", metavar="NAME", help="such as cp1250 (default: UTF-8, UTF-16 or cp1252)")
+    add("--decimal", metavar="MARK", help="'.' or ','; numbers may then have thousands separators")
+
     add = command.add_argument_group("with --ratings (defaults follow the scale)").add_argument
     add("--rank", type=int, metavar="D", help="latent factors (default: 10)")
     add("--threshold", type=float, metavar="R", help="a rating above it is a like (five stars: 4)")
@@ -36,6 +47,7 @@ def add_flags(command: ArgumentParser, simulated: bool = True) -> None:
         metavar="R",
         help="an item covers those this close (five stars: 0.2; else so that it covers about 3%%)",
     )
+    add("--neighbours", type=float, metavar="N", help="or: the mean number that an item covers")
     add("--no-titles", action="store_false", default=None, dest="titles", help="label items by id")
 
     add = command.add_argument_group("with --features").add_argument
@@ -60,11 +72,9 @@ def items_to_play(arguments: Namespace) -> tuple[Any, "bo.Coverage", str]:
     """Return the features, objective and description of --ratings, or of --features alone."""
     import pandas as pd
 
-    from bayes_oasm.datasets._tables import read_items
+    from bayes_oasm.datasets import read_items
 
-    given = {
-        name: value for name in OPTIONS if (value := getattr(arguments, name, None)) is not None
-    }
+    given = given_options({name: getattr(arguments, name, None) for name in OPTIONS}, flag)
     if source_of(given, flag) == "ratings":
         problem = build_problem(given, flag)
         table = pd.DataFrame(problem.features, problem.item_labels, problem.feature_labels)

@@ -3,6 +3,7 @@
 The loaders are imported only when a problem is built, so that `--help` stays quick.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -12,12 +13,23 @@ if TYPE_CHECKING:
     from bayes_oasm._problem import Problem
 
 # What each source takes besides its own file. None is the generated problem.
+_READING = ("budget", "columns", "encoding")
+_NEARNESS = ("radius", "neighbours", "titles")
 _TAKES: dict[str | None, tuple[str, ...]] = {
     None: ("budget", "items"),
-    "ratings": ("budget", "items", "rank", "threshold", "radius", "penalty", "titles"),
-    "faces": ("budget", "unit"),
-    "graph": ("budget", "states", "undirected", "miss"),
-    "features": ("budget", "states", "covers", "radius", "miss", "ignore", "standardize", "titles"),
+    "ratings": (*_READING, *_NEARNESS, "decimal", "items", "rank", "threshold", "penalty"),
+    "faces": (*_READING, "decimal", "unit"),
+    "graph": (*_READING, "states", "undirected", "miss"),
+    "features": (
+        *_READING,
+        *_NEARNESS,
+        "decimal",
+        "states",
+        "covers",
+        "miss",
+        "ignore",
+        "standardize",
+    ),
 }
 _SOURCES = tuple(source for source in _TAKES if source)
 FILES = (*_SOURCES, "states", "covers")
@@ -44,7 +56,7 @@ def build_problem(options: Mapping[str, Any], spelt: Callable[[str], str]) -> "P
     """Return the problem. `spelt` gives an option's name as the user wrote it, for messages."""
     from bayes_oasm import datasets
 
-    given = {name: value for name, value in options.items() if value is not None}
+    given = given_options(options, spelt)
     source = source_of(given, spelt)
     if source is None:
         return datasets.synthetic(**given)
@@ -52,6 +64,21 @@ def build_problem(options: Mapping[str, Any], spelt: Callable[[str], str]) -> "P
         raise ValueError(f"{spelt('features')} needs {spelt('states')}, a table of users by items")
     path = given.pop(source)
     return getattr(datasets, "tables" if source == "features" else source)(path, **given)
+
+
+def given_options(options: Mapping[str, Any], spelt: Callable[[str], str]) -> dict[str, Any]:
+    """Return the options that are set. Columns written as "user=uid,item=2" become a dict."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if isinstance(written := given.get("columns"), str | list):
+        given["columns"] = {}
+        text = written if isinstance(written, str) else ",".join(map(str, written))
+        for pair in re.split(r",(?=\s*\w+\s*=)", text):
+            role, _, column = map(str.strip, pair.partition("="))
+            if not column or role in given["columns"]:
+                form = "takes each role once, as in user=uid,item=sku"
+                raise ValueError(f"{spelt('columns')} {form}, not {text!r}")
+            given["columns"][role] = int(column) if column.isdecimal() else column
+    return given
 
 
 def source_of(given: Mapping[str, Any], spelt: Callable[[str], str]) -> str | None:
@@ -66,6 +93,6 @@ def source_of(given: Mapping[str, Any], spelt: Callable[[str], str]) -> str | No
             fitting = " or ".join(spelt(one) if one else "a generated problem" for one in takers)
             instead = f", not with {spelt(source)}" if source else ""
             raise ValueError(f"{spelt(name)} applies only with {fitting}{instead}")
-    if "covers" in given and "radius" in given:
-        raise ValueError(f"{spelt('radius')} does not apply with {spelt('covers')}; give one")
+    if len(rivals := [name for name in ("radius", "neighbours", "covers") if name in given]) > 1:
+        raise ValueError(f"{spelt(rivals[0])} does not apply with {spelt(rivals[1])}; give one")
     return source

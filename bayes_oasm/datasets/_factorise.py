@@ -1,16 +1,20 @@
-"""Low-rank factorisation of a sparse rating matrix, by alternating least squares."""
+"""Factorising ratings by alternating least squares, and the defaults that follow their scale."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 from scipy.linalg import orthogonal_procrustes
 
-from bayes_oasm._base.warnings import NumericalWarning, warn
+from bayes_oasm._base.warnings import DataWarning, NumericalWarning, warn
 
 Floats = NDArray[np.float64]
 
+FIVE_STAR_PENALTY = 0.14
+
+_TOPS = (1, 5, 10, 100)  # of the usual scales
 _MOST_SWEEPS = 1000
 _TOLERANCE = 1e-9  # on the fall of the loss in one sweep, as a share of the squared ratings
 _MOMENTUM = 0.8
@@ -81,3 +85,74 @@ def _balance(users: Floats, items: Floats, user_counts: Floats, item_counts: Flo
     balanced = (basis @ axes * np.maximum(squares, 0) ** 0.25 / scale)[:, ::-1]
     balanced *= np.where((balanced**3).sum(axis=0) < 0, -1, 1)
     return np.pad(balanced, ((0, 0), (0, rank - len(squares))))  # with fewer items than the rank
+
+
+class Scale(NamedTuple):
+    """The lowest and highest rating, and how many different ones there are."""
+
+    low: float
+    high: float
+    levels: int
+
+    @property
+    def five_stars(self) -> bool:
+        """Whether the paper's constants apply."""
+        return self.low >= 0 and 4 < self.high <= 5
+
+    @property
+    def penalty(self) -> float:
+        """The five-star penalty, stretched so that stretched ratings give stretched factors."""
+        end = max(_end(self.low), _end(self.high), key=abs)
+        return float(f"{FIVE_STAR_PENALTY * abs(end or 5) / 5:.3g}")
+
+    @property
+    def threshold(self) -> float:
+        """Where four stars lie: at 4/5 of 0 to 5, and at 3/4 of a scale with two ends, 1 to 5."""
+        low, high = _end(self.low), _end(self.high)
+        if self.levels == 2 and not self.five_stars:
+            value = (self.low + self.high) / 2
+        else:
+            value = 0.8 * high if low >= 0 else low + 0.75 * (high - low)
+        return float(f"{value:.6g}")
+
+
+def scale_of(source: str, ratings: Floats) -> Scale:
+    """Return the ratings' scale. Stray values at its ends do not move it, and are announced."""
+    levels, counts = np.unique(ratings, return_counts=True)
+    if len(levels) == 1:
+        warn(f"the problem is degenerate: every rating in {source} is {levels[0]:g}", DataWarning)
+    # Each end is judged without the strays of the other.
+    kept = np.arange(len(levels))
+    for order in (-1, 1, -1, 1):
+        kept = kept[::order][_strays(levels[kept][::order], counts[kept][::order]) :][::order]
+    scale = Scale(float(levels[kept[0]]), float(levels[kept[-1]]), len(kept))
+    if count := int(counts.sum() - counts[kept].sum()):
+        values = " or ".join(f"{level:g}" for level in np.delete(levels, kept))
+        warn(
+            f"{source} has {count:,} rating{'s' * (count > 1)} of {values}, far from the scale of "
+            f"the others, {scale.low:g} to {scale.high:g}, which the defaults follow. If that is "
+            "a slip, or a code for 'not rated', remove those rows.",
+            DataWarning,
+        )
+    return scale
+
+
+def _strays(levels: Floats, counts: NDArray[np.intp]) -> int:
+    """Return how many of the first levels, which are the lowest or the highest, are off scale."""
+    for number in range(min(3, len(levels) - 2), 0, -1):
+        stray, rest, count = levels[number - 1], levels[number:], counts[:number].sum()
+        rare = count <= 0.01 * counts.sum() or (count == 1 and counts.sum() >= 30)
+        if stray < rest[0]:
+            off = stray < 0 <= rest[0] and (rare or (number == 1 and rest[-1] in _TOPS[1:]))
+        else:  # the top of a scale is much commoner than a slip beyond it
+            beyond = rest[0] in _TOPS or stray > 1.5 * rest[0] > 0
+            off = rare and beyond and counts[number] >= 5 * count
+        far = len(rest) > 2 and abs(stray) > 4 * np.abs(rest).max() and (rare or number == 1)
+        if off or far:
+            return number
+    return 0
+
+
+def _end(rating: float) -> float:
+    """Return the end of the scale that an extreme rating suggests: 10 for 9.95."""
+    return math.copysign(math.ceil(abs(rating)), rating) if abs(rating) > 0.5 else rating

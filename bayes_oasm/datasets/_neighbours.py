@@ -6,8 +6,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
+from bayes_oasm._base import checks
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.warnings import DataWarning, warn
 
@@ -17,6 +18,7 @@ PAPER_MISS = 0.1
 
 _SHARE = 0.03  # of the items that one covers on MovieLens 1M, at the paper's radius
 _FEWEST, _MOST = 2, 300  # neighbours that a chosen radius aims at
+_MOST_DISTANCES = 20_000_000
 _PAIR_BYTES = 64  # at the peak, with the objective's own copies
 
 
@@ -34,20 +36,42 @@ def within(points: Floats, radius: float) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (count, count))
 
 
-def usual_radius(points: Floats) -> float:
-    """Return the radius within which an item has about 3% of the others.
+def checked_reach(
+    radius: float | None, neighbours: float | None
+) -> tuple[float | None, float | None]:
+    """Return a user's radius and mean number of items covered, of which one at most is given."""
+    if radius is not None and neighbours is not None:
+        raise ValueError("radius and neighbours each set what an item covers; give one")
+    return (
+        None if radius is None else checks.number("radius", radius, 0),
+        None if neighbours is None else checks.number("neighbours", neighbours, 1),
+    )
 
-    It is rounded up to three digits, so that the printed value gives the same problem.
+
+def radius_for(points: Floats, neighbours: float | None) -> float:
+    """Return the radius within which an item covers `neighbours` on average, itself included.
+
+    Without that number, an item covers about 3% of the others. The radius is rounded up, so that
+    its printed value gives the same problem.
     """
-    others = len(points) - 1
-    if not others:
+    count = len(points)
+    if neighbours is not None:
+        if neighbours > count:
+            raise ValueError(f"neighbours is {neighbours:g}, but there are only {count:,} items")
+        distances = cdist(_sample(points, max(_MOST_DISTANCES // count, 50)), points)
+        rank = round(neighbours * len(distances)) - 1
+        return _rounded_up(np.partition(distances.ravel(), rank)[rank], 5)
+    if count == 1:
         return 0.0
-    share = min(np.clip(_SHARE * others, _FEWEST, _MOST) / others, 0.5)
-    radius = float(np.quantile(pdist(_sample(points, 2000)), share, method="lower"))
+    share = min(np.clip(_SHARE * (count - 1), _FEWEST, _MOST) / (count - 1), 0.5)
+    return _rounded_up(np.quantile(pdist(_sample(points, 2000)), share, method="lower"), 3)
+
+
+def _rounded_up(radius: float, digits: int) -> float:
     if radius < 1e-100:
         return 0.0
-    step = 10.0 ** (math.floor(math.log10(radius)) - 2)
-    return float(f"{math.ceil(radius / step + 1e-6) * step:.3g}")
+    step = 10.0 ** (math.floor(math.log10(radius)) + 1 - digits)
+    return float(f"{math.ceil(radius / step + 1e-6) * step:.{digits}g}")
 
 
 def near(points: Floats, radius: float) -> scipy.sparse.csr_array:
@@ -58,7 +82,8 @@ def near(points: Floats, radius: float) -> scipy.sparse.csr_array:
         warn(
             f"the problem is degenerate: within the radius of {radius:g}, an item covers "
             f"{covered:.1f} of {len(points)} items on average, itself included. "
-            f"Set a {'larger' if covered < 1.2 else 'smaller'} radius.",
+            f"Set a {'larger' if covered < 1.2 else 'smaller'} radius, or set that average with "
+            "--neighbours (neighbours= in Python).",
             DataWarning,
         )
     return covers

@@ -6,27 +6,28 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from bayes_oasm._base import checks
-from bayes_oasm._base.system import PathLike, as_path, require_memory
+from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import PopulationStates
-from bayes_oasm.datasets._factorise import factorise
-from bayes_oasm.datasets._folders import Place, opened
-from bayes_oasm.datasets._neighbours import PAPER_MISS, near, usual_radius
-from bayes_oasm.datasets._options import switch
-from bayes_oasm.datasets._ratings_file import Ratings, ratings_in, read_ratings
-from bayes_oasm.datasets._scale import FIVE_STAR_PENALTY, PAPER_RADIUS, Scale, scale_of
-from bayes_oasm.datasets._titles import movie_titles, titled
+from bayes_oasm.datasets._cells import labels
+from bayes_oasm.datasets._factorise import FIVE_STAR_PENALTY, Scale, factorise, scale_of
+from bayes_oasm.datasets._files import Source, find, only, opened
+from bayes_oasm.datasets._neighbours import PAPER_MISS, checked_reach, near, radius_for
+from bayes_oasm.datasets._ratings_file import ROLES, Ratings, movie_titles, read_ratings
+from bayes_oasm.datasets._read import Columns, Reading
 
 Floats = NDArray[np.float64]
 
+_TEXT_FILE = r"ratings?\.(csv|dat|tsv|txt)|u\.data"
 _LARGEST_USER_NORM = 5.0  # Equation 25
+_PAPER_RADIUS = 0.2
 _USUAL_LIKES = 0.2  # their share on MovieLens 1M
 
 
 def ratings(
-    path: PathLike,
+    path: Source,
     *,
     items: int = 500,
     rank: int = 10,
@@ -35,6 +36,10 @@ def ratings(
     radius: float | None = None,
     penalty: float | None = None,
     titles: bool = True,
+    neighbours: float | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Problem:
     """Build the paper's movie problem from a file of users, items and ratings.
 
@@ -45,9 +50,9 @@ def ratings(
 
     Parameters
     ----------
-    path : str or Path
-        Delimited text, with the user, item and rating in its first three columns, or named by
-        a header. Or a MovieLens folder or zip. If a user rates an item twice, the last row counts.
+    path : str, Path or DataFrame
+        A table with the user, item and rating in its first three columns, or named by its
+        header. Or a MovieLens folder or zip. If a user rates an item twice, the last row counts.
     items : int
         How many of the most rated items to keep, at most. Ties go by id.
     rank : int
@@ -65,6 +70,14 @@ def ratings(
     titles : bool
         Label the items by the titles in a movies file beside the ratings, if there is one.
         Otherwise the labels are the ids.
+    neighbours : float, optional
+        In place of `radius`, the mean number of items that an item covers, itself included.
+    columns : dict, optional
+        The columns of "user", "item" and "rating", by name or by position from 0.
+    encoding : str, optional
+        Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
+    decimal : "." or ",", optional
+        The decimal mark of text files. With it, numbers may have thousands separators.
 
     Warns
     -----
@@ -72,20 +85,24 @@ def ratings(
         If nearly all states are alike, or if items cover only themselves or nearly everything.
     """
     items, rank = checks.integer("items", items, 1), checks.integer("rank", rank, 1)
-    budget, titles = checks.integer("budget", budget, 1), switch("titles", titles)
+    budget, titles = checks.integer("budget", budget, 1), checks.flag("titles", titles)
     threshold = None if threshold is None else checks.number("threshold", threshold)
-    radius = None if radius is None else checks.number("radius", radius, 0)
+    radius, neighbours = checked_reach(radius, neighbours)
     penalty = None if penalty is None else checks.positive("penalty", penalty)
     require_memory(f"a factorisation at rank {rank}", _memory(1, 1, rank))
-    with opened(as_path(path)) as place:
-        file = ratings_in(place)
-        read = read_ratings(file)
-        scale, facts = scale_of(file, read.rating), [_source(file, read)]
-        read = _most_rated(read, items)
-        ids = read.item_ids
-        if budget > len(ids):
-            raise ValueError(f"budget is {budget}, but only {len(ids)} items are taken from {file}")
-        names, labelling = movie_titles(file, ids) if titles else ([], "Labels: ids")
+    reading = Reading.checked(ROLES, columns, encoding, decimal)
+    with opened(path) as file:
+        names: list[str] = []
+        if not isinstance(file, pd.DataFrame) and file.is_dir():
+            found = find(file, _TEXT_FILE) or find(file, r"ratings?\.(xlsx|parquet)")
+            file = only(file, found, "ratings.csv, ratings.dat or u.data")
+        read, source, facts = read_ratings(file, reading)
+        scale, read = scale_of(source, read.rating), _most_rated(read, items)
+        if budget > len(ids := read.item_ids):
+            raise ValueError(f"budget is {budget}, but only {len(ids)} items are taken")
+        labelling = "Labels: ids"
+        if titles and not isinstance(file, pd.DataFrame):
+            names, labelling = movie_titles(file, ids, encoding)
 
     if penalty is None:
         # A threshold and a radius that were set by hand go with the factors that they were set on.
@@ -94,28 +111,26 @@ def ratings(
     likes, liking = _likes(predicted, threshold, scale)
     del predicted
     if radius is None:
-        radius = PAPER_RADIUS if scale.five_stars else usual_radius(features)
+        paper = scale.five_stars and neighbours is None
+        radius = _PAPER_RADIUS if paper else radius_for(features, neighbours)
     covers = near(features, radius)
+    covered = covers.nnz / len(ids)
+    hint = " (so few that picks hardly overlap: see neighbours)" * (covered < 2)
     facts += [
         f"Scale: {scale.low:g} to {scale.high:g}{', taken as five stars' * scale.five_stars}",
         f"Items: the {len(ids):,} most rated, with the {len(likes):,} users who rated them",
         labelling,
         f"Features: factors of rank {rank}, with penalty {penalty:g}",
         liking,
-        f"Coverage: radius {radius:g}; an item covers {covers.nnz / len(ids):.1f} on average",
+        f"Coverage: radius {radius:g}; an item covers {covered:.1f} on average{hint}",
     ]
     return Problem(
-        pd.DataFrame(features, index=titled(ids, names)),
+        pd.DataFrame(features, index=labels(ids, names)),
         Coverage(covers, miss=PAPER_MISS),
         budget,
         PopulationStates(likes),
         description="\n".join(facts),
     )
-
-
-def _source(file: Place, read: Ratings) -> str:
-    users, items = read.user.max() + 1, len(read.item_ids)
-    return f"Ratings: {len(read.rating):,} by {users:,} users of {items:,} items, from {file}"
 
 
 def _most_rated(read: Ratings, items: int) -> Ratings:

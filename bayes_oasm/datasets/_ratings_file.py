@@ -1,152 +1,162 @@
-"""From the rows of a file to (user, item, rating) triples."""
+"""From a table to (user, item, rating) triples, and from a movies file to titles."""
 
-import itertools
 import re
-from array import array
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bayes_oasm._base.warnings import DataWarning, warn
-from bayes_oasm.datasets._cells import ITEM, MISSING, USER, Numbers, in_order, is_named, number_in
-from bayes_oasm.datasets._folders import Place, find, only, unwrapped
-from bayes_oasm.datasets._text import Row, body, error_at, read_rows
+from bayes_oasm.datasets._cells import ITEM, MISSING, TITLE, USER, is_named, is_number, number_in
+from bayes_oasm.datasets._files import File, find, parent
+from bayes_oasm.datasets._layout import Layout, Places, by_roles, choose
+from bayes_oasm.datasets._read import Reading, Row, Table
 
 _NAMES = {
     "user": USER,
     "item": ITEM,
     "rating": "rating|score|stars|rate|value|overall|bookrating|userrating",
 }
+ROLES = tuple(_NAMES)
 
 
 class Ratings(NamedTuple):
     """One entry per rated pair. Users and items are positions among their sorted ids."""
 
-    user: NDArray[np.int64]
-    item: NDArray[np.int64]
+    user: NDArray[np.integer]
+    item: NDArray[np.integer]
     rating: NDArray[np.float64]
     item_ids: list[str]
 
 
-def ratings_in(place: Place) -> Place:
-    """Return the ratings file of a MovieLens folder or zip, or a file itself."""
-    if not (place := unwrapped(place)).is_dir():
-        return place
-    if not (found := find(place, r"ratings?\.(csv|dat|tsv|txt)|u\.data")):
-        raise ValueError(
-            f"cannot read {place}: it is a folder or zip with no ratings.csv, ratings.dat or "
-            "u.data; name the file itself"
-        )
-    return only(place, found, "ratings file")
+def read_ratings(file: File | pd.DataFrame, reading: Reading) -> tuple[Ratings, str, list[str]]:
+    """Return the ratings, their source's name and how they were read.
 
-
-def read_ratings(path: Place) -> Ratings:
-    """Read a file's ratings. Of a pair that is rated more than once, the last row counts."""
-    rows = read_rows(path, columns=3)
-    (who_at, what_at, rating_at), first, is_header = _layout(path, rows)
-    users: dict[str, int] = {}
-    items: dict[str, int] = {}
-    values: dict[str, float] = {}  # most files hold a handful of distinct ratings
-    user, item, rating, numbers = array("i"), array("i"), array("d"), Numbers(path)
-    for row in body(path, rows if is_header else itertools.chain([first], rows), first):
-        who, what, cell = row.cells[who_at], row.cells[what_at], row.cells[rating_at]
-        if who in MISSING or what in MISSING:
-            raise error_at(path, row, f"the {'user' if who in MISSING else 'item'} is missing")
-        if (value := values.get(cell)) is None:
-            value = numbers.read(row, cell, "the rating")
-            if len(values) < 10_000:
-                values[cell] = value
-        user.append(users.setdefault(who, len(users)))
-        item.append(items.setdefault(what, len(items)))
-        rating.append(value)
-    if not rating:
-        raise ValueError(f"{path} has a header but no ratings")
-    numbers.check()
-    (user_place, _), (item_place, item_ids) = in_order(list(users)), in_order(list(items))
-    places = user_place[np.asarray(user)], item_place[np.asarray(item)]
-    return _last_of_each(path, Ratings(*places, np.asarray(rating), item_ids))
-
-
-def _layout(path: Place, rows: Iterator[Row]) -> tuple[list[int], Row, bool]:
-    """Read up to the header, or the first rating if there is none, and find the three columns."""
-    above: list[Row] = []
-    for row in rows:
-        named = _named(row)
-        if len(named) == 3 or (len(named) == 2 and not row.comment):
-            return _header_columns(path, row, named), row, True
-        if row.comment:
-            continue
-        if sum(map(bool, row.cells)) >= 3 and _has_number(row):
-            break
-        if _has_number(row._replace(cells=row.cells[:1])):
-            raise error_at(path, row, "expected at least three cells: a user, an item and a rating")
-        above.append(row)
-    else:
-        found = "has no row with a user, an item and a rating" if above else "is empty"
-        raise ValueError(f"{path} {found}")
-    if above and sum(map(bool, above[-1].cells)) >= 3:
-        return _unnamed_columns(path, above[-1], row), row, False
-    if above and sum(map(bool, above[-1].cells)) > 1:
-        raise error_at(path, above[-1], "it is neither a header, a title nor a rating")
-    return [0, 1, 2], row, False
-
-
-def _named(row: Row) -> dict[str, list[int]]:
-    """Return the columns that the row names for each role."""
-    places = {
-        role: [place for place, cell in enumerate(row.cells) if is_named(cell, names)]
-        for role, names in _NAMES.items()
-    }
-    return {role: found for role, found in places.items() if found}
-
-
-def _header_columns(path: Place, header: Row, named: dict[str, list[int]]) -> list[int]:
-    for role, places in named.items():
-        if len(places) > 1:
-            rivals = " and ".join(repr(header.cells[place]) for place in places)
-            raise error_at(path, header, f"{rivals} could each be the {role}; rename all but one")
-    taken = [places[0] for places in named.values()]
-    others = [
-        place
-        for place, cell in enumerate(header.cells)
-        if cell and place not in taken and not re.search("time|date", cell.lower())
-    ]
-    if len(named) == 2 and len(others) != 1:
-        (lacking,) = set(_NAMES) - set(named)
-        raise error_at(
-            path, header, f"cannot tell which column is the {lacking}; name it {lacking!r}"
-        )
-    return [named.get(role, others)[0] for role in _NAMES]
-
-
-def _unnamed_columns(path: Place, header: Row, first: Row) -> list[int]:
-    """Take the first three columns under a header whose names say too little, and say so."""
-    expected = {role: [place] for place, role in enumerate(_NAMES)}
-    if not all(expected[role] == places for role, places in _named(header).items()):
-        raise error_at(path, header, "cannot tell the columns; name them user, item and rating")
-    if header.cells[2] in MISSING or not header.cells[0]:
-        raise error_at(path, header, "it is neither a header that names its columns nor a rating")
-    warn(
-        f"{path}, line {header.line}: taking {', '.join(map(repr, header.cells[:3]))} as the "
-        f"header of the user, the item and the rating, with ratings from line {first.line} on",
-        DataWarning,
-    )
-    return [0, 1, 2]
-
-
-def _has_number(row: Row) -> bool:
-    return any(number_in(cell) is not None for cell in row.cells)
-
-
-def _last_of_each(path: Place, ratings: Ratings) -> Ratings:
-    pairs = ratings.user * len(ratings.item_ids) + ratings.item
+    Of a pair that is rated more than once, the last row counts.
+    """
+    table = Table(file, reading, 3)
+    layout = _layout(table)
+    cells = layout.read(table)
+    user, users = table.ids(cells.take([0]), "user")
+    item, items = table.ids(cells.take([1]), "item")
+    rating, source = table.numbers(cells.take([2]), ["the rating"])[:, 0], table.name
+    _check_columns(table, layout.guessed, users, items, rating)
+    del table, cells  # the text of a large file takes more memory than its ratings
+    pairs = user[:, 0].astype(np.int64) * len(items) + item[:, 0]
     kept = len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1]
     if repeats := len(pairs) - len(kept):
-        warn(
-            f"{path}: {repeats} of {len(pairs)} rows repeat a user and an item. "
-            "The last row of each pair is used.",
-            DataWarning,
+        cause = f"{repeats} of {len(pairs)} rows repeat a user and an item"
+        warn(f"{source}: {cause}. The last row of each pair is used.", DataWarning)
+    count = f"Ratings: {len(kept):,} by {len(users):,} users of {len(items):,} items, from {source}"
+    read = Ratings(user[kept, 0], item[kept, 0], rating[kept], items)
+    return read, source, [count, f"Columns: {layout}"]
+
+
+def _layout(table: Table) -> Layout:
+    def named(row: Row, given: dict[str, int]) -> Places | None:
+        free = {at: cell for at, cell in enumerate(row.cells) if cell and at not in given.values()}
+        found = {role: [at for at in free if is_named(free[at], _NAMES[role])] for role in ROLES}
+        found |= {role: [place] for role, place in given.items()}
+        lacking = [role for role in ROLES if not found[role]]
+        if row.has_numbers and (lacking or given) and not table.labelled:
+            return None
+        misplaced = any(found[role] not in ([], [at]) for at, role in enumerate(ROLES))
+        if (lacking and row.comment) or (len(lacking) > 1 and not misplaced):
+            return None
+        # If two columns are known, the third is the only other that is not a time.
+        others = [at for at in free if [at] not in found.values()]
+        others = [at for at in others if not re.search("time|date", free[at].lower())]
+        if lacking and len(lacking + others) != 2:
+            cause = f"cannot tell which column is the {lacking[0]}"
+            raise table.error(row.line, f"{cause}. {choose(*lacking)}")
+        return found | dict.fromkeys(lacking, others)
+
+    def is_data(row: Row) -> bool:  # even a faulty one, since reading it then names the fault
+        rating = row.at(place if isinstance(place, int) else 2)
+        numeric = re.match(r"\W?\d", rating) or (rating and rating in MISSING)
+        return bool(numeric) or is_number(row.cells[0])
+
+    place = table.reading.columns.get("rating")
+    cells = [cell for row in table.head[:30] for cell in row.cells[:50]]
+    roles = sum(any(is_named(cell, names) for cell in cells) for names in _NAMES.values())
+    if roles < 2 and not table.reading.columns:
+        _refuse_matrix(table)
+    layout = by_roles(table, ROLES, named, is_data)
+    if layout.first.width < 3:
+        raise table.error(layout.first.line, "expected at least three cells: user, item and rating")
+    return layout
+
+
+def _refuse_matrix(table: Table) -> None:
+    """Raise if every column after the first holds ratings, and the rows are no list of pairs."""
+    rows = [row for row in table.plain if row.has_numbers][1:]
+    rows = [row for row in rows if all(c in MISSING or is_number(c) for c in row.cells[1:50])]
+    width = max((row.width for row in rows), default=0)
+    if width < 4 or len(rows) < max(len(table.plain) / 2 - 1, 2):
+        return
+    values = np.abs([[number_in(row.at(at)) or 0 for at in range(1, width)[:49]] for row in rows])
+    alike = width > 8 or (values.max() <= 100 and values[:, 0].max() <= 2 * values[:, 1:].max())
+    users, pairs = {row.cells[0] for row in rows}, {(row.cells[0], row.at(1)) for row in rows}
+    listed = len(users) < len(rows) < 1.1 * len(pairs) and not (values[:, 0] % 1).any()
+    if alike and not listed:
+        raise ValueError(
+            f"{table} looks like a matrix of users by items. Give a row per rating, with its user "
+            "and item, and no rows for the gaps: pandas.melt does that. Or are these such rows, "
+            f"after a column of row numbers? {choose(*ROLES)}"
         )
-    return Ratings(ratings.user[kept], ratings.item[kept], ratings.rating[kept], ratings.item_ids)
+
+
+def _check_columns(
+    table: Table, guessed: bool, users: list[str], items: list[str], rating: NDArray[np.float64]
+) -> None:
+    """Speak up if the three columns make no sense as users, items and ratings."""
+    cure, largest = choose(*ROLES), np.abs(rating).max()
+    if len(users) == len(rating) >= 10:
+        cause = f"{table}: every rating has its own user, so that column may hold row numbers."
+        if guessed and table.width > 3 and all(map(is_number, users)):
+            raise ValueError(f"{cause} {cure}")
+        warn(f"{cause} {cure}", DataWarning)
+    if largest > 1e6:
+        raise ValueError(f"{table} has a rating of {largest:g}, perhaps a time or an id. {cure}")
+    for role, ids in (("user", users), ("item", items)):
+        stars = len(ids) <= 21 and all(re.fullmatch(r"(10|\d)([.,]\d)?", key) for key in ids)
+        if guessed and stars and largest > 10 and len(np.unique(rating)) > len(ids):
+            warn(f"{table}: the {role}s look more like ratings than those do. {cure}", DataWarning)
+
+
+def movie_titles(ratings: File, ids: list[str], encoding: str | None) -> tuple[list[str], str]:
+    """Return the ids' titles from a movies file beside the ratings, and a line that says so.
+
+    A title that is not found is empty. A broken file costs only a warning.
+    """
+    found: list[File] = []
+    with suppress(ValueError):  # a file may be readable in a folder that cannot be listed
+        found = find(parent(ratings), r"movies?\.(csv|dat|tsv|txt|xlsx|parquet)|u\.item", 0)
+    if not (found := [file for file in found if file.name != ratings.name]):
+        return [], "Labels: ids"
+    ending = ratings.name.lower().removesuffix(".gz").rpartition(".")[2].replace("data", "item")
+    file = max(found, key=lambda one: f".{ending}" in one.name.lower())
+    try:
+        known = _read_titles(Table(file, Reading(encoding=encoding), 2))
+        if not any(titles := [known.get(key, "") for key in ids]):
+            raise ValueError(f"{file} has no title for any item (ids are matched as text)")
+    except ValueError as error:
+        warn(f"{str(error).rstrip('.')}. The items keep their ids as labels.", DataWarning)
+        return [], "Labels: ids"
+    lacking = f"; ids for the {titles.count('')} without one" if "" in titles else ""
+    return titles, f"Labels: titles from {file.name}{lacking}"
+
+
+def _read_titles(table: Table) -> dict[str, str]:
+    def named(row: Row, given: dict[str, int]) -> Places | None:
+        keys = [at for at, cell in enumerate(row.cells) if is_named(cell, f"id|{ITEM}")]
+        names = [at for at, cell in enumerate(row.cells) if is_named(cell, TITLE)]
+        return {"item": keys[:1], "title": names[:1]} if keys and names else None
+
+    layout = by_roles(table, ("item", "title"), named, lambda row: True)
+    if layout.guessed and is_named(layout.first.cells[0], f"id|{ITEM}"):
+        raise table.error(layout.first.line, "no column is named 'title'")
+    cells = layout.read(table, ragged=True)
+    return dict(zip(cells.column(0), cells.column(1), strict=True))

@@ -1,35 +1,54 @@
 """A problem from a user's own tables of items and states."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayes_oasm._base import checks
-from bayes_oasm._base.linalg import largest_norm
-from bayes_oasm._base.system import PathLike, as_path
+from bayes_oasm._base.system import require_memory
 from bayes_oasm._objectives.coverage import Coverage
 from bayes_oasm._problem import Problem
 from bayes_oasm._states.kinds import PopulationStates
-from bayes_oasm.datasets._covers_file import read_covers
-from bayes_oasm.datasets._folders import opened_file
-from bayes_oasm.datasets._items_file import read_item_table
-from bayes_oasm.datasets._matching import Catalogue
+from bayes_oasm.datasets._cells import (
+    ITEM,
+    MISSING,
+    TITLE,
+    has_values,
+    is_amount,
+    is_named,
+    labels,
+    number_in,
+    quoted,
+    state_in,
+    word,
+)
+from bayes_oasm.datasets._files import Source, opened
+from bayes_oasm.datasets._layout import Layout, choose, chosen, free_header
+from bayes_oasm.datasets._matching import ItemIds, read_covers, read_states
 from bayes_oasm.datasets._neighbours import (
     PAPER_MISS,
+    checked_reach,
     near,
+    radius_for,
     standardized,
-    usual_radius,
     with_intercept,
 )
-from bayes_oasm.datasets._options import switch
-from bayes_oasm.datasets._states_file import read_states
+from bayes_oasm.datasets._read import Cells, Columns, Reading, Row, Table
+
+Features = dict[str, NDArray[np.float64]]
+
+_IDS = ("id|itemid", f"id({ITEM})|({ITEM})id", "item")  # the first that finds a column decides
+_MOST_VALUES = 50  # of a column of text
 
 
 def tables(
-    features: PathLike,
-    states: PathLike,
-    covers: PathLike | None = None,
+    features: Source,
+    states: Source,
+    covers: Source | None = None,
     *,
     budget: int = 5,
     radius: float | None = None,
@@ -37,6 +56,10 @@ def tables(
     ignore: str | Iterable[str] = (),
     standardize: bool = False,
     titles: bool = True,
+    neighbours: float | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Problem:
     """Build a problem from a table of items and a table of users' answers.
 
@@ -45,12 +68,12 @@ def tables(
 
     Parameters
     ----------
-    features : str or Path
+    features : str, Path or DataFrame
         A header, and a row per item. The id is in a column named like "id", or else in the first.
         Yes/no becomes 0/1, text with few values one-hot, and lists such as "a|b" multi-hot.
-    states : str or Path
+    states : str, Path or DataFrame
         A row per user, under a header with every item's id: 0/1, -1/1, true/false or yes/no.
-    covers : str or Path, optional
+    covers : str, Path or DataFrame, optional
         A row per item and a 0/1 column per element, or two columns of item and element. Without
         it, an item covers the items within `radius` of it.
     budget : int
@@ -65,6 +88,15 @@ def tables(
         squared norm of 1, which suits the policies' defaults. Otherwise numbers stay as given.
     titles : bool
         Label the items by a column named "title" or "name", if there is one.
+    neighbours : float, optional
+        In place of `radius`, the mean number of items that an item covers, itself included.
+    columns : dict, optional
+        The columns of `features` that hold the "item" (its id) and its "title", by name or by
+        position from 0. The item's name is looked for in `covers` too.
+    encoding : str, optional
+        Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
+    decimal : "." or ",", optional
+        The decimal mark of text files. With it, numbers may have thousands separators.
     """
     budget = checks.integer("budget", budget, 1)
     items = read_items(
@@ -75,10 +107,14 @@ def tables(
         ignore=ignore,
         standardize=standardize,
         titles=titles,
+        neighbours=neighbours,
+        columns=columns,
+        encoding=encoding,
+        decimal=decimal,
     )
     if budget > len(items.features):
-        raise ValueError(f"budget is {budget}, but {features} has only {len(items.features)} items")
-    table, fact = read_states(states, items.catalogue)
+        raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
+    table, fact = read_states(states, items.ids, Reading(encoding=encoding))
     description = "\n".join([*items.facts, fact])
     return Problem(
         items.features, items.objective, budget, PopulationStates(table), description=description
@@ -90,44 +126,50 @@ class Items(NamedTuple):
 
     features: pd.DataFrame
     objective: Coverage
-    catalogue: Catalogue
+    ids: ItemIds
     facts: list[str]
 
 
 def read_items(
-    features: PathLike,
-    covers: PathLike | None = None,
+    features: Source,
+    covers: Source | None = None,
     *,
     radius: float | None = None,
     miss: float = PAPER_MISS,
     ignore: str | Iterable[str] = (),
     standardize: bool = False,
     titles: bool = True,
+    neighbours: float | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Items:
     """Read an item table and its coverage, with the options of `tables`."""
-    radius = None if radius is None else checks.number("radius", radius, 0)
-    miss, standardize = checks.number("miss", miss, 0, 1), switch("standardize", standardize)
-    if radius is not None and covers is not None:
-        raise ValueError("radius does not apply with covers, which says what each item covers")
-    with opened_file(as_path(features)) as file:
-        table, catalogue, facts = read_item_table(file, _names(ignore), switch("titles", titles))
+    radius, neighbours = checked_reach(radius, neighbours)
+    miss, standardize = checks.number("miss", miss, 0, 1), checks.flag("standardize", standardize)
+    if covers is not None and (radius, neighbours) != (None, None):
+        name = "neighbours" if radius is None else "radius"
+        raise ValueError(f"{name} does not apply with covers, which says what each item covers")
+    reading = Reading.checked(("item", "title"), columns, encoding, decimal)
+    ignored, titles = _names(ignore), checks.flag("titles", titles)
+    with opened(features) as file:
+        source = Table(file, reading, 2, name="the features", indexed=True)
+    table, ids, facts = _read_features(source, ignored, titles)
     if covers is None:
         points = standardized(table.to_numpy())
-        radius = usual_radius(points) if radius is None else radius
-        matrix, source = near(points, radius), f"radius {radius:g} in standardised features"
+        radius = radius_for(points, neighbours) if radius is None else radius
+        matrix, origin = near(points, radius), f"radius {radius:g} in standardised features"
     else:
-        with opened_file(as_path(covers)) as file:
-            matrix = read_covers(file, catalogue)
-        source = f"{matrix.shape[1]:,} elements from {file}"
+        matrix, origin = read_covers(covers, ids, reading)
     if standardize:
         names = ["(intercept)" if "intercept" in table else "intercept", *table.columns]
         table = pd.DataFrame(with_intercept(table.to_numpy()), table.index, names)
     facts += [
         _scaling(table, standardize),
-        f"Coverage: {source}; an item covers {matrix.nnz / len(table):.1f} on average, "
+        f"Coverage: {origin}; an item covers {matrix.nnz / len(table):.1f} on average, "
         f"and a miss earns {miss:g}",
     ]
-    return Items(table, Coverage(matrix, miss=miss), catalogue, facts)
+    return Items(table, Coverage(matrix, miss=miss), ids, facts)
 
 
 def _names(ignore: str | Iterable[str]) -> list[str]:
@@ -140,8 +182,151 @@ def _names(ignore: str | Iterable[str]) -> list[str]:
 
 
 def _scaling(table: pd.DataFrame, standardize: bool) -> str:
-    norm = largest_norm(table.to_numpy())
+    norm = np.hypot.reduce(table.to_numpy(), axis=1, initial=0).max()
     how = "standardised, with an intercept" if standardize else "as given, with no intercept added"
     hint = " (the policies' defaults suit norms near 1: see standardize)"
     far = not standardize and not 0.1 <= norm <= 10
     return f"Features: {table.shape[1]:,}, {how}; the largest norm is {norm:.4g}{hint * far}"
+
+
+def _read_features(
+    table: Table, ignore: list[str], titles: bool
+) -> tuple[pd.DataFrame, ItemIds, list[str]]:
+    """Return the features under the items' labels, the items' ids, and how they were read."""
+    header, given = chosen(table)
+    header = header or _header(table)
+    names = [" ".join(name.split()) for name in header.cells]
+    table.refuse_repeats(header, [name for name in names if name])
+    cells = table.body(header, range(header.width), headed=True)
+    places = [at for at in _kept(table, header, names, ignore) if at not in given.values()]
+    roles = {"item": given["item"] if "item" in given else _id_column(names, places, cells)}
+    ids = _ids(table, cells, roles["item"], names[roles["item"]], guessed="item" not in given)
+    places = [place for place in places if place != roles["item"]]
+    title = given.get("title", next((at for at in places if is_named(names[at], TITLE)), None))
+    if titles and title is not None:
+        roles["title"] = title
+    facts = [f"Items: {len(ids):,} from {table}", f"Columns: {Layout(header, True, roles)}"]
+    if ignore:
+        facts.append(f"Ignored: {', '.join(map(repr, ignore))}")
+    columns = _features(
+        table, header, cells, {at: names[at] for at in places if at != title}, facts
+    )
+    index = labels(ids, cells.column(roles["title"]) if "title" in roles else None)
+    where = f"column {quoted(name)}" if (name := names[roles["item"]]) else "the first column"
+    return pd.DataFrame(columns, index=index), ItemIds(ids, f"{where} of {table}"), facts
+
+
+def _header(table: Table) -> Row:
+    def is_data(row: Row) -> bool:  # in a header that names the ids, features may be numbered
+        named = not row.cells[0] or any(is_named(cell, f"id|{ITEM}|{TITLE}") for cell in row.cells)
+        return not named and row.has_numbers
+
+    def names_ids(row: Row) -> bool:
+        return any(re.fullmatch("|".join(_IDS), word(cell)) for cell in row.cells)
+
+    def is_text(row: Row) -> bool:
+        words = not row.has_numbers and None in map(state_in, row.cells[1:])
+        return words and has_values(table.plain[-1].cells)
+
+    header = free_header(table, lambda row: names_ids(row) and is_text(row), is_data)
+    if is_data(header):  # it may be a title with a number in it
+        header = free_header(table, is_text, is_data)
+    if is_data(header):
+        raise table.error(header.line, "expected a header that names the id and the features")
+    return header
+
+
+def _kept(table: Table, header: Row, names: list[str], ignore: list[str]) -> list[int]:
+    folded, unwanted = [name.casefold() for name in names], {name.casefold() for name in ignore}
+    for name in ignore:
+        if name.casefold() not in folded:
+            raise table.error(
+                header.line, f"there is no column {name!r} to ignore, among {quoted(*names)}"
+            )
+    return [place for place, name in enumerate(folded) if name not in unwanted]
+
+
+def _id_column(names: list[str], places: list[int], cells: Cells) -> int:
+    for pattern in _IDS:
+        if found := [place for place in places if re.fullmatch(pattern, word(names[place]))]:
+            return found[0]
+    # Unlike the names above, "product" or "film" may as well head a category.
+    named = (place for place in places if is_named(names[place], ITEM))
+    unique = (place for place in named if len(set(cells.column(place))) == len(cells.lines))
+    return next(unique, places[0] if places else 0)
+
+
+def _ids(table: Table, cells: Cells, place: int, name: str, guessed: bool) -> list[str]:
+    doubtful = guessed and not is_named(name, f"id|{ITEM}")
+    hint = f". Another column may have the ids. {choose('item')}" * doubtful
+    for line, key in zip(cells.lines, cells.column(place), strict=True):
+        if doubtful and (number_in(key) or 0) % 1:
+            cause = f"{quoted(key)} in column {quoted(name)} does not look like an id"
+            raise table.error(line, cause + hint)
+    return list(table.distinct(cells, place, hint))
+
+
+def _features(
+    table: Table, header: Row, cells: Cells, names: dict[int, str], facts: list[str]
+) -> Features:
+    """Return the features of the named columns, and add to `facts` how they were encoded."""
+    columns: Features = {}
+    numeric: dict[str, int] = {}
+    for place, name in names.items():
+        if not name:
+            if place and any(cells.column(place)):
+                raise table.error(header.line, f"column {place}, counted from 0, has no name")
+            facts.append(f"Ignored: column {place}, which has no name")
+            continue
+        new, how = _encoded(table, cells.lines, cells.column(place), name)
+        if how:
+            facts.append(f"Encoded: {name!r} {how}")
+        else:
+            numeric[name] = place
+        table.refuse_repeats(header, [one for one in new if one in columns] * 2)
+        columns |= new
+    if not columns:
+        raise table.error(header.line, "there is no column of features")
+    values = table.numbers(
+        cells.take([*numeric.values()]), [f"in column {quoted(name)}," for name in numeric]
+    )
+    return columns | dict(zip(numeric, values.T, strict=True))
+
+
+def _encoded(
+    table: Table, lines: NDArray[np.integer], cells: list[str], name: str
+) -> tuple[Features, str]:
+    """Return a column's features and how they were encoded. Numbers are left to be read later."""
+    hint = f"leave the column out with --ignore {quoted(name)} (ignore= in Python)"
+    known = [cell for cell in cells if cell not in MISSING]
+    numeric = 2 * sum(map(is_amount, known)) >= len(known)
+    listed = sum("|" in cell for cell in known) > numeric  # among numbers, one bar is a slip
+    yes_or_no = any(map(str.isalpha, known)) and all(state_in(cell) is not None for cell in known)
+    for line, cell in zip(lines, cells, strict=True):
+        if not listed and cell in MISSING and (numeric or yes_or_no or not cell):
+            raise table.error(line, f"column {quoted(name)} has no value. Fill it in, or {hint}.")
+    if yes_or_no:
+        return {name: np.array([float(state_in(cell) == 1) for cell in cells])}, "as 0/1"
+    if numeric and not listed:
+        return {name: np.empty(0)}, ""
+    parts = [
+        [] if listed and cell in MISSING else [*filter(None, map(str.strip, cell.split("|")))]
+        for cell in cells
+    ]
+    # Letter case does not make another value; the features take the first spelling.
+    spelt = {part.casefold(): part for row in parts[::-1] for part in row}
+    values = [{part.casefold() for part in row} for row in parts]
+    if len(spelt) > _MOST_VALUES or len(spelt) == sum(map(len, values)) > 2:
+        raise ValueError(
+            f"{table}: column {quoted(name)} is text with {len(spelt):,} different values in "
+            f"{len(cells):,} rows, such as {quoted(known[0])}, too many to encode. Name it 'title' "
+            f"if it labels the items, or {hint}."
+        )
+    require_memory(
+        f"{len(cells):,} items with {len(spelt):,} features", 48 * len(cells) * len(spelt)
+    )
+    columns = {
+        f"{name}={spelt[level]}": np.array([float(level in found) for found in values])
+        for level in sorted(spelt)
+    }
+    return columns, f"{'multi' if listed else 'one'}-hot, as {len(spelt)} features"

@@ -18,6 +18,8 @@ def files(tmp_path, monkeypatch):
     Path("boxes.csv").write_text("width,height,x,y,side\n100,100,50,50,30\n")
     Path("edges.txt").write_text("a b\nb c\n")
     Path("items.csv").write_text("id,x,note\na,1,p\nb,2,q\nc,9,r\n")
+    polish = "id;name;x;łódź\na;A;1;no\nb;B;2;yes\nc;C;2.000;no\n"
+    Path("polish.csv").write_text(polish, encoding="cp1250")
     Path("states.csv").write_text("a,b,c\n1,0,1\n")
     Path("covers.csv").write_text("a,p\nb,p\nc,q\n")
 
@@ -37,6 +39,16 @@ TABLES = "--features items.csv --states states.csv --ignore note --budget 2"
         (
             "--ratings r.csv --no-titles --threshold 3.5 --radius 0.3 --penalty 0.2",
             ["Labels: ids", "threshold 3.5", "radius 0.3", "penalty 0.2"],
+        ),
+        ("--ratings r.csv --neighbours 4", ["covers 4.0", "user = 'user', item = 'item'"]),
+        (
+            "--ratings r.csv --columns user=item,item=0 --no-titles --neighbours 4",
+            ["by 45 users of 70 items"],
+        ),
+        ("--graph edges.txt --budget 1 --columns source=1 target=0", ["source = column 1"]),
+        (
+            "--features polish.csv --states states.csv --budget 1 --encoding cp1250 --decimal ,",
+            ["title = 'name'", "'łódź' as 0/1", "norm is 2000"],
         ),
         ("--faces boxes.csv --unit 10", ["budget=7", "units of 10 pixels"]),
         ("--graph edges.txt --budget 1 --undirected --miss 0", ["2 undirected", "miss=0)"]),
@@ -58,6 +70,9 @@ def test_every_flag_reaches_its_loader(files, flags, facts):
         ("--graph a --items 3", "--items applies only with a generated problem or --ratings"),
         ("--no-titles", "--no-titles applies only with --ratings or --features"),
         ("--states a", "--states applies only with --graph or --features"),
+        ("--ratings a --radius 1 --neighbours 2", "--radius does not apply with --neighbours"),
+        ("--ratings a --columns user", "--columns takes each role once"),
+        ("--ratings a --columns user=a --columns user=b", "--columns takes each role once"),
         ("--features a", "--features needs --states"),
         ("--features a --states b --covers c --radius 1", "--radius does not apply with --covers"),
     ],
@@ -71,6 +86,8 @@ def test_options_from_a_table(files, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path.parent)
     options = {"graph": "edges.txt", "budget": 1, "undirected": True}
     assert from_options(options, tmp_path).objective.covers.nnz == 7
+    for columns in ("source=1, target=0", {"source": 1, "target": 0}):
+        assert "'b' to 'a'" in from_options(options | {"columns": columns}, tmp_path).description
     for wrong, message in [
         ({"budgte": 1}, "no option 'budgte'"),
         ({"unit": 1}, "'unit' applies only with 'faces'"),

@@ -68,7 +68,7 @@ def test_equal_ratings_factorise_to_their_shrunken_value(rating):
     ("options", "message"),
     [
         ({"threshold": 0}, "100% of predicted"),
-        ({"radius": 0}, "larger"),
+        ({"radius": 0}, "larger radius.*neighbours="),
         ({"radius": 9}, "smaller"),
     ],
 )

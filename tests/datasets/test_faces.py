@@ -1,14 +1,23 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 import bayes_oasm as bo
-from bayes_oasm.datasets._faces_file import read_boxes
 
 CLEAN = "image,width,height,left,top,right,bottom\na,200,100,40,20,80,60\nb,50,50,30,-5,60,25\n"
-BOXES = [[20, 20, 40, 60], [60, 0, 100, 50]]
+BOXES = [[20, 20, 40, 60], [60, 0, 100, 50]]  # on the resized image
+
+
+def hits(source, **options):
+    return bo.datasets.faces(source, **options).states.table.tolist()
+
+
+def hits_of(boxes):
+    frame = pd.DataFrame(boxes, columns=["left", "top", "right", "bottom"])
+    return hits(frame.assign(width=100, height=100))
 
 
 @pytest.fixture
@@ -51,6 +60,7 @@ def test_faces_is_section_4_2_pixel_by_pixel(write):
     [
         CLEAN,
         "Faces, 2020\n\n" + CLEAN.replace(",", ";").upper(),
+        "Report,2024,1,2,3\n" + CLEAN,
         CLEAN.replace("left,top,right,bottom", "x0,y0,x1,y1"),
         CLEAN.replace("left,top,right,bottom", "x1,y1,x2,y2"),
         "y_max x_max y_min x_min img_h img_w\n60 80 20 40 100 200\n25 60 -5 30 50 50\n",
@@ -58,7 +68,16 @@ def test_faces_is_section_4_2_pixel_by_pixel(write):
     ],
 )
 def test_every_form_gives_the_same_boxes(write, content):
-    assert read_boxes(write(content)).tolist() == BOXES
+    assert hits(write(content)) == hits_of(BOXES)
+
+
+def test_columns_can_be_chosen(write):
+    renamed = write(CLEAN.replace("left,top", "l,t"))
+    assert hits(renamed, columns={"left": "l", "top": "t"}) == hits_of(BOXES)
+    places = {role: at for at, role in enumerate(["x", "y", "side", "width", "height"])}
+    for header in ("", "a,b,c,d,e\n"):
+        squares = write(f"{header}60,40,40,200,100\n45,10,30,50,50\n")
+        assert hits(squares, columns=places) == hits_of(BOXES)
 
 
 def test_the_original_release(tmp_path):
@@ -67,27 +86,27 @@ def test_the_original_release(tmp_path):
     (subset / "GENKI-SZSL_Labels.txt").write_text("60 40 40\n45 10 30\n60 40 40\n")
     (subset / "GENKI-SZSL_Images.txt").write_text("a.jpg\nb.jpg\na.jpg\n")
     with pytest.raises(ValueError, match="no images in a folder named 'files'"):
-        read_boxes(release)
+        hits(release)
     (subset / "faces.csv").write_text(CLEAN)
-    assert read_boxes(release).tolist() == BOXES
+    assert hits(release) == hits_of(BOXES)
     (release / "files").mkdir()
     Image.new("L", (200, 100)).save(release / "files" / "a.jpg")
     with pytest.raises(ValueError, match=r"line 2: there is no image 'b\.jpg'"):
-        read_boxes(release)
+        hits(release)
     (release / "files" / "b.jpg").write_text("not a picture")
     with pytest.raises(ValueError, match=r"b\.jpg: it is damaged"):
-        read_boxes(release)
+        hits(release)
     Image.new("L", (50, 50)).save(release / "files" / "b.jpg")
     archive = shutil.make_archive(tmp_path / "genki", "zip", tmp_path, release.name)
     for path in (release, subset, subset / "GENKI-SZSL_Labels.txt", archive):
-        assert read_boxes(path).tolist() == [*BOXES, BOXES[0]]
+        assert hits(path) == hits_of([*BOXES, BOXES[0]])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
-        (CLEAN.splitlines()[0], "no boxes"),
+        (CLEAN.splitlines()[0], "no rows"),
         ("left,top,right,bottom\n1,2,3,4\n", "line 1: expected a header with the image's width"),
         (CLEAN + "c,50,50,1,2,3\n", "line 4: it has 6 cells"),
         (CLEAN + "c,50,50,1,2,3,4x\n", "line 4: the bottom '4x' is not"),
@@ -108,6 +127,6 @@ def test_boxes_in_fractions_are_announced(write):
 
 
 def test_real_faces(real_data):
-    boxes = read_boxes(real_data / "genki-szsl")
-    assert boxes.shape == (3500, 4)
-    np.testing.assert_allclose(boxes[1], [175 / 3.2, 66 / 2.4, 209 / 3.2, 100 / 2.4])
+    table = hits(real_data / "genki-szsl")
+    assert len(table) == 3500
+    assert table[1:2] == hits_of([[175 / 3.2, 66 / 2.4, 209 / 3.2, 100 / 2.4]])

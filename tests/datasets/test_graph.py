@@ -34,6 +34,16 @@ def load(tmp_path):
         ",weight,target,source\n0,1,2,1\n1,1,10,1\n2,1,2,10\n",
         "node1 node2\n" + CLEAN,
         "1 2 {}\n1 10 {}\n10 2 {}\n",
+        CLEAN.replace("\n", " {'weight': 2, 'k': 1}\n"),
+        "1 2 {}\n1 10 {'a': 'x; y', 'b': {'c': 1}}\n10 2 {'weight': 2}\n",
+        CLEAN.replace(" ", ",").replace("\n", ",{'weight': 2, 'k': 1}\n"),
+        CLEAN.replace(" ", ",").replace("\n", ",\"{'a': 2, 'b': {'c': 1}}\"\n"),
+        CLEAN.replace("\n", " 0,5\n"),
+        CLEAN.replace("\n", " friend,colleague\n"),
+        "Report;2024;Q1\n" + CLEAN.replace(" ", ";"),
+        "Report;2024;Q1\n" + CLEAN.replace(" ", ";").replace("\n", ";1\n"),
+        "# Directed graph, made from an undirected one\n" + CLEAN,
+        "# undirected: false\n" + CLEAN,
     ],
 )
 def test_every_form_gives_the_same_graph(load, content):
@@ -41,6 +51,35 @@ def test_every_form_gives_the_same_graph(load, content):
     assert problem.item_labels.tolist() == [1, 2, 10]
     assert problem.objective.covers.toarray().tolist() == COVERS
     np.testing.assert_array_equal(problem.features, load().features)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# Undirected graph: ../../data/output/com-dblp.ungraph.txt\n# Nodes: 3 Edges: 3\n" + CLEAN,
+        "#UNDIRECTED\n" + CLEAN,
+        "% sym unweighted\n" + CLEAN,
+        "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 3\n" + CLEAN,
+        "Source Target Type\n" + CLEAN.replace("\n", " Undirected\n"),
+    ],
+)
+def test_a_file_may_declare_itself_undirected(load, content):
+    assert load(content).objective.covers.toarray().all()
+    assert "3 undirected edges" in load(content).description
+
+
+def test_attributes_are_no_part_of_a_name(load):
+    problem = load("a b {'weight': 2, 'k': 1}\nb c {'weight': 3, 'k': 1}\n")
+    assert problem.item_labels.tolist() == ["a", "b", "c"]
+
+
+def test_row_numbers_are_announced_and_columns_can_be_chosen(load):
+    rows = "".join(f"{i},{i % 3},{i % 4}\n" for i in range(12))
+    with pytest.warns(bo.DataWarning, match="may be row numbers"):
+        load(rows)
+    assert len(load(rows, columns={"source": 1, "target": 2}).features) == 4
+    named = load("b,a\n2,1\n10,1\n2,10\n", columns={"source": "a", "target": "b"})
+    assert named.objective.covers.toarray().tolist() == COVERS
 
 
 def test_names_direction_and_miss(load):
@@ -96,11 +135,11 @@ def test_a_ring_has_finite_features(load):
     ("content", "message"),
     [
         ("# nothing\n", "is empty"),
-        ("source,target\n", "no edges"),
+        ("source,target\n", "no rows"),
         ("1\n2\n", "line 1: expected two ids"),
         (CLEAN + "4\n", "line 4: it has 1 cell,"),
         (CLEAN + "4 5 6\n", "line 4: it has 3 cells"),
-        (CLEAN + "4 NA\n", "line 4: an id is missing"),
+        (CLEAN + "4 NA\n", "line 4: the person is missing"),
         ("0 1 0 1 1\n1 0 0 0 1\n", "line 1: expected two ids, but it has 5 cells"),
     ],
 )

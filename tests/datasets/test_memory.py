@@ -28,10 +28,14 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, membership, file):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (b"1,2,3\n" * 10**5, {}, "reading .*r.csv"),
-        (gzip.compress(b"1,2,3\n" * 10**5, mtime=0), {}, "unpacking"),
+        (b"1,2,3\n" * 10**5, {}, "r.csv: its text"),
+        (gzip.compress(b"1,2,3\n" * 10**5, mtime=0), {}, "r.csv: its text"),
         (b"1,2,3\n" * 20_000, {}, "20,000 lines of 3 cells,"),
-        (b"".join(b"%d,%d,%d\n" % (i, i, i % 5) for i in range(400)), {}, "400 users and 400"),
+        (
+            b"".join(b"%d,%d,%d\n" % (i % 400, i // 2, i % 5) for i in range(800)),
+            {},
+            "400 users and 400",
+        ),
         (b"", {"rank": 10**200}, "at rank 10"),
     ],
     ids=range(5),

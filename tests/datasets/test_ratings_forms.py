@@ -1,5 +1,6 @@
 """Ratings on other scales, in folders and zips, and with titles."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -29,7 +30,7 @@ def test_five_stars_take_the_papers_constants(clean, tmp_path):
     (tmp_path / "r.csv").write_text(text(clean[0]))
     given = load(tmp_path / "r.csv", threshold=4, radius=0.2, penalty=0.14)
     np.testing.assert_array_equal(given.features, clean[1].features)
-    assert given.description.splitlines()[1:] == clean[1].description.splitlines()[1:]
+    assert given.description.splitlines()[2:] == clean[1].description.splitlines()[2:]
 
 
 def test_twice_the_ratings_give_the_same_likes(clean, tmp_path):
@@ -60,10 +61,52 @@ def test_other_scales_are_not_degenerate(clean, tmp_path, stretch, facts):
     assert 0.1 < problem.states.table.mean() < 0.6
 
 
-def test_a_stray_rating_is_announced(clean, tmp_path):
-    (tmp_path / "r.csv").write_text(text(clean[0]) + "999,100,99\n")
-    with pytest.warns(bo.DataWarning, match="has 1 rating of 99, far from"):
-        load(tmp_path / "r.csv")
+@pytest.mark.parametrize(
+    ("stretch", "strays"),
+    [
+        (float, [-1]),
+        (float, [6]),
+        (float, [45, 45]),
+        (float, [-1, -9, 10]),
+        (float, [-1] * 100),
+        (float, [99]),
+        (lambda r: 2 * r, [-1]),
+        (lambda r: 2 * r, [11]),
+        (lambda r: int(r > 4), [-1]),
+        (lambda r: int(r > 4), [2]),
+        (lambda r: 4 * (r - 2.5), [-99]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:the problem is degenerate")
+def test_stray_ratings_do_not_move_the_scale(clean, tmp_path, stretch, strays):
+    def defaults(problem):
+        return re.findall(r"Scale: .*|penalty .*|threshold [^;]*", problem.description)
+
+    (path := tmp_path / "r.csv").write_text(rows := text(clean[0], stretch=stretch))
+    expected = load(path)
+    path.write_text(rows + text((900 + i, 900 + i, r) for i, r in enumerate(strays)))
+    with pytest.warns(bo.DataWarning, match=f"has {len(strays)} ratings? of .*{strays[0]}.* far"):
+        problem = bo.datasets.ratings(path, items=40, rank=3)
+    assert defaults(problem) == defaults(expected)
+
+
+def test_one_rating_of_minus_one_leaves_the_likes(clean, tmp_path):
+    (tmp_path / "r.csv").write_text(
+        text([(0, 100, -1), *(r for r in clean[0] if r[:2] != (0, 100))])
+    )
+    with pytest.warns(bo.DataWarning, match="1 rating of -1"):
+        likes = load(tmp_path / "r.csv").states.table
+    assert likes.mean() == pytest.approx(clean[1].states.table.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("neighbours", [1.5, 4, 20])
+def test_neighbours_is_the_mean_number_covered(clean, tmp_path, neighbours):
+    (path := tmp_path / "r.csv").write_text(text(clean[0]))
+    problem = load(path, neighbours=neighbours)
+    assert problem.objective.covers.sum() / 40 == pytest.approx(neighbours, abs=0.051)
+    np.testing.assert_array_equal(problem.features, clean[1].features)
+    printed = load(path, radius=float(problem.description.split("radius ")[1].split(";")[0]))
+    assert (printed.objective.covers != problem.objective.covers).nnz == 0
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -107,7 +150,7 @@ def test_a_broken_movies_file_costs_only_the_titles(clean, tmp_path, movies):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["a/ratings.csv", "b/ratings.csv"], "more than one ratings file"),
+        (["a/ratings.csv", "b/ratings.csv"], "holds both"),
         (["a.csv", "b.csv"], "no ratings.csv"),
         (["[Content_Types].xml", "xl/a.xml"], "it is a workbook"),
         ([], "no ratings.csv"),

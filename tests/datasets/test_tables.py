@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import zscore
 
 import bayes_oasm as bo
-from bayes_oasm.datasets._tables import read_items
+from bayes_oasm.datasets import read_items
 
 CLEAN = {
     "features": "id,x,y\n007,0.5,1\n7,-1.25,2\né,3,4\n",
@@ -46,6 +46,7 @@ def assert_clean(problem):
         lambda text: text.replace(",", " , ").replace("\n", ",\n,,\n\n"),
         lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
         lambda text: f"Survey, spring\nMy table,,\n# a, b, c\n{text}# the end\n",
+        lambda text: "Report;2024;Q1\n" + text.replace(",", ";"),
         lambda text: f"# {text}",
         lambda text: text.partition(",")[2],  # as R writes row names
         lambda text: "," + text.partition(",")[2],  # as pandas writes its index
@@ -102,12 +103,45 @@ def test_a_mark_is_decimal_where_the_file_shows_it(load, features, expected):
     assert load(features=features).features[:, 0].tolist() == expected
 
 
+@pytest.mark.parametrize("separator", ";\t|")
+def test_points_that_may_group_thousands_are_announced(load, separator):
+    features = "id;x\n007;990\n7;6.743\né;4.214\n".replace(";", separator)
+    with pytest.warns(bo.DataWarning, match=r"line 3: .*'6\.743' is ambiguous.*decimal="):
+        assert load(features=features).features[:, 0].tolist() == [990, 6.743, 4.214]
+    assert load({"decimal": "."}, features=features).features[1, 0] == 6.743
+    assert load({"decimal": ","}, features=features).features[:, 0].tolist() == [990, 6743, 4214]
+
+
+@pytest.mark.parametrize(
+    ("cell", "decimal"),
+    [("1.234.567,5", ","), ("1\xa0234\xa0567,5", ","), ("1,234,567.5", "."), ("1'234'567.5", ".")],
+)
+def test_thousands_are_read_once_the_decimal_mark_is_given(load, cell, decimal):
+    features = f"id;x\n007;{cell}\n7;-2\né;3\n"
+    assert load({"decimal": decimal}, features=features).features[0, 0] == 1234567.5
+    with pytest.raises(ValueError, match=r"line 2: .*decimal="):
+        load(features=features)
+
+
+def test_columns_can_be_chosen(load):
+    files = {
+        "features": "x,label,SKU,y\n0.5,A,007,1\n-1.25,B,7,2\n3,C,é,4\n",
+        "covers": "p,q,sku\n0,1,7\n1,1,é\n1,0,007\n",
+    }
+    columns = {"item": "sku", "title": "label"}
+    assert_clean(load({"columns": columns, "titles": False}, **files))
+    problem = load({"columns": columns}, **files)
+    assert problem.item_labels.tolist() == ["A", "B", "C"]
+    assert "Columns: item = 'SKU', title = 'label'" in problem.description
+
+
 def test_default_coverage_is_near_in_standard_units(tmp_path):
     values = np.random.default_rng(0).normal(size=(200, 2)) * [1, 1000]
     rows = "".join(f"{i},{x},{y},5\n" for i, (x, y) in enumerate(values))
     (path := tmp_path / "f.csv").write_text("id,x,y,same\n" + rows)
     covers = read_items(path, radius=0.5).objective.covers.toarray()
     np.testing.assert_array_equal(covers, cdist(zscore(values), zscore(values)) <= 0.5)
+    assert read_items(path, neighbours=12).objective.covers.sum() == 12 * 200
     items = read_items(path, standardize=True)
     assert items.objective.covers.sum() / 200 == pytest.approx(7, abs=0.2)
     expected = np.column_stack([np.ones(200), zscore(values), np.zeros(200)]) / np.sqrt(3)
@@ -137,12 +171,12 @@ def test_nothing_is_left_out_in_silence(load, files, message):
     [
         ("features", "", "is empty"),
         ("features", FEATURES + "8\0,1,1\n", "line 5: it has the control character"),
-        ("features", "id,x\n", "no items"),
+        ("features", "id,x\n", "no rows"),
         ("features", "id,title\n007,a\n", "no column of features"),
         ("features", FEATURES.partition("\n")[2], "line 1: expected a header"),
         ("features", "x,y\n0.5,1\n2,3\n", "line 2: '0.5' in column 'x' does not look like an id"),
         ("features", FEATURES.replace("y", "x"), "line 1: the header has 'x' more than once"),
-        ("features", FEATURES + "7,1,1\n", "line 5: the id '7' is on line 3 too"),
+        ("features", FEATURES + "7,1,1\n", "line 5: '7' is on line 3 too"),
         ("features", FEATURES + "8,1\n", "line 5: it has 2 cells"),
         ("features", FEATURES + "8,1,NA\n", "line 5: column 'y' has no value"),
         ("features", FEATURES + "8,1,1O\n", "line 5: in column 'y', '1O' is not a finite number"),
@@ -153,7 +187,11 @@ def test_nothing_is_left_out_in_silence(load, files, message):
         ("states", STATES.replace("007", "07"), "matched as text, so '07' is not '007'"),
         ("states", "id,ann,bob\n007,1,0\n7,0,0\né,1,1\n", "transpose it"),
         ("states", "item,007,7,é\n007,1,0,0\n7,0,0,1\né,1,1,1\n", "transpose it"),
-        ("states", "user,item,state\nann,7,1\n", "pivot it"),
+        ("states", "user,item,state\nann,7,1\n", "It is a log.*pivot it"),
+        ("states", "episode,item,outcome\n1,007,1\n1,7,0\n1,é,0\n", "It is a log"),
+        ("states", "item,day,click\n007,1,1\n7,1,0\né,1,0\n", "It is a log"),
+        ("states", "sku,t,y\n007,1,1\n7,1,0\né,1,0\n7,2,1\n", "It is a log"),
+        ("states", "1,007,1\n1,7,0\n1,é,0\n2,7,1\n2,é,1\n", "It is a log"),
         ("states", "é,007,7,7\n1,0,0,1\n", "has '7' more than once"),
         ("states", "user,é,007,7\n", "no rows"),
         ("states", STATES + "di,1,,0\n", "line 5: column '007' has no value"),

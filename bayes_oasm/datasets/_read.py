@@ -1,0 +1,348 @@
+"""The one reader of tables, and its errors by file, line and column.
+
+A loader looks at a table's first rows to learn where the data starts and which column is which.
+It then asks for those columns, and gets each cell as a code for its text, so that the meaning of
+a text is worked out once however often it occurs.
+"""
+
+import csv
+import io
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayes_oasm._base import checks
+from bayes_oasm._base.system import require_memory
+from bayes_oasm._base.warnings import DataWarning, warn
+from bayes_oasm.datasets._cells import MISSING, is_amount, is_grouped, loose, number_in, quoted
+from bayes_oasm.datasets._files import File, read_text
+
+Columns = Mapping[str, str | int]
+
+_SEPARATORS = ("::", "\t", ";", ",", "|")
+_END = "\x03"  # a cell that is added to every line, since pandas pads short rows in silence
+_ATTRIBUTES = rb"""(?m)^([^"{\n]*[ \t,;|])\{(?:['"].*)?\} *$"""
+_HEAD_ROWS = 200
+_MOST_COLUMNS = 1_000_000
+_BLOCK_CELLS = 1_000_000
+_CELL_BYTES = 32
+_AS_TEXT = {"dtype": object, "na_filter": False, "index_col": False, "skipinitialspace": True}
+
+
+class Reading(NamedTuple):
+    """The options that every loader has for reading its tables."""
+
+    columns: Columns = MappingProxyType({})
+    encoding: str | None = None
+    decimal: str | None = None
+
+    @classmethod
+    def checked(cls, roles: Sequence[str], columns: Any, encoding: Any, decimal: Any) -> "Reading":
+        """Return a user's options, for a loader whose columns have those roles."""
+        if not isinstance(columns := {} if columns is None else columns, Mapping):
+            raise ValueError(f"columns must be a dict such as {{{roles[0]!r}: 'name'}}")
+        for role, column in columns.items():
+            checks.choice("columns", role, roles, "role")
+            if not isinstance(column, str):
+                checks.integer(f"columns: the {role}, if it is no name,", column, 0)
+        if decimal is not None:
+            checks.choice("decimal", decimal, (".", ","), "decimal mark")
+        return cls(columns, encoding, decimal)
+
+
+class Row(NamedTuple):
+    """One of a table's first rows. Its cells are stripped, and end with the last that is filled."""
+
+    line: int
+    cells: list[str]
+    comment: bool = False
+    padded: bool = False  # empty cells followed the last
+
+    @property
+    def width(self) -> int:
+        """The number of cells."""
+        return len(self.cells)
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether any cell holds a number."""
+        return any(number_in(cell) is not None for cell in self.cells)
+
+    def at(self, column: int) -> str:
+        """Return a cell, which is empty past the row's end."""
+        return self.cells[column] if column < self.width else ""
+
+
+class Cells(NamedTuple):
+    """Rows of a table. Cell (i, j) holds `texts[codes[i, j]]`, and is on line `lines[i]`."""
+
+    lines: NDArray[np.integer]
+    codes: NDArray[np.integer]
+    texts: list[str]
+
+    def column(self, place: int) -> list[str]:
+        """Return the texts of one column."""
+        return [self.texts[code] for code in self.codes[:, place].tolist()]
+
+    def take(self, columns: Sequence[int]) -> "Cells":
+        """Return some of the columns."""
+        return self._replace(codes=self.codes[:, columns])
+
+    def used(self) -> list[int]:
+        """Return the codes that occur."""
+        seen = np.zeros(len(self.texts), bool)
+        seen[self.codes] = True
+        return np.flatnonzero(seen).tolist()
+
+    def map(self, function: Callable[[str], Any], dtype: type) -> NDArray[Any]:
+        """Return a function of every cell's text, called once for each different text."""
+        values: NDArray[Any] = np.zeros(len(self.texts), dtype)
+        used = self.used()
+        values[used] = [function(self.texts[code]) for code in used]
+        return values[self.codes]
+
+    def first(self, marked: NDArray[np.bool_]) -> tuple[int, int, str]:
+        """Return the line, the column and the text of the first cell that is marked."""
+        row, column = np.unravel_index(marked.argmax(), marked.shape)
+        return int(self.lines[row]), int(column), self.texts[self.codes[row, column]]
+
+
+class Table:
+    """Delimited text, a workbook, a Parquet file or a DataFrame.
+
+    A row of data has at least `least` cells. The table is `indexed` if its rows have ids, which a
+    DataFrame may keep in its index. `name` is what messages call a DataFrame. In a list of
+    `edges`, the attributes that NetworkX writes are left out, since they may hold any separator.
+    """
+
+    def __init__(
+        self,
+        source: File | pd.DataFrame,
+        reading: Reading,
+        least: int,
+        indexed: bool = False,
+        name: str = "the DataFrame",
+        edges: bool = False,
+    ) -> None:
+        self.reading, self.indexed, self._least = reading, indexed, least
+        self.name = name if isinstance(source, pd.DataFrame) else str(source)
+        data, self._kind, self.labelled = read_text(source, reading.encoding, indexed)
+        if edges and b"{" in data:
+            data = re.sub(_ATTRIBUTES, rb"\1", data)
+        self._prepare(data)
+        self.head = self._first_rows()
+        self.plain = [row for row in self.head if not row.comment]
+        if not self.plain:
+            raise ValueError(f"{self} is empty")
+        self.width = statistics.median_high(row.width for row in self.plain)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def error(self, line: int, cause: str) -> ValueError:
+        """Return an error that names the file and the line."""
+        return ValueError(f"{self}, {self.place(line)}: {cause}")
+
+    def place(self, line: int) -> str:
+        """Return what a message calls a line. A DataFrame's rows count from 0, as for `iloc`."""
+        row = line - (1 + self.labelled) * (self._kind == "frame")
+        return f"line {line}" if self._kind == "text" else f"row {row}" if row >= 0 else "header"
+
+    def warn(self, line: int, cause: str) -> None:
+        """Warn, naming the file and the line."""
+        warn(str(self.error(line, cause)), DataWarning)
+
+    def refuse_repeats(self, header: Row, names: list[str]) -> None:
+        """Raise if the header has one of those names twice."""
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise self.error(header.line, f"the header has {quoted(repeated[0])} more than once")
+
+    def body(self, first: Row, columns: Sequence[int], headed: bool, ragged: bool = False) -> Cells:
+        """Return some columns of the rows from `first` on, or below it if it is the header.
+
+        Empty rows and comments are left out. Each row must be as wide as `first`, unless the table
+        is `ragged`: then it need only have those columns, and no more than a header names.
+        """
+        size = f"{self}, with {self._lines:,} lines of {len(columns):,} cells,"
+        require_memory(size, _CELL_BYTES * self._lines * len(columns))
+        width = max(first.width, max(columns) + 1)
+        least = max(columns) + 1 if ragged else width
+        known: dict[str, int] = {}
+        lines, codes, last = [], [], ""
+        for block, widths, comments in self._blocks(max(_BLOCK_CELLS // self._fields, 100)):
+            filled = np.array([bool(text) for text in block.texts])[block.codes]
+            kept = filled.any(axis=1) & ~comments & (block.lines >= first.line + headed)
+            long = filled[:, width:].any(axis=1) & (headed or not ragged)
+            if (wrong := kept & (long | (widths < least))).any():
+                count = widths[row := wrong.argmax()]
+                cause = f"it has {count}{' or more' * int(count == self._fields)} cell"
+                cause += f"{'s' * int(count > 1)}, but {self.place(first.line)} has {width}"
+                raise self.error(block.lines[row], cause)
+            if kept.any():
+                chosen = Cells(block.lines[kept], block.codes[kept][:, columns], block.texts)
+                lines.append(chosen.lines)
+                codes.append(chosen.map(lambda text: known.setdefault(text, len(known)), np.int32))
+                last = block.texts[block.codes[kept][-1, 0]]
+        if not lines:
+            raise ValueError(f"{self} has a header but no rows")
+        if last.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+            cause = f"{last!r} is read as data. If it sums the rows above, remove it."
+            self.warn(lines[-1][-1], cause)
+        return Cells(np.concatenate(lines), np.concatenate(codes), list(known))
+
+    def ids(self, cells: Cells, what: str) -> tuple[NDArray[np.int32], list[str]]:
+        """Return each cell's position among the ids, and the ids: by value if all are numbers."""
+        ids = [cells.texts[code] for code in cells.used()]
+        if not MISSING.isdisjoint(ids):
+            line, _, _ = cells.first(cells.map(MISSING.__contains__, bool))
+            raise self.error(line, f"the {what} is missing")
+        values = {key: number_in(key) for key in sorted(ids)}
+        words = [key for key, value in values.items() if value is None]
+        ids = list(values) if words else sorted(values, key=lambda key: values[key] or 0)
+        # Any text makes a new id, so a slip would otherwise pass unseen. An ISBN may end in X.
+        if 0 < len(words) <= 0.2 * len(ids) and not re.fullmatch(r"\d{9}X", words[0]):
+            warn(f"{self}: {quoted(words[0])} counts as a {what}, among numbered ones", DataWarning)
+        seen: dict[float | str, str] = {}
+        if key := next((key for key in ids if seen.setdefault(loose(key), key) != key), None):
+            both = f"{quoted(seen[loose(key)])} and {quoted(key)}"
+            warn(f"{self}: ids are text, so {both} are two, not one {what}", DataWarning)
+        return cells.map({key: at for at, key in enumerate(ids)}.__getitem__, np.int32), ids
+
+    def distinct(self, cells: Cells, column: int, hint: str) -> dict[str, int]:
+        """Return the row of each id in a column, where none may be missing or repeated."""
+        rows: dict[str, int] = {}
+        for row, key in enumerate(cells.column(column)):
+            if key in MISSING:
+                raise self.error(cells.lines[row], f"the id is missing{hint}")
+            if rows.setdefault(key, row) != row:
+                earlier = self.place(cells.lines[rows[key]])
+                raise self.error(cells.lines[row], f"{quoted(key)} is on {earlier} too{hint}")
+        return rows
+
+    def numbers(self, cells: Cells, names: Sequence[str]) -> NDArray[np.float64]:
+        """Return the cells' numbers. `names` says what each column is, for messages."""
+        decimal, cure = self.reading.decimal, "give --decimal . or --decimal , (decimal= in Python)"
+        if self._kind != "text":
+            decimal, cure = None, "store it as a number"
+        values = cells.map(lambda text: number_in(text, decimal), float)
+        if (wrong := np.isnan(values)).any():
+            line, column, text = cells.first(wrong)
+            hint = f"; {cure}" if is_grouped(text) else "; write it without units" * is_amount(text)
+            hint = f" with the decimal mark {decimal!r}" if decimal else hint
+            raise self.error(line, f"{names[column]} {quoted(text)} is not a finite number{hint}")
+        texts = [] if decimal else [cells.texts[code] for code in cells.used()]
+        marked = {mark: [text for text in texts if mark in text] for mark in ".,"}
+        for mark, found in marked.items():
+            # One number such as 0.5 shows that the mark is decimal throughout the file.
+            if found and all(map(is_grouped, found)):
+                line, column, text = cells.first(cells.map(found[0].__eq__, bool))
+                cause = f"{names[column]} {text!r} is ambiguous: {mark!r} may group thousands"
+                if all(marked.values()) or (mark == "," and self._separator != ";"):
+                    raise self.error(line, f"{cause}. To settle it, {cure}.")
+                if mark == "." and self._separator != ",":
+                    self.warn(line, f"{cause}, but is read as decimal. To settle it, {cure}.")
+        return values
+
+    def _prepare(self, data: bytes) -> None:
+        """Choose the separator, and keep the text in the form that `_blocks` splits."""
+        lines = (line for line in io.BytesIO(data) if line.strip(b" \t,;\n"))
+        lines = (line for line in lines if self.labelled or line[:2] not in (b"# ", b"% "))
+        start = b"".join(itertools.islice(lines, _HEAD_ROWS)).decode()
+        sample = re.sub(r'"[^"\n]*"', "q", start).rstrip("\n").split("\n")
+        self._separator = _separator(sample, self._least) if self._kind == "text" else ","
+        rows = [*sample, *re.sub(r'"[^"]*"', "q", start).split("\n")]  # a cell may span lines
+        fields = max(len(row.split(self._separator.strip(" ") or None)) for row in rows)
+        if fields > (_MOST_COLUMNS if len(sample) > 1 else 1000):
+            cause = f"at most {_MOST_COLUMNS:,} are read" if sample[1:] else "it is the only line"
+            raise ValueError(f"{self} has a line of {fields:,} cells, and {cause}")
+        self._fields, self._lines = fields + 2, data.count(b"\n") - 1
+        if self._separator == " ":  # a comment's marker is no cell, as the comment may be a header
+            data = re.sub(rb"\n([#%]+) +", rb"\n\1#", data).replace(b"\xc2\xa0", b" ")
+        # The fast parser takes a separator of one character only.
+        self._mark = self._separator.replace("::", "\x1f")
+        data = data.replace(self._separator.encode(), self._mark.encode())
+        data = data.replace(b"\n", f"{self._mark}{_END}\n".encode())
+        self._data = self._mark.join(map(str, range(self._fields))).encode() + data
+
+    def _blocks(self, rows: int) -> Iterator[tuple[Cells, NDArray[np.intp], NDArray[np.bool_]]]:
+        """Yield so many rows at a time, with their widths and whether they are comments."""
+        quoting = csv.QUOTE_NONE if self._separator == "::" else csv.QUOTE_MINIMAL  # as MovieLens
+        line, separator = 1, r"\s+" if self._mark == " " else self._mark
+        options = {"sep": separator, "usecols": range(self._fields), "quoting": quoting, **_AS_TEXT}
+        try:
+            for frame in pd.read_csv(io.BytesIO(self._data), chunksize=rows, **options):
+                flat, raw = pd.factorize(frame.to_numpy().ravel())
+                codes, joined = flat.reshape(frame.shape), "".join(raw)
+                ends = (raw == _END)[codes]
+                widths = np.where(ends.any(axis=1), ends.argmax(axis=1), self._fields)
+                spans = np.ones(len(codes), np.int32)
+                if "\n" in joined:  # inside quotes
+                    spans += np.array([text.count("\n") for text in raw])[codes].sum(axis=1)
+                    raw = [text.replace(self._mark + _END, "") for text in raw]
+                if quoting == csv.QUOTE_NONE and '"' in joined:
+                    raw = [re.sub(r'^"(.*)"\s*$', r"\1", text) for text in raw]
+                texts = [text.strip() if text != _END else "" for text in raw]
+                block = Cells(line + spans.cumsum(dtype=np.int32) - spans, codes, texts)
+                yield block, widths, self._comments(block)
+                line += int(spans.sum())
+        except pd.errors.ParserError as error:
+            if not (row := re.search(r"inside string starting at row (\d+)", str(error))):
+                raise ValueError(f"cannot read {self}: {error}") from error
+            raise self.error(int(row[1]), "a quote is not closed") from None
+
+    def _comments(self, block: Cells) -> NDArray[np.bool_]:
+        """Mark the rows that start with "# ", or with "#" and are too short for data. "%" too."""
+        starts = block.take([0]).map(lambda text: text.startswith(("#", "%")), bool)[:, 0]
+        for row in np.flatnonzero(starts):
+            cells = [block.texts[code] for code in block.codes[row]]
+            short = cells[0][1:2] in " #%" or sum(map(bool, cells)) < self._least
+            starts[row] = short and not self.labelled
+        return starts
+
+    def _first_rows(self) -> list[Row]:
+        """Return the first rows of data that are not empty, and the comments among them."""
+        head: list[Row] = []
+        wanted = min(max(_BLOCK_CELLS // self._fields, 10), _HEAD_ROWS)
+        for block, widths, comments in self._blocks(wanted):
+            for at, codes in enumerate(block.codes.tolist()):
+                cells = [block.texts[code] for code in codes]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    line, comment = int(block.lines[at]), bool(comments[at])
+                    head.append(Row(line, cells, comment, widths[at] > len(cells)))
+                    wanted -= not comment
+            if wanted <= 0:
+                break
+        return head
+
+
+def _separator(sample: list[str], least: int) -> str:
+    """Return the separator that makes the lines most like a table of at least so many columns."""
+    half, needed = len(sample) / 2, max(least - 1, 1)
+    splits = {mark: sum(line.count(mark) >= needed for line in sample) for mark in _SEPARATORS}
+    wide = [mark for mark in _SEPARATORS if splits[mark] > half]
+    if wide and wide[0] in ("::", "\t"):  # these never stand inside a cell
+        return wide[0]
+    if sum(bool(re.match(r" *\d+ +\d+ +[^\s,;|]", line)) for line in sample) > half:
+        return " "  # two ids come first, so any other mark is inside a later cell
+    if not wide:
+        spaced = least > 1 and sum(len(line.split()) >= least for line in sample) > half
+        commonest = max(_SEPARATORS, key=lambda s: (splits[s], sum(s in line for line in sample)))
+        return " " if spaced else commonest
+    if not any(re.search(r"(?<!\d),|,(?!\d)", line) for line in sample if wide[0] in line):
+        wide = [wide[0], *(mark for mark in wide if mark != ",")]  # any commas are decimal
+
+    def longest_run(mark: str) -> tuple[int, int]:
+        runs = itertools.groupby(line.count(mark) for line in sample)
+        return max((len(list(run)), count) for count, run in runs if count >= needed)
+
+    return max(wide, key=longest_run)
