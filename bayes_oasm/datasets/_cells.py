@@ -43,6 +43,8 @@ def is_grouped(cell: str) -> bool:
 
 def is_amount(cell: str) -> bool:
     """Tell a number, even if it has grouped thousands, a currency or a percent sign."""
+    if is_number(cell):
+        return True
     bare = re.sub(r"^([-+(]?)[$€£¥]\s*|\s?[$€£¥%]\)?$", "", cell).strip("() ")
     return is_number(bare) or is_grouped(bare)
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import charset_normalizer
-import numpy as np
 import pandas as pd
 from xopen import xopen
 
@@ -104,12 +103,11 @@ def read_text(source: File | pd.DataFrame, encoding: str | None, indexed: bool) 
     # pandas numbers the columns of a table that has no header.
     labelled = kind == "frame" and (indexed or not isinstance(frame.columns, pd.RangeIndex))
     index = kind == "frame" and _has_ids_in_index(frame, indexed)
-    if kind == "frame":  # pandas turns ids into floats beside a gap, and 7.0 is not the id 7
-        frame = frame.set_axis(frame.columns.get_level_values(-1), axis=1)
-        with np.errstate(invalid="ignore"):
-            frame = frame.convert_dtypes()
-    text = _CONTROL.sub(" ", frame.to_csv(header=labelled, index=index, lineterminator="\n"))
-    text = unicodedata.normalize("NFC", text).replace("\r", "")
+    frame = frame.set_axis(frame.columns.get_level_values(-1), axis=1)
+    # pandas turns ids into floats beside a gap, and 7.0 is not the id 7.
+    whole = {"float_format": lambda number: str(number).removesuffix(".0")}
+    text = frame.to_csv(header=labelled, index=index, **whole)
+    text = unicodedata.normalize("NFC", _CONTROL.sub(" ", text)).replace("\r", "")
     return Text(f"\n{text}".encode(errors="replace"), kind, labelled)
 
 

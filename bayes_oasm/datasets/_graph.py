@@ -132,6 +132,8 @@ def _read_edges(table: Table, undirected: bool) -> tuple[Sparse, list[str], list
 
 
 def _layout(table: Table) -> Layout:
+    """Return where the edges start, and the columns of their ends."""
+
     def named(row: Row, given: dict[str, int]) -> Places | None:
         ends = [[at for at, cell in enumerate(row.cells) if is_named(cell, end)] for end in _ENDS]
         if not all(ends) and all(is_named(cell, _EITHER) for cell in row.cells[:2]):
@@ -140,7 +142,8 @@ def _layout(table: Table) -> Layout:
         found |= {role: [place] for role, place in given.items()}
         # People may be called user1 and user2, but then they appear again.
         again = any(one.cells[0] in row.cells for one in table.plain if one.line > row.line)
-        return found if any(ends) and all(found.values()) and not again else None
+        prose = row.comment and row.width != table.width
+        return found if any(ends) and all(found.values()) and not (again or prose) else None
 
     def is_data(row: Row) -> bool:
         texts = [at for at in counted if not is_number(row.at(at)) and row.at(at) not in MISSING]
@@ -148,12 +151,11 @@ def _layout(table: Table) -> Layout:
 
     if "matrixmarket" in word(table.head[0].cells[0]) and len(table.plain) > 1:
         del table.plain[0]  # it holds the sizes
-    # A column of weights, or of numbered sources, shows which of the first rows are no edges.
+    # A column of numbers shows which first rows are no edges. A few targets are too few to tell.
     width = table.plain[-1].width
     later = [row for row in table.plain[3:30] if row.width == width] or table.plain[-1:]
-    counted = [
-        at for at in (0, *range(2, width)[:3]) if all(is_number(row.at(at)) for row in later)
-    ]
+    columns = [at for at in range(width)[:5] if at != 1 or len(later) >= 10]
+    counted = [at for at in columns if all(is_number(row.at(at)) for row in later)]
     layout = by_roles(table, _ROLES, named, is_data)
     line, count = layout.first.line, layout.first.width
     if count < 2 or (layout.guessed and count > 4):

@@ -72,7 +72,7 @@ def by_roles(
     header, given = chosen(table)
     start = next((at for at, row in enumerate(table.plain) if row.width > 1 and is_data(row)), 0)
     early, first = table.plain[: start + 4], table.plain[start]
-    comments = [row for row in table.head if row.line < first.line and row.width == table.width]
+    comments = [row for row in table.head if row.comment and row.line < first.line]
     for row in [header] if header else [*early, *comments]:
         if row.width >= len(roles) and (found := named(row, given)):
             columns = {role: _single(table, row, role, found[role]) for role in found}

@@ -55,12 +55,14 @@ def read_ratings(file: File | pd.DataFrame, reading: Reading) -> tuple[Ratings, 
 
 
 def _layout(table: Table) -> Layout:
+    """Return where the ratings start, and the columns of user, item and rating."""
+
     def named(row: Row, given: dict[str, int]) -> Places | None:
         free = {at: cell for at, cell in enumerate(row.cells) if cell and at not in given.values()}
         found = {role: [at for at in free if is_named(free[at], _NAMES[role])] for role in ROLES}
         found |= {role: [place] for role, place in given.items()}
         lacking = [role for role in ROLES if not found[role]]
-        if row.has_numbers and (lacking or given) and not table.labelled:
+        if not table.labelled and (lacking or given) and (row.has_numbers or _roles(row) < most):
             return None
         misplaced = any(found[role] not in ([], [at]) for at, role in enumerate(ROLES))
         if (lacking and row.comment) or (len(lacking) > 1 and not misplaced):
@@ -79,14 +81,18 @@ def _layout(table: Table) -> Layout:
         return bool(numeric) or is_number(row.cells[0])
 
     place = table.reading.columns.get("rating")
-    cells = [cell for row in table.head[:30] for cell in row.cells[:50]]
-    roles = sum(any(is_named(cell, names) for cell in cells) for names in _NAMES.values())
-    if roles < 2 and not table.reading.columns:
+    most = max(map(_roles, table.plain[:30]))  # a title may name a role, but fewer than the header
+    if most < 2 + (table.width > 5) and not table.reading.columns:
         _refuse_matrix(table)
     layout = by_roles(table, ROLES, named, is_data)
     if layout.first.width < 3:
         raise table.error(layout.first.line, "expected at least three cells: user, item and rating")
     return layout
+
+
+def _roles(row: Row) -> int:
+    """Return how many of the three roles a row names."""
+    return sum(any(is_named(cell, names) for cell in row.cells[:50]) for names in _NAMES.values())
 
 
 def _refuse_matrix(table: Table) -> None:
@@ -97,7 +103,9 @@ def _refuse_matrix(table: Table) -> None:
     if width < 4 or len(rows) < max(len(table.plain) / 2 - 1, 2):
         return
     values = np.abs([[number_in(row.at(at)) or 0 for at in range(1, width)[:49]] for row in rows])
-    alike = width > 8 or (values.max() <= 100 and values[:, 0].max() <= 2 * values[:, 1:].max())
+    # In a list of ratings, a time or the item's id is far larger than the other numbers.
+    largest = 1e6 if width > 8 else 100
+    alike = values.max() <= largest and values[:, 0].max() <= 2 * values[:, 1:].max()
     users, pairs = {row.cells[0] for row in rows}, {(row.cells[0], row.at(1)) for row in rows}
     listed = len(users) < len(rows) < 1.1 * len(pairs) and not (values[:, 0] % 1).any()
     if alike and not listed:

@@ -31,7 +31,7 @@ _SEPARATORS = ("::", "\t", ";", ",", "|")
 _END = "\x03"  # a cell that is added to every line, since pandas pads short rows in silence
 _ATTRIBUTES = rb"""(?m)^([^"{\n]*[ \t,;|])\{(?:['"].*)?\} *$"""
 _HEAD_ROWS = 200
-_MOST_COLUMNS = 1_000_000
+_MOST_COLUMNS = {True: 1_000_000, False: 10_000}  # by whether there may be one for each item
 _BLOCK_CELLS = 1_000_000
 _CELL_BYTES = 32
 _AS_TEXT = {"dtype": object, "na_filter": False, "index_col": False, "skipinitialspace": True}
@@ -178,7 +178,7 @@ class Table:
         known: dict[str, int] = {}
         lines, codes, last = [], [], ""
         for block, widths, comments in self._blocks(max(_BLOCK_CELLS // self._fields, 100)):
-            filled = np.array([bool(text) for text in block.texts])[block.codes]
+            filled = np.array(block.texts, object).astype(bool)[block.codes]
             kept = filled.any(axis=1) & ~comments & (block.lines >= first.line + headed)
             long = filled[:, width:].any(axis=1) & (headed or not ragged)
             if (wrong := kept & (long | (widths < least))).any():
@@ -259,10 +259,14 @@ class Table:
         sample = re.sub(r'"[^"\n]*"', "q", start).rstrip("\n").split("\n")
         self._separator = _separator(sample, self._least) if self._kind == "text" else ","
         rows = [*sample, *re.sub(r'"[^"]*"', "q", start).split("\n")]  # a cell may span lines
-        fields = max(len(row.split(self._separator.strip(" ") or None)) for row in rows)
-        if fields > (_MOST_COLUMNS if len(sample) > 1 else 1000):
-            cause = f"at most {_MOST_COLUMNS:,} are read" if sample[1:] else "it is the only line"
-            raise ValueError(f"{self} has a line of {fields:,} cells, and {cause}")
+        widths = sorted(len(row.split(self._separator.strip(" ") or None)) for row in rows)
+        fields, most = widths[-1], _MOST_COLUMNS[self.indexed]
+        # Each line is in `rows` twice, so the third widest is that of another line.
+        if fields > 1000 and fields > 100 * widths[-3:][0]:
+            raise ValueError(f"{self} has {fields:,} cells on one line; put each row on its own")
+        if fields > most:
+            cure = "" if self.indexed else ". If it is a matrix, give a row per entry"
+            raise ValueError(f"{self} has {fields:,} columns, and at most {most:,} are read{cure}")
         self._fields, self._lines = fields + 2, data.count(b"\n") - 1
         if self._separator == " ":  # a comment's marker is no cell, as the comment may be a header
             data = re.sub(rb"\n([#%]+) +", rb"\n\1#", data).replace(b"\xc2\xa0", b" ")
@@ -279,9 +283,9 @@ class Table:
         options = {"sep": separator, "usecols": range(self._fields), "quoting": quoting, **_AS_TEXT}
         try:
             for frame in pd.read_csv(io.BytesIO(self._data), chunksize=rows, **options):
-                flat, raw = pd.factorize(frame.to_numpy().ravel())
-                codes, joined = flat.reshape(frame.shape), "".join(raw)
-                ends = (raw == _END)[codes]
+                flat, raw = pd.factorize(frame.to_numpy().ravel(), size_hint=rows)
+                codes, joined, is_end = flat.reshape(frame.shape), "".join(raw), raw == _END
+                ends = is_end[codes]
                 widths = np.where(ends.any(axis=1), ends.argmax(axis=1), self._fields)
                 spans = np.ones(len(codes), np.int32)
                 if "\n" in joined:  # inside quotes
@@ -289,7 +293,7 @@ class Table:
                     raw = [text.replace(self._mark + _END, "") for text in raw]
                 if quoting == csv.QUOTE_NONE and '"' in joined:
                     raw = [re.sub(r'^"(.*)"\s*$', r"\1", text) for text in raw]
-                texts = [text.strip() if text != _END else "" for text in raw]
+                texts = list(map(str.strip, np.where(is_end, "", np.asarray(raw, object))))
                 block = Cells(line + spans.cumsum(dtype=np.int32) - spans, codes, texts)
                 yield block, widths, self._comments(block)
                 line += int(spans.sum())

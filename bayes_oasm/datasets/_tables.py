@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,7 @@ def tables(
     )
     if budget > len(items.features):
         raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
-    table, fact = read_states(states, items.ids, Reading(encoding=encoding))
+    table, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
     description = "\n".join([*items.facts, fact])
     return Problem(
         items.features, items.objective, budget, PopulationStates(table), description=description
@@ -126,7 +126,7 @@ class Items(NamedTuple):
 
     features: pd.DataFrame
     objective: Coverage
-    ids: ItemIds
+    catalogue: ItemIds
     facts: list[str]
 
 
@@ -173,9 +173,8 @@ def read_items(
 
 
 def _names(ignore: str | Iterable[str]) -> list[str]:
-    names = (
-        list(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else [ignore]
-    )
+    several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
+    names: list[Any] = list(ignore) if several else [ignore]
     if not all(isinstance(name, str) for name in names):
         raise ValueError(f"ignore must be a column's name or a list of names, not {ignore!r}")
     return names
@@ -205,12 +204,12 @@ def _read_features(
     title = given.get("title", next((at for at in places if is_named(names[at], TITLE)), None))
     if titles and title is not None:
         roles["title"] = title
-    facts = [f"Items: {len(ids):,} from {table}", f"Columns: {Layout(header, True, roles)}"]
+    kept = {place: names[place] for place in places if place != title}
+    taken = f"{Layout(header, True, roles)}; features = {quoted(*filter(None, kept.values()))}"
+    facts = [f"Items: {len(ids):,} from {table}", f"Columns: {taken}"]
     if ignore:
         facts.append(f"Ignored: {', '.join(map(repr, ignore))}")
-    columns = _features(
-        table, header, cells, {at: names[at] for at in places if at != title}, facts
-    )
+    columns = _features(table, header, cells, kept, facts)
     index = labels(ids, cells.column(roles["title"]) if "title" in roles else None)
     where = f"column {quoted(name)}" if (name := names[roles["item"]]) else "the first column"
     return pd.DataFrame(columns, index=index), ItemIds(ids, f"{where} of {table}"), facts
@@ -240,9 +239,8 @@ def _kept(table: Table, header: Row, names: list[str], ignore: list[str]) -> lis
     folded, unwanted = [name.casefold() for name in names], {name.casefold() for name in ignore}
     for name in ignore:
         if name.casefold() not in folded:
-            raise table.error(
-                header.line, f"there is no column {name!r} to ignore, among {quoted(*names)}"
-            )
+            cause = f"there is no column {name!r} to ignore, among {quoted(*names)}"
+            raise table.error(header.line, cause)
     return [place for place, name in enumerate(folded) if name not in unwanted]
 
 
@@ -287,9 +285,8 @@ def _features(
         columns |= new
     if not columns:
         raise table.error(header.line, "there is no column of features")
-    values = table.numbers(
-        cells.take([*numeric.values()]), [f"in column {quoted(name)}," for name in numeric]
-    )
+    described = [f"in column {quoted(name)}," for name in numeric]
+    values = table.numbers(cells.take([*numeric.values()]), described)
     return columns | dict(zip(numeric, values.T, strict=True))
 
 
@@ -322,9 +319,8 @@ def _encoded(
             f"{len(cells):,} rows, such as {quoted(known[0])}, too many to encode. Name it 'title' "
             f"if it labels the items, or {hint}."
         )
-    require_memory(
-        f"{len(cells):,} items with {len(spelt):,} features", 48 * len(cells) * len(spelt)
-    )
+    size = f"{len(cells):,} items with {len(spelt):,} features"
+    require_memory(size, 48 * len(cells) * len(spelt))
     columns = {
         f"{name}={spelt[level]}": np.array([float(level in found) for found in values])
         for level in sorted(spelt)

@@ -57,6 +57,7 @@ def read(tmp_path):
         "2024,Q1\nRows,3\nBy,Ann,Sales,Europe\n\n" + CLEAN,
         "Exported,2024-01-02\n2024\n" + BARE,
         "Users,Movies\n" + CLEAN,
+        "Movie,ratings,export\n" + CLEAN,
         "Ratings, by user, 2024\n" + CLEAN.replace(",", "\t"),
         "# a comment\n" * 300 + "\n" * 300 + CLEAN,
         "sep=,\n" + CLEAN,
@@ -131,6 +132,7 @@ def test_a_header_of_unknown_names_is_announced(read):
         ('user,item,rating,note\n1,2,3,"a\n\nb"\n1,3,x,c\n', "line 5: the rating 'x'"),
         (CLEAN + "3,10,4\n" * 300 + "3,10,4,5,6,7,8\n", "line 305: it has 5 or more cells"),
         ("ann,up,4x\nbob,up,3\n", "line 1: the rating '4x'"),
+        ("# item,user,rating\n10,1,4,99\n", "line 2: it has 4 cells, but line 1 has 3"),
         ("1,10,good\n1,9,3\n", "line 1: the rating 'good'"),
         ("1,10,NA\n1,9,3\n", "line 1: the rating 'NA'"),
         ("ann,up,NA\nbob,up,3\n", "line 1: the rating 'NA'"),
@@ -151,12 +153,14 @@ def test_a_bad_file_is_refused_by_line_and_cause(read, content, message):
         (LONG.to_json(orient="records"), "it is JSON"),
         (LONG.to_json(orient="records", lines=True), "it is JSON"),
         (LONG.to_json(orient="values"), "it is JSON"),
-        ("1,2,3," * 10**5, "300,001 cells, and it is the only line"),
+        ("1,2,3," * 10**5, "300,001 cells on one line"),
+        (CLEAN + "1,2,3," * 10**5, "300,001 cells on one line"),
+        (("1," * 10**4 + "1\n") * 3, "at most 10,000 are read. If it is a matrix"),
         (b"1,2,3," * 3_000_000, "a line is longer than 16 MiB"),
         (CLEAN + "3,10," + "9" * 10**5 + "x", "the rating '999"),
         ("x" * 10**5 + ",b\n", "expected at least three"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_no_file_makes_a_long_message(read, tmp_path, content, message):
     with pytest.raises(ValueError, match=message) as error:

@@ -132,7 +132,7 @@ def test_columns_can_be_chosen(load):
     assert_clean(load({"columns": columns, "titles": False}, **files))
     problem = load({"columns": columns}, **files)
     assert problem.item_labels.tolist() == ["A", "B", "C"]
-    assert "Columns: item = 'SKU', title = 'label'" in problem.description
+    assert "Columns: item = 'SKU', title = 'label'; features = 'x', 'y'" in problem.description
 
 
 def test_default_coverage_is_near_in_standard_units(tmp_path):
