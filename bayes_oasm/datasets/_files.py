@@ -151,7 +151,7 @@ def _decoded(file: File, encoding: str | None) -> str:
 
 
 def _read_frame(file: File, extra: str) -> pd.DataFrame:
-    """Return a Parquet file's table, or the cells of a workbook's first sheet that has any."""
+    """Return a Parquet file's table, or the cells of a workbook's first sheet with a table."""
     data = io.BytesIO(_read_bytes(file))
     engine = "pyarrow" if extra == "parquet" else "openpyxl"
     try:
@@ -162,10 +162,11 @@ def _read_frame(file: File, extra: str) -> pd.DataFrame:
             book = pd.read_excel(data, sheet_name=None, engine=engine, **cells)
     except ImportError:
         raise ValueError(f"{file} needs {engine}: pip install '.[{extra}]' in a clone") from None
-    filled = [name for name, sheet in book.items() if not sheet.empty]
+    filled = [name for name, sheet in book.items() if not sheet.empty] or list(book)[:1]
+    name = next((name for name in filled if min(book[name].shape) > 1), filled[0])
     if len(filled) > 1:
-        warn(f"{file} has {len(filled)} sheets, and only {filled[0]!r} is read", DataWarning)
-    return book[filled[0]] if filled else pd.DataFrame()
+        warn(f"{file} has {len(filled)} sheets, and only {name!r} is read", DataWarning)
+    return book[name]
 
 
 def _read_bytes(file: File) -> bytes:

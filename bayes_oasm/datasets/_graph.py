@@ -141,7 +141,8 @@ def _layout(table: Table) -> Layout:
         found = {"source": ends[0][:1], "target": ends[1][:1]}
         found |= {role: [place] for role, place in given.items()}
         # People may be called user1 and user2, but then they appear again.
-        again = any(one.cells[0] in row.cells for one in table.plain if one.line > row.line)
+        below = (one for one in table.plain if one.line > row.line)
+        again = any(one.cells[0] in filter(None, row.cells) for one in below)
         prose = row.comment and row.width != table.width
         return found if any(ends) and all(found.values()) and not (again or prose) else None
 

@@ -113,6 +113,7 @@ def test_a_bad_frame_is_refused(frame, message):
 def test_a_workbook_names_its_rows_and_its_other_sheets(tmp_path):
     pytest.importorskip("openpyxl")
     with pd.ExcelWriter(path := tmp_path / "r.xlsx") as book:
+        pd.DataFrame({"Notes": ["See May"]}).to_excel(book, sheet_name="Cover", index=False)
         RATINGS.assign(rating=[1, "x", 2]).to_excel(book, sheet_name="May", startrow=2)
         RATINGS.to_excel(book, sheet_name="June")
     with pytest.warns(bo.DataWarning, match="only 'May'"), pytest.raises(ValueError, match="row 5"):

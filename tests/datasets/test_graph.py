@@ -32,6 +32,7 @@ def load(tmp_path):
         "My network\nSource,Target\n" + CLEAN.replace(" ", ","),
         "Edges, 2020\nfrom;to;weight\n1;2;0,5\n1;10;0,5\n10;2;1,5\n",
         ",weight,target,source\n0,1,2,1\n1,1,10,1\n2,1,2,10\n",
+        ",,source,target\n,,1,2\n,,1,10\n,,10,2\n",
         "node1 node2\n" + CLEAN,
         "1 2 {}\n1 10 {}\n10 2 {}\n",
         CLEAN.replace("\n", " {'weight': 2, 'k': 1}\n"),
