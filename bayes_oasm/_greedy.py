@@ -18,7 +18,7 @@ _UNDECIDED = -1
 
 
 def score(index: Numbers, gains: Gains, is_score: bool = False) -> Numbers:
-    """Return each item's expected gain, were its index its chance (Equation 19 and footnote 1)."""
+    """Return each item's expected gain, with its index as its chance (Equation 19, footnote 1)."""
     return index if is_score else gains.miss + index * (gains.hit - gains.miss)
 
 
@@ -28,7 +28,7 @@ def choose(
     """Return the available item with the highest score, and a status.
 
     An index of +inf outranks every finite one, largest gain first. NaN ranks last, and is
-    reported. Exact ties go by the uniform number that `tie_breaker` draws.
+    reported. Exact ties are broken by the uniform number that `tie_breaker` draws.
     """
     item, status = choose_without_ties(index, gains, available, tie_breaker, is_score)
     return lax.cond(
@@ -47,10 +47,10 @@ def choose_without_ties(
     break the tie and report any failure.
     """
     scores, top = score(index, gains, is_score), jnp.finfo(float).max
-    sound = jnp.isfinite(gains.hit - gains.miss)
-    ordinary = (jnp.abs(scores) < top) & sound if is_score else jnp.abs(scores) < top
-    unusual = jnp.where((index == jnp.inf) & sound, top, jnp.inf)
-    ranks = jnp.where(available, jnp.where(ordinary, scores, unusual), -jnp.inf)
+    finite_gains = jnp.isfinite(gains.hit - gains.miss)
+    finite_score = (jnp.abs(scores) < top) & finite_gains if is_score else jnp.abs(scores) < top
+    other_rank = jnp.where((index == jnp.inf) & finite_gains, top, jnp.inf)
+    ranks = jnp.where(available, jnp.where(finite_score, scores, other_rank), -jnp.inf)
     items = jnp.arange(len(scores), dtype=jnp.int32)
     best, item, count = lax.reduce(
         (ranks, items, jnp.ones_like(items)), (-jnp.inf, jnp.int32(0), jnp.int32(0)), _better, (0,)
@@ -80,12 +80,12 @@ def _better(left: _Best, right: _Best) -> _Best:
 def _choose_among_ties(
     index: Array, gains: Gains, available: Array, uniform: Array, is_score: bool
 ) -> tuple[Array, Array]:
-    sound = jnp.isfinite(gains.hit) & jnp.isfinite(gains.miss)
-    infinite = available & sound & (index == jnp.inf)
+    finite_gains = jnp.isfinite(gains.hit) & jnp.isfinite(gains.miss)
+    infinite = available & finite_gains & (index == jnp.inf)
     candidates = jnp.where(infinite.any(), infinite, available)
-    finite = jnp.where(sound & jnp.isfinite(index), score(index, gains, is_score), -jnp.inf)
+    finite = jnp.where(finite_gains & jnp.isfinite(index), score(index, gains, is_score), -jnp.inf)
     ranks = jnp.where(infinite, gains.hit, finite)
     tied = candidates & (ranks == jnp.max(jnp.where(candidates, ranks, -jnp.inf)))
     status = Status.INDEX_IS_NAN.when((available & jnp.isnan(index)).any())
-    status |= Status.OBJECTIVE_NOT_FINITE.when((available & ~sound).any())
+    status |= Status.OBJECTIVE_NOT_FINITE.when((available & ~finite_gains).any())
     return among(uniform, tied), status

@@ -14,7 +14,7 @@ from bayes_oasm._policies.policy import BasePolicy, check_policy
 from bayes_oasm._results.results import Results
 from bayes_oasm._storage import netcdf
 from bayes_oasm._storage.formats import take_objective, unpack_results
-from bayes_oasm._storage.settings import Code, agrees, describe, restore_policy
+from bayes_oasm._storage.settings import Code, describe, matches_saved, restore_policy
 
 
 def load(path: PathLike, *, policies: Any = None, objective: Any = None) -> Any:
@@ -48,7 +48,8 @@ def load_with(path: PathLike, code: Code, policies: Any = None, objective: Any =
         return agent_from_state(read_agent(path, dataset, policy, _objective(own, objective)))
     with netcdf.unpacking(path):
         data, settings, timings, own = unpack_results(dataset)
-        restored = {name: restore_policy(x, code) for name, x in settings["policies"].items()}
+        names = data["policy"].values.tolist()
+        restored = {name: restore_policy(settings["policies"][name], code) for name in names}
     if not isinstance(policies, Mapping | None):
         raise ValueError(f"policies must be a dict from names to policies, not {policies!r}")
     for name, given in (policies or {}).items():
@@ -59,7 +60,7 @@ def load_with(path: PathLike, code: Code, policies: Any = None, objective: Any =
 
 def _policy(name: str, saved: dict[str, Any], given: Any) -> BasePolicy:
     check_policy(name, given)
-    if not agrees(saved, describe(given)):
+    if not matches_saved(saved, describe(given)):
         raise ValueError(
             f"{name} is not the policy that was saved: it has {describe(given)}, and the file "
             f"{saved}"

@@ -83,8 +83,8 @@ def end_episode(
 
 def observe(inference: Inference, state: PolicyState, batch: Batch) -> PolicyState:
     """Add answers to the observations, and show them to the inference."""
-    told = cast_like(inference.observe(state.inference, batch), state.inference)
-    return PolicyState(state.observations.add(batch), told, state.index)
+    observed = cast_like(inference.observe(state.inference, batch), state.inference)
+    return PolicyState(state.observations.add(batch), observed, state.index)
 
 
 @dataclass(frozen=True)
@@ -125,14 +125,14 @@ class Picker:
         progress = Progress(jnp.ones((), int), seen, self.problem.objective.start(), refitted)
         return jax.tree.map(jnp.asarray, progress)
 
-    def scores(self, progress: Progress) -> ItemScores:
+    def scores(self, progress: Progress) -> ItemValues:
         """Ask the inference for its belief, and the index for a number for each item."""
         features, step, index = self.features(progress), self.step(progress), self.policy.index
         belief = self.belief(progress, features)
         if isinstance(index, Index):
             index = partial(index, self.state.index)
         values, estimate = (jnp.asarray(x, float) for x in (index(belief, step), belief.estimate()))
-        return ItemScores(values, estimate, step.gains, step.available, features.T)
+        return ItemValues(values, estimate, step.gains, step.available, features.T)
 
     def after(self, progress: Progress, item: Array, hit: Array) -> Progress:
         """Return the episode after one more answer."""
@@ -212,7 +212,7 @@ class Progress(NamedTuple):
     refitted: tuple[PolicyState, UpdateInfo] | None  # with refit="pick", given the answers so far
 
 
-class ItemScores(NamedTuple):
+class ItemValues(NamedTuple):
     """What is known of every item at one pick."""
 
     index: Array  # type: ignore[assignment]

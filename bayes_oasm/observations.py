@@ -24,7 +24,7 @@ Numbers = Any  # an array: NumPy's on the host, and JAX's in compiled code
 
 
 class Batch(NamedTuple):
-    """Some rows. A row of padding has no pulls, so it adds nothing to any sum."""
+    """Rows of observations. A row of padding has no pulls, so it adds nothing to any sum."""
 
     features: Numbers  # (rows, d)
     item: Numbers
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
         )
 
     def sum(self, function: Callable[["Batch"], T], size: int = 0) -> T:
-        """Return `function` of all rows, so that a fit can take a batch as its observations."""
+        """Return `function(self)`, so that a fit can take a batch in place of `Observations`."""
         return function(self)
 
     def largest(self, function: Callable[["Batch"], Array]) -> Array:
@@ -94,7 +94,7 @@ class Observations(abc.ABC):
         """
         items, hits = np.ravel(items).astype(int), np.ravel(hits).astype(float)
         seen = items[np.sort(np.unique(items, return_index=True)[1])]
-        # The floor keeps the shapes, and so the compiled code, the same for short and long runs.
+        # A minimum capacity gives short and long runs the same shapes and compiled code.
         capacity = capacity_for(min(len(features), max(len(seen) + room, 1024)), 64)
         row_of = np.full(len(features), -1, np.int32)
         row_of[seen] = np.arange(len(seen))

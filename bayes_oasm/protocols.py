@@ -39,6 +39,7 @@ class Setup(NamedTuple):
         A policy gets only the first row, as an example.
     summaries : bool
         Whether the index asks a set of draws for a mean, a standard deviation or a quantile.
+        A sampler can then keep more draws.
     """
 
     features: Floats
@@ -94,7 +95,7 @@ class Step(NamedTuple):
 
 
 class EpisodeRecord(NamedTuple):
-    """What happened in an episode. All but the first and the last have an entry for each pick."""
+    """What happened in an episode. All but `episode` and `reward` have shape (K,)."""
 
     episode: Array
     item: Array
@@ -126,20 +127,20 @@ class NotOffered(ValueError, AttributeError):
     """An index asked a belief for something that its inference does not compute."""
 
 
-def _offered_by(inferences: str) -> Callable[[Member], Member]:
+def _optional(inferences: str) -> Callable[[Member], Member]:
     """Declare a member that only some beliefs have. On the others, `hasattr` is false."""
 
     def declare(method: Any) -> Any:
         def lacking(belief: "Belief") -> Any:
-            raise belief.lacks(method.__name__)
+            raise belief.not_offered(method.__name__)
 
-        _NEEDS[method.__name__] = inferences
+        _PROVIDERS[method.__name__] = inferences
         return property(lacking, doc=method.__doc__)
 
     return declare
 
 
-_NEEDS: dict[str, str] = {}
+_PROVIDERS: dict[str, str] = {}
 _POSTERIORS = "bo.Laplace(), bo.NUTS() or bo.SVI()"
 
 
@@ -182,44 +183,44 @@ class Belief(abc.ABC):
     def estimate(self) -> Array:
         """Return a point estimate of each item's chance."""
 
-    @_offered_by(_POSTERIORS)
+    @_optional(_POSTERIORS)
     def mean(self) -> Array:
         """Return the posterior mean of each item's chance."""
         raise NotImplementedError
 
-    @_offered_by(_POSTERIORS)
+    @_optional(_POSTERIORS)
     def std(self) -> Array:
         """Return the posterior standard deviation of each item's chance."""
         raise NotImplementedError
 
-    @_offered_by(_POSTERIORS)
+    @_optional(_POSTERIORS)
     def quantile(self, q: Array | float) -> Array:
         """Return the posterior quantile of each item's chance at the level `q`."""
         raise NotImplementedError
 
-    @_offered_by(_POSTERIORS)
+    @_optional(_POSTERIORS)
     def draw(self, key: Array, scale: float = 1.0) -> Array:
         """Return the chances at one joint posterior draw, stretched about the estimate."""
         raise NotImplementedError
 
-    @_offered_by(f"bo.Ridge(), {_POSTERIORS}")
+    @_optional(f"bo.Ridge(), {_POSTERIORS}")
     def gram_norm(self) -> Array:
         """Return each item's ||x||_{M^-1} (Equation 20)."""
         raise NotImplementedError
 
-    @_offered_by("the built-in logistic model, with bo.Laplace(), bo.NUTS() or bo.Ridge()")
+    @_optional("the built-in logistic model, with bo.Laplace(), bo.NUTS() or bo.Ridge()")
     def confidence_bounds(
         self, level: float, norm_bound: float | None = None
     ) -> tuple[Array, Array]:
         """Return bounds that hold for all items and episodes at once, with probability `level`."""
         raise NotImplementedError
 
-    @_offered_by("a model with a site named theta")
+    @_optional("a model with a site named theta")
     def theta(self) -> Any:
         """The point estimate of the site named theta, as an attribute."""
         raise NotImplementedError
 
-    @_offered_by("a model whose only latent site is theta, with a Gaussian fit")
+    @_optional("a model whose only latent site is theta, with a Gaussian fit")
     def precision(self) -> Any:
         """The inverse of the covariance of theta's Gaussian fit, as an attribute."""
         raise NotImplementedError
@@ -241,17 +242,17 @@ class Belief(abc.ABC):
     def given(self, seen: Seen) -> "Belief":
         """Return the belief about this episode's user, given the answers so far.
 
-        With independent states they tell nothing about the other items, which is the default.
+        The default returns this belief, which is right for independent states.
         """
         return self
 
-    def lacks(self, name: str) -> NotOffered:
+    def not_offered(self, name: str) -> NotOffered:
         """Return the error for a member that this belief does not offer."""
-        if name in _NEEDS:
+        if name in _PROVIDERS:
             return NotOffered(
-                f"{self.source} does not offer belief.{name}. That needs {_NEEDS[name]}"
+                f"{self.source} does not offer belief.{name}. That needs {_PROVIDERS[name]}"
             )
-        known = ", ".join(["estimate", "features", "pulls", "wins", "interval", *_NEEDS])
+        known = ", ".join(["estimate", "features", "pulls", "wins", "interval", *_PROVIDERS])
         return NotOffered(f"a belief has no {name!r}; choose from {known}")
 
     if not TYPE_CHECKING:
@@ -261,11 +262,11 @@ class Belief(abc.ABC):
                 raise NotOffered(
                     f"{name_of(self)} must call super().__init__(features, observations)"
                 )
-            raise self.lacks(name)
+            raise self.not_offered(name)
 
 
 class Inference(Component, abc.ABC):
-    """A way from observations to a belief, with a state that lasts between episodes.
+    """Turns observations into a belief, and keeps a state between episodes.
 
     A subclass defines `init`, `update` and `belief` in plain JAX. The state is any pytree of arrays
     whose shapes stay the same. Settings are annotated attributes, which the constructor takes.
@@ -279,6 +280,7 @@ class Inference(Component, abc.ABC):
     def update(self, state: State, observations: Observations, key: Array) -> Any:
         """Return the state given all observations. It is called before each episode.
 
+        With `refit="pick"` it is also called before each later pick, on a copy that is dropped.
         To report a failure, return the pair of the state and an `UpdateInfo`.
         """
 
@@ -305,7 +307,7 @@ class Inference(Component, abc.ABC):
         return None
 
     def prepare(self, setup: Setup) -> Self:
-        """Return a copy that is ready for these items, as are any inferences that it holds."""
+        """Return a copy that is ready for these items. Inferences in it are prepared too."""
         inner = {k: x.prepare(setup) for k, x in vars(self).items() if isinstance(x, Inference)}
         return evolve(self, **inner)
 
@@ -313,7 +315,7 @@ class Inference(Component, abc.ABC):
         """Warn of a fit that cannot be trusted. `compare` calls it at the end of the first run."""
 
     def bayesian_counterpart(self) -> "Inference":
-        """Return itself, or for a frequentist inference NUTS with the prior of its penalty."""
+        """Return the inference that `posterior` uses: for a frequentist one, a matching NUTS."""
         return self
 
     @property
@@ -330,15 +332,15 @@ def is_own_inference(inference: Inference) -> bool:
     return overrides(inference, (*_FITTING, "sample"))
 
 
-def inherited_holds(inference: Inference, method: str) -> bool:
-    """Tell whether a method still applies, as it may not once a subclass changes the fitting."""
+def inherited_method_applies(inference: Inference, method: str) -> bool:
+    """Tell whether a method may be used. It may not if a subclass changes how the fit is made."""
     return not overrides(inference, _FITTING, since=method)
 
 
 def posterior_inference(inference: Inference) -> Inference:
     """Return the inference whose posterior goes with a policy that uses this one."""
     require_code(inference)
-    own = not inherited_holds(inference, "bayesian_counterpart")
+    own = not inherited_method_applies(inference, "bayesian_counterpart")
     return inference if own else inference.bayesian_counterpart()
 
 
@@ -371,7 +373,7 @@ class User(NamedTuple):
 
 
 class RunTruth(NamedTuple):
-    """What one run's intervals should hold, and where it came from."""
+    """The true chances of one run, and how they were made."""
 
     chance: Floats  # (items,) the mean over the users
     theta: Floats | None = None  # if the states are independent and logistic
@@ -390,7 +392,7 @@ class States(Component, abc.ABC):
     _traces_settings: ClassVar[bool] = False
 
     def init(self, setup: Setup, key: Array) -> State:
-        """Return the run's world: any pytree of arrays. It is called once for each run."""
+        """Return the arrays that `chances` needs in this run, which are called its world."""
         return None
 
     @abc.abstractmethod
@@ -402,7 +404,7 @@ class States(Component, abc.ABC):
         """
 
     def oracle(self, world: State, user: User, seen: Seen) -> Array:
-        """Return the chances that the oracle goes by. The default is the user's own."""
+        """Return the chances that the oracle uses. The default is the user's own."""
         return self.chances(world, user)
 
     def row(self, world: State, key: Array, rows: int) -> Array:

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
+from bayes_oasm._episode import lane, schedule
 
 import bayes_oasm as bo
-from bayes_oasm._episode import lane, schedule
 from tests import reference
 from tests.problems import BUDGET, ITEMS, SIZE, every_policy, run, small_problem
 

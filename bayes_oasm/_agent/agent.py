@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Agent:
-    """Run a policy where no simulator knows the states: start an episode, ask, tell and finish.
+    """Run a policy on real users: start an episode, ask, tell and finish.
 
     Told the states of run 0 of a `compare` with the same seed, it makes the same picks. Bad input
     raises a `ValueError` and changes nothing. Use it from one thread at a time.
@@ -29,7 +29,7 @@ class Agent:
     Parameters
     ----------
     features : array or DataFrame, shape (items, d)
-        With a DataFrame, items go by its index. Otherwise they go by position.
+        With a DataFrame, items are named by its index, and otherwise by their positions.
     objective, budget
         As for `Problem`.
     policy
@@ -37,7 +37,7 @@ class Agent:
     seed : int
     forgetting : float, from 0 to 1
         The share of its weight that every observation loses with each finished episode, so that
-        about the last 1 / `forgetting` episodes count. The prior never fades.
+        about the last 1 / `forgetting` episodes count. The prior is not discounted.
     horizon : int, optional
         The number of episodes that you expect, which an index reads as `step.horizon`.
     """
@@ -137,7 +137,10 @@ class Agent:
         if len(positions) != len(hits):
             raise ValueError(f"items has {len(positions)} values, but states has {len(hits)}")
         context = self._state.ensure_compiled(context)
-        if self._state.steps.changing and not len(positions) == len(set(positions)) <= self.budget:
+        if (
+            self._state.steps.features_change
+            and not len(positions) == len(set(positions)) <= self.budget
+        ):
             raise ValueError(
                 "items must be one episode's, since the features change: distinct, in order, and "
                 f"at most {self.budget}"

@@ -9,7 +9,7 @@ from bayes_oasm import _greedy as greedy
 from bayes_oasm._agent import programs
 from bayes_oasm._agent.catalogue import Label
 from bayes_oasm._agent.history import Answer
-from bayes_oasm._agent.state import AgentState, OpenEpisode, warn_of_trouble
+from bayes_oasm._agent.state import AgentState, OpenEpisode, warn_of_failures
 from bayes_oasm._base import checks
 from bayes_oasm.protocols import Gains
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Episode:
-    """Up to K picks for one user, under the posterior of its start. Get one from `Agent.start`."""
+    """Up to K picks for one user, from the posterior at the time of `Agent.start`."""
 
     def __init__(self, agent: AgentState, episode: OpenEpisode) -> None:
         self._agent, self._episode, self._discarded = agent, episode, False
@@ -77,7 +77,7 @@ class Episode:
         if episode.inputs is not None:
             episode.inputs[1].append(asked.item, state)
         episode.offered[asked.item], episode.pending = False, None
-        episode.ahead = episode.ahead[1:] if state == programs.likelier(asked.predicted) else []
+        episode.planned = episode.planned[1:] if state == programs.likelier(asked.predicted) else []
 
     def skip(self, item: Label, *, spend: bool = False) -> None:
         """Pass over the asked item. It teaches nothing, and is not asked again in this episode.
@@ -146,9 +146,9 @@ class Episode:
 
     def _next(self) -> Answer:
         episode = self._episode
-        episode.ahead = episode.ahead or self._agent.run(programs.ask, episode).tolist()
-        item, status, divergences, chance, index, *features = episode.ahead[0]
-        warn_of_trouble(self.number, int(status), int(divergences))
+        episode.planned = episode.planned or self._agent.run(programs.ask, episode).tolist()
+        item, status, divergences, chance, index, *features = episode.planned[0]
+        warn_of_failures(self.number, int(status), int(divergences))
         return Answer(int(item), False, chance, features, index)
 
     def _asked(self, item: Label) -> Answer:

@@ -40,14 +40,14 @@ class History:
         return len(self._columns["item"])
 
     def extend(
-        self, episode: int, finished: int, answers: Sequence[Answer], changing: bool
+        self, episode: int, finished: int, answers: Sequence[Answer], features_change: bool
     ) -> None:
         """Add one episode's answers, or logged ones."""
         count, (items, hits, predicted, features, _) = len(answers), zip(*answers, strict=True)
         new = [episode] * count, range(1, count + 1), items, hits, predicted, [finished] * count
         for name, values in zip(_COLUMNS, new, strict=True):
             self._columns[name].extend(values)
-        for row in features if changing else ():
+        for row in features if features_change else ():
             self._columns["features"].extend(row)
 
     def columns(self) -> dict[str, Any]:

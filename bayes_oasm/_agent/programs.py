@@ -77,14 +77,16 @@ def ask(*episode: Any) -> Array:
     picks are cheap, looking ahead costs far less than the calls that it saves.
     """
     picker, progress = _resume(*episode)
-    problem, changing = picker.problem, picker.policy.transform is not None
+    problem, features_change = picker.problem, picker.policy.transform is not None
     cheap = (
-        not changing and progress.refitted is None and len(progress.seen.hit) <= _MOST_ITEMS_AHEAD
+        not features_change
+        and progress.refitted is None
+        and len(progress.seen.hit) <= _MOST_ITEMS_AHEAD
     )
     count = min(problem.budget, _MOST_PICKS_AHEAD) if cheap else 1
     picks, _, statuses = picker.picks(progress, lambda item, chance: likelier(chance), count)
     numbers = picks.item, statuses, picks.divergences, picks.predicted, picks.index
-    return jnp.column_stack([*numbers, *[picks.features] * changing])
+    return jnp.column_stack([*numbers, *[picks.features] * features_change])
 
 
 def likelier(chance: Numbers) -> Numbers:

@@ -44,16 +44,18 @@ def posterior(
     check_bayesian("using", inference)
     context = agent.ensure_compiled(agent.context if context is None else context)
     catalogue, columns, own = agent.catalogue, agent.history.columns(), agent.steps.prepared
-    seen = own.features.for_context(context)
-    seen = PolicyFeatures(
-        seen.features[: len(catalogue)], seen.transform, seen.at_first_pick[: len(catalogue)]
+    transformed = own.features.for_context(context)
+    transformed = PolicyFeatures(
+        transformed.features[: len(catalogue)],
+        transformed.transform,
+        transformed.at_first_pick[: len(catalogue)],
     )
-    width = seen.at_first_pick.shape[1]
+    width = transformed.at_first_pick.shape[1]
     history = AnswerHistory(
-        seen.at_first_pick,
+        transformed.at_first_pick,
         columns["item"],
         columns["state"].astype(bool),
-        columns["features"].reshape(-1, width) if agent.steps.changing else None,
+        columns["features"].reshape(-1, width) if agent.steps.features_change else None,
         (1 - agent.forgetting) ** (agent.finished - columns["finished"]),
         columns["episode"],
     )
@@ -65,7 +67,7 @@ def posterior(
         ),
         {"episode": columns["episode"], "pick": columns["pick"], "weight": history.weights},
     )
-    prepared = prepare_inference(inference, own.setup, seen)
+    prepared = prepare_inference(inference, own.setup, transformed)
 
     def last_state() -> PolicyState:
         if using is None:

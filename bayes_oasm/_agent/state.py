@@ -17,12 +17,12 @@ from bayes_oasm._agent.steps import AgentSteps
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import float64
-from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._base.pytree import is_key
-from bayes_oasm._base.status import EXPLANATIONS
+from bayes_oasm._base.status import explanations
 from bayes_oasm._base.warnings import NumericalWarning, warn
-from bayes_oasm._features.transforms import check_scale, may_read_context
+from bayes_oasm._features.transforms import may_read_context
 from bayes_oasm._policies.policy import BasePolicy
+from bayes_oasm._policies.prepare import check_scale
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import Index
@@ -47,7 +47,7 @@ class OpenEpisode:
     def forget_derived(self) -> None:
         """Drop what was worked out from the offer, after a change to it."""
         self.inputs: tuple[Array | None, PackedEpisode] | None = None
-        self.ahead: list[list[float]] = []  # the rows of `programs.ask` that still hold
+        self.planned: list[list[float]] = []  # the rows of `programs.ask` that still hold
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"learned": _on_host(self.learned), "inputs": None}
@@ -55,7 +55,7 @@ class OpenEpisode:
 
 @dataclass
 class AgentState:
-    """An agent without its interface."""
+    """The data of an agent, which `Agent` and `Episode` share."""
 
     catalogue: AgentCatalogue
     policy: BasePolicy
@@ -85,9 +85,9 @@ class AgentState:
             context = checks.real_array("context", np.atleast_1d(given), ("value",))
         if self.learned is None:
             steps = self._steps_for(self.catalogue, context)
-            check_scale(*[largest_norm(steps.prepared.setup.features)] * 2)
+            check_scale([steps.prepared])
             self.steps, self.context, self.learned = steps, context, steps.init_state()
-        elif not self.steps.changing:
+        elif not self.steps.features_change:
             return self.context
         elif getattr(context, "size", None) != getattr(self.context, "size", None):
             first = "None" if self.context is None else f"{len(self.context)} numbers"
@@ -101,7 +101,7 @@ class AgentState:
         number, time = self.started + 1, self.finished + 1
         self.steps.policy_at(time)  # a schedule's bad value is found before anything changes
         learned, trouble = self.steps.begin(self.learned, number, time)
-        warn_of_trouble(number, *trouble)
+        warn_of_failures(number, *trouble)
         self.open[number] = OpenEpisode(number, time, learned, offered, context)
         self.learned, self.started = learned, number
         return self.open[number]
@@ -131,14 +131,16 @@ class AgentState:
         self.learned = steps.end(learned, episode.answers, episode.time, reward)
         self.finished += 1
         if episode.answers:
-            self.history.extend(episode.number, self.finished, episode.answers, steps.changing)
+            self.history.extend(
+                episode.number, self.finished, episode.answers, steps.features_change
+            )
         del self.open[episode.number]
 
     def learn(self, answers: list[Answer]) -> None:
         """Learn logged answers."""
         if answers:
             self.learned = self.steps.observe(self.learned, answers)
-            self.history.extend(0, self.finished, answers, self.steps.changing)
+            self.history.extend(0, self.finished, answers, self.steps.features_change)
 
     def extend(self, catalogue: AgentCatalogue) -> None:
         """Change to a catalogue with more items, and keep all that was learned."""
@@ -156,7 +158,7 @@ class AgentState:
         self.catalogue = catalogue
 
     def retire(self, items: list[int]) -> None:
-        """Take these items off every offer, now and later."""
+        """Make these items unavailable in open and later episodes."""
         self.catalogue = replace(self.catalogue, retired=self.catalogue.retired | set(items))
         for episode in self.open.values():
             episode.offered[items] = False
@@ -166,13 +168,12 @@ class AgentState:
         return AgentSteps(catalogue, self.policy, self.seed, self.horizon, context)
 
 
-def warn_of_trouble(number: int, status: int, divergences: int) -> None:
+def warn_of_failures(number: int, status: int, divergences: int) -> None:
     """Warn of an episode's numerical trouble."""
-    for bit, explanation in EXPLANATIONS.items() if status else ():
-        if status & bit.value:
-            warn(f"episode {number}: {explanation}", NumericalWarning)
+    for explanation in explanations(status).values():
+        warn(f"episode {number}: {explanation}", NumericalWarning)
     if divergences:
-        message = f"NUTS had {divergences} divergent transitions, so its draws may be biased"
+        message = f"the sampler had {divergences} divergent transitions, so its draws may be biased"
         warn(f"episode {number}: {message}", NumericalWarning)
 
 

@@ -56,14 +56,14 @@ class AgentSteps:
             filler = np.repeat(features[:1], size - len(catalogue), axis=0)
             features, objective = np.vstack([features, filler]), padded
         measured = catalogue.features[: catalogue.initial_count]
-        seen = PolicyFeatures.from_transform(
+        transformed = PolicyFeatures.from_transform(
             policy.transform, features, self._budget, context, measured
         )
         setup = Setup(features, self._budget, horizon, None if context is None else context[None])
-        self.prepared = prepare(policy, setup, range(1, _AHEAD + 1), seen)
-        self.changing, self.size = seen.transform is not None, len(features)
+        self.prepared = prepare(policy, setup, range(1, _AHEAD + 1), transformed)
+        self.features_change, self.size = transformed.transform is not None, len(features)
         self._problem = jax.device_put(self.prepared.known_problem(objective.steps))
-        self._first = jax.device_put(self.prepared.policy)
+        self._prepared_policy = jax.device_put(self.prepared.policy)
         self._programs: dict[Any, Any] = {}
         self._policy_of_block = functools.lru_cache(2)(self._with_schedules)
         self._keys_of_block = functools.lru_cache(2)(self._episode_keys)
@@ -90,10 +90,10 @@ class AgentSteps:
 
     def begin(self, state: PolicyState, number: int, time: int) -> tuple[PolicyState, list[int]]:
         """Return the state fitted for an episode, with the status and the divergences."""
-        if self._first.refit == "pick":
+        if self._prepared_policy.refit == "pick":
             state = self._with_room(state, self._budget)
         fitted, info = self._run(
-            programs.begin, state, self._first.inference, state, self.pack(number, time)
+            programs.begin, state, self._prepared_policy.inference, state, self.pack(number, time)
         )
         return state._replace(inference=fitted), np.asarray(info).tolist()
 
@@ -120,13 +120,13 @@ class AgentSteps:
             table[: len(answers), :5] = [(a.item, 1, a.hit, a.predicted, a.index) for a in answers]
             table[: len(answers), 7:] = self._features(answers)
         state = self._with_room(state, len(answers))
-        return self._run(programs.end, state, self._first, state, table)
+        return self._run(programs.end, state, self._prepared_policy, state, table)
 
     def observe(self, state: PolicyState, answers: Sequence[Answer]) -> PolicyState:
         """Return the state after logged answers."""
         table = np.column_stack([[(a.item, 1, a.hit) for a in answers], self._features(answers)])
         items, budget = table[:, 0].astype(int), self._budget
-        if not self.changing and len(set(items.tolist())) < len(items):
+        if not self.features_change and len(set(items.tolist())) < len(items):
             _, first, row = np.unique(items, return_index=True, return_inverse=True)
             counts = [np.bincount(row, column) for column in table.T[1:3]]
             table = np.column_stack([items[first], *counts, table[first, 3:]])
@@ -134,20 +134,20 @@ class AgentSteps:
         for start in range(0, len(table), budget):
             some = np.zeros((budget, table.shape[1]))
             some[: len(table) - start] = table[start : start + budget]
-            state = self._run(programs.observe, state, self._first.inference, state, some)
+            state = self._run(programs.observe, state, self._prepared_policy.inference, state, some)
         return state
 
     def discount(self, state: PolicyState, keep: float) -> PolicyState:
         """Return the state with every answer's weight multiplied by `keep`."""
-        return self._run(programs.discount, state, self._first.inference, state, keep)
+        return self._run(programs.discount, state, self._prepared_policy.inference, state, keep)
 
     def logged(self, items: list[int], hits: list[bool], context: Floats | None) -> list[Answer]:
         """Return answers that came in this order, with the features that they had."""
         seen, answers = Seen.nothing(self.size, context), []
         for item, hit in zip(items, hits, strict=True):
             features = None
-            if self.changing:
-                given = self._first.transform, self._problem.features_t, seen, item
+            if self.features_change:
+                given = self._prepared_policy.transform, self._problem.features_t, seen, item
                 features = np.asarray(call(programs.features_at, *given)).tolist()
                 seen = Seen(seen.picked.copy(), seen.hit.copy(), context)
                 seen.picked[item], seen.hit[item] = True, hit
@@ -156,15 +156,17 @@ class AgentSteps:
 
     def resize_state(self, state: PolicyState, before: int) -> tuple[PolicyState, bool]:
         """Return a state from when there were `before` items, and whether its fit starts again."""
-        fresh, policy = self.init_state(), self._first
-        inference = _grown(policy.inference, state.inference, fresh.inference, before, self.size)
-        index = _grown(policy.index, state.index, fresh.index, before, self.size)
-        observations = self._resized(*jax.device_get((state.observations, fresh.observations)))
+        fresh, policy = self.init_state(), self._prepared_policy
+        inference = _resized(policy.inference, state.inference, fresh.inference, before, self.size)
+        index = _resized(policy.index, state.index, fresh.index, before, self.size)
+        observations = self._resized_observations(
+            *jax.device_get((state.observations, fresh.observations))
+        )
         return jax.device_put(
             PolicyState(observations, inference, index)
         ), inference is fresh.inference
 
-    def _resized(self, old: Any, fresh: Observations) -> Observations:
+    def _resized_observations(self, old: Any, fresh: Observations) -> Observations:
         if (type(old), old.gram.shape) != (type(fresh), fresh.gram.shape):
             raise ValueError("the transform's width must not change with the number of items")
         if isinstance(old, ObservationLog):
@@ -185,31 +187,35 @@ class AgentSteps:
         return self._programs[key](*arguments)
 
     def _features(self, answers: Sequence[Answer]) -> Any:
-        if self.changing:
+        if self.features_change:
             return [answer.features for answer in answers]
         return self.prepared.setup.features[[answer.item for answer in answers]]
 
     def _with_room(self, state: PolicyState, more: int) -> PolicyState:
         observations, capacity = state.observations, len(state.observations.item)
-        most = 2**62 * keeps_observations(self._first.inference) if self.changing else self.size
+        most = (
+            2**62 * keeps_observations(self._prepared_policy.inference)
+            if self.features_change
+            else self.size
+        )
         if capacity >= most or (needed := min(int(observations.count) + more, most)) <= capacity:
             return state
         table = jax.device_put(observations.table.padded(capacity_for(needed)))
         return state._replace(observations=replace(observations, table=table))
 
     def _with_schedules(self, block: int) -> Policy:
-        if block == 0 or is_user_code(self._first.index):
-            return self._first
+        if block == 0 or is_user_code(self._prepared_policy.index):
+            return self._prepared_policy
         episodes = range(block * _AHEAD + 1, (block + 1) * _AHEAD + 1)
         index = self._policy.make_index(self.prepared.setup, episodes)
-        return evolve(self._first, index=jax.device_put(index))
+        return evolve(self._prepared_policy, index=jax.device_put(index))
 
     def _episode_keys(self, block: int) -> Numbers:
         numbers = block * _AHEAD + np.arange(1, _AHEAD + 1)
         return np.asarray(call(programs.episode_keys, self._keys, numbers, np.zeros(self._budget)))
 
 
-def _grown(owner: Any, old: State, fresh: State, before: int, now: int) -> State:
+def _resized(owner: Any, old: State, fresh: State, before: int, now: int) -> State:
     """Return the old state if it still fits, or else the fresh one.
 
     In a user's state, an axis with an entry for each item gets the new items' entries from `init`.

@@ -115,7 +115,7 @@ def read_agent(
 
 
 def _open_archive(episodes: Iterable[OpenEpisode], learned: dict[str, Numbers]) -> bytes:
-    """Return the open episodes' arrays, but for those that the agent itself has.
+    """Return the open episodes' arrays, except for those that the agent itself has.
 
     They are compressed together, since each episode's are nearly those of the one before.
     """

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayes_oasm._base.checks import Floats
 
@@ -25,16 +26,22 @@ else:
     _arrays = array_stats
 
 
-def build(
-    groups: dict[str, dict[str, Any]], coordinates: dict[str, Any], dimensions: dict[str, list[str]]
-) -> Any:
-    """Return an `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x."""
+def build(groups: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, list[str]]]]) -> Any:
+    """Return an `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x.
+
+    Each group has its own variables, coordinates and dimensions, so their names cannot clash.
+    """
+    datasets = {}
     with warnings.catch_warnings():
         # ArviZ guesses that the axes were swapped. Here they never are.
         warnings.filterwarnings("ignore", r".*(More chains|chain dimension to be longer)")
-        if _BEFORE_1:
-            return az.from_dict(**groups, coords=coordinates, dims=dimensions)
-        return az.from_dict(groups, coords=coordinates, dims=dimensions)
+        for name, (values, coordinates, dimensions) in groups.items():
+            axes = {"coords": coordinates, "dims": dimensions}
+            if _BEFORE_1:
+                datasets[name] = az.from_dict(**{name: values}, **axes)[name]
+            else:
+                datasets[name] = az.from_dict({name: values}, **axes)[name].to_dataset()
+    return az.InferenceData(**datasets) if _BEFORE_1 else xr.DataTree.from_dict(datasets)
 
 
 def convergence(values: Floats) -> dict[str, float]:

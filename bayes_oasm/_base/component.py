@@ -128,7 +128,7 @@ def _brief(value: Any) -> str:
 
 
 def _flatten(component: Component) -> tuple[list[Any], Any]:
-    # States keep the user's tables on the host, and give compiled code a world instead.
+    # States keep the user's tables on the host, and compiled code gets the result of `init`.
     attributes = vars(component) if getattr(component, "_traces_settings", True) else {}
     static = {k: x for k, x in attributes.items() if x is None or isinstance(x, int | str)}
     traced = tuple(sorted(name for name in attributes if name not in static))

@@ -1,4 +1,4 @@
-"""Find out whether a user's function does in Python what only JAX can do at every episode.
+"""Detect NumPy randomness and Python state in a user's function.
 
 Python code runs only while it is traced. So a NumPy random number becomes a constant, and a Python
 counter never advances. Tracing twice shows both.

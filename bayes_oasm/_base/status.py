@@ -29,3 +29,9 @@ EXPLANATIONS = {
     Status.INDEX_IS_NAN: "the index was NaN for some items, which were ranked last",
     Status.OBJECTIVE_NOT_FINITE: "the objective was NaN or infinite for some picks",
 }
+
+
+def explanations(status: int) -> dict[int, str]:
+    """Return what each bit of a status means. A user's inference may set bits of its own."""
+    bits = [1 << place for place in range(status.bit_length()) if status >> place & 1]
+    return {bit: EXPLANATIONS.get(Status(bit), f"the inference reported {bit}") for bit in bits}

@@ -1,9 +1,13 @@
-"""What the package asks of the machine: atomic writes, the memory limit and threads."""
+"""What the package asks of the machine: atomic writes, the memory limit, threads and signals."""
 
 import math
 import os
 import secrets
+import shutil
+import signal
+import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -42,10 +46,16 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     temporary = path.with_name(f".{secrets.token_hex(6)}.partial{path.suffix}")
     try:
+        if path.exists():
+            temporary.touch(0o600)  # as private as the old file may be, until it gets that mode
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, temporary)
         temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -95,9 +105,28 @@ def cores() -> int:
 
 @contextmanager
 def workers() -> Iterator[Executor]:
-    """Provide a thread per core. On an error or Ctrl-C, work that has not begun is dropped."""
+    """Provide a thread per core. On an error or Ctrl-C, work that has not begun is dropped.
+
+    Ctrl-C does not wait for the work in progress, which ends in the background.
+    """
     pool = ThreadPoolExecutor(cores(), thread_name_prefix="bayes-oasm")
     try:
         yield pool
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+
+
+@contextmanager
+def signals_held() -> Iterator[list[int]]:
+    """Provide a list that collects the signals to stop which would else raise in the meantime."""
+    held: list[int] = []
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    in_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: one for number, one in handlers.items() if callable(one) and in_main}
+    for number in handlers:
+        signal.signal(number, lambda number, _: held.append(number))
+    try:
+        yield held
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

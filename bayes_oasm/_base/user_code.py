@@ -1,4 +1,4 @@
-"""Users' functions inside compiled code, and their mistakes in their own terms."""
+"""Call users' functions in compiled code, and explain their errors."""
 
 import functools
 import os
@@ -67,7 +67,7 @@ class MissingCode:
 
     def error(self) -> ValueError:
         return ExplainedError(
-            f"this needs your {self.name!r}, and a file holds no code. Hand it back with "
+            f"this needs your {self.name!r}, and a file holds no code. Give it back with "
             "bo.load(path, policies=..., objective=...), or on the command line with "
             f"--code FILE.py:{self.name}"
         )

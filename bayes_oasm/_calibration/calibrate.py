@@ -14,7 +14,7 @@ from bayes_oasm._base.system import workers
 from bayes_oasm._calibration import tables, theorem, verdict
 from bayes_oasm._calibration.diagnostics import rank_table, reliability_table
 from bayes_oasm._calibration.intervals import METHODS, OWN
-from bayes_oasm._calibration.measure import Findings, measure
+from bayes_oasm._calibration.measure import RowsByTable, measure
 from bayes_oasm._calibration.plan import Plan, PolicyModel, truth_of
 from bayes_oasm._display.sections import CalibrationSection
 from bayes_oasm._results.results import Results
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Calibration:
-    """How each interval fared. Get one from `calibrate`, and print it for the verdict."""
+    """Each interval's coverage and width, from `calibrate`. Print it for the verdict."""
 
     def __init__(self, plan: Plan, tables: dict[str, pd.DataFrame]) -> None:
         self._plan, self._tables = plan, tables
@@ -115,7 +115,7 @@ class Calibration:
         if kind not in self._tables:
             raise ValueError(
                 "ranks need a theta drawn from the prior for each run: compare on a problem with "
-                'states=bo.PriorStates(), and calibrate with the method "laplace" or "mcmc"'
+                'states=bo.PriorStates(), and calibrate with "laplace", "mcmc" or "own"'
             )
         return self._tables[kind].copy()
 
@@ -188,15 +188,19 @@ def calibrate(
         seed=checks.seed(seed),
         truth=truth_of(results.data, norm_bound),
     )
-    trials = [(name, run) for name in plan.policies for run in range(results.data.sizes["run"])]
+    policy_runs = [
+        (name, run) for name in plan.policies for run in range(results.data.sizes["run"])
+    ]
     # The runs already fill the cores, and BLAS's idle threads would spin on them.
     with threadpool_limits(1, "blas"), workers() as pool:
-        pending = pool.map(lambda trial: measure(plan, *trial), trials)
-        found = list(tqdm(pending, "calibrating", len(trials), unit="run", disable=not progress))
+        pending = pool.map(lambda trial: measure(plan, *trial), policy_runs)
+        found = list(
+            tqdm(pending, "calibrating", len(policy_runs), unit="run", disable=not progress)
+        )
     return Calibration(plan, _tabulate(plan, found))
 
 
-def _tabulate(plan: Plan, found: list[Findings]) -> dict[str, pd.DataFrame]:
+def _tabulate(plan: Plan, found: list[RowsByTable]) -> dict[str, pd.DataFrame]:
     kinds = {name for trial in found for name in trial}
     raw = {name: pd.DataFrame([row for trial in found for row in trial[name]]) for name in kinds}
     made = {"ranks": rank_table(raw["ranks"])} if "ranks" in raw else {}

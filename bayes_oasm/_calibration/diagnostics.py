@@ -15,7 +15,7 @@ from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call
 from bayes_oasm._inference.bayesian import ChainRequest, Draws, gaussian_draws
 from bayes_oasm._inference.model import Model
-from bayes_oasm._inference.newton import Gaussian
+from bayes_oasm._inference.newton import Gaussian, whiten
 from bayes_oasm._inference.nuts import WhitenedState, nuts_draws
 from bayes_oasm._statistics import RANK_BAND, RANK_QUANTITIES, reliability_bins
 from bayes_oasm.observations import Observations
@@ -28,7 +28,7 @@ def sample_nuts(
     model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int
 ) -> Draws:
     """Run four chains. Whitening makes warm-up needless, so they adapt only if they diverged."""
-    for adapt in (False, True) if model.regular else (True,):
+    for adapt in (False, True) if model.can_be_whitened else (True,):
         sampled = jax.device_get(
             call(_chains, model, observations, fit, ChainRequest(key, draws, adapt))
         )
@@ -82,7 +82,7 @@ def ranks_of_truth(
     truth: Floats,
     draws: Floats,
     fit: Gaussian,
-    favourite: Floats,
+    most_picked: Floats,
     run: int,
     random: np.random.Generator,
 ) -> dict[str, float]:
@@ -91,8 +91,8 @@ def ranks_of_truth(
     Runs take turns with the entries of theta: those of one run are not independent.
     """
     theta = np.vstack([truth, draws])
-    white = fit.whiten(theta, solve_triangular)
-    values = theta[:, run % theta.shape[1]], theta @ favourite, (white**2).sum(axis=1)
+    white = whiten(fit, theta, solve_triangular)
+    values = theta[:, run % theta.shape[1]], theta @ most_picked, (white**2).sum(axis=1)
     return {
         name: ((x < x[0]).sum() + random.random() * (x == x[0]).sum()) / len(x)
         for name, x in zip(RANK_QUANTITIES, values, strict=True)

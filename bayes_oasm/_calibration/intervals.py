@@ -64,7 +64,7 @@ class Interval(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """The radii that would just have held every item after each episode, and the fit's status."""
+    """The smallest radii that contain all true chances after each episode, and the fit's status."""
 
     rho: Numbers  # around the MLE
     projected_rho: Numbers
@@ -113,9 +113,9 @@ class Method(abc.ABC):
 
     name: ClassVar[str]
     promise: ClassVar[str]
-    credible: ClassVar[bool] = False  # whether it goes by the policy's own model
+    credible: ClassVar[bool] = False  # whether it uses the policy's own model
     every_episode: ClassVar[bool] = False  # whether `held_throughout` can tell
-    cheap: ClassVar[bool] = True  # enough to be traced at the extra levels
+    on_level_curve: ClassVar[bool] = True  # whether it is cheap enough for the extra levels
 
     @abc.abstractmethod
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
@@ -166,8 +166,9 @@ class _MCMC(Method):
     name, promise, credible = "mcmc", _ON_AVERAGE, True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
-        """The j-th of n draws stands for the quantile j / (n + 1), which is exact on average.
+        """Return central intervals from the sorted draws.
 
+        The j-th of n draws stands for the quantile j / (n + 1), which is exact on average.
         The usual (j - 1) / (n - 1) would make every interval a little too narrow.
         """
         points, features, parts = now.draws[self.name], now.features, []
@@ -186,7 +187,11 @@ class _MCMC(Method):
 
 
 class _Mixture(Method):
-    name, promise, cheap = "mixture", "all items and episodes at once, for any theta", False
+    name, promise, on_level_curve = (
+        "mixture",
+        "all items and episodes at once, for any theta",
+        False,
+    )
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         given = (
@@ -200,7 +205,7 @@ class _Mixture(Method):
 
 
 class _Own(Method):
-    name, promise, credible = "own", "what the policy's own inference does", True
+    name, promise, credible = "own", "as much as the policy's own inference does", True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         chance, found = now.target.chance, []

@@ -44,11 +44,11 @@ from bayes_oasm._posterior.history import AnswerHistory, Replay
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.protocols import Inference, is_own_inference
 
-Findings = dict[str, list[dict[str, Any]]]  # rows, by the kind of table that they go into
+RowsByTable = dict[str, list[dict[str, Any]]]  # rows, by the kind of table that they go into
 
 
 @float64()
-def measure(plan: Plan, policy: str, run: int) -> Findings:
+def measure(plan: Plan, policy: str, run: int) -> RowsByTable:
     """Return the findings at every listed episode."""
     calibration = RunCalibration(plan, policy, run)
     for episode in plan.episodes:
@@ -69,7 +69,7 @@ class RunCalibration:
         self._features = self._history.at_first_pick
         self._target = target = model.target(data, plan.truth, run, self._features, plan.norm_bound)
         self._key = RunKeys.from_seed(plan.seed, run).posterior()
-        self.findings: Findings = defaultdict(list)
+        self.findings: RowsByTable = defaultdict(list)
         self._failed: set[tuple[Method, float]] = set()  # have had an item outside
 
         keys = RunKeys.from_seed(plan.results.settings["seed"], run)
@@ -101,7 +101,7 @@ class RunCalibration:
             sorted({*plan.levels, *CURVE_LEVELS}) if episode == plan.episodes[-1] else plan.levels
         )
         for method in self._methods:
-            levels = curve if method.cheap else plan.levels
+            levels = curve if method.on_level_curve else plan.levels
             other_model = method is OWN or (method.credible and self._model.own_model is not None)
             for level, interval in zip(levels, method.intervals(now, levels), strict=True):
                 if not (method.held_throughout(now, level) and np.all(interval.inside == 1)):
@@ -160,7 +160,9 @@ class RunCalibration:
         observations, fit, usable = history.observations(), ridge.fit, True
         checks: dict[str, Any] = {"failures": int(np.count_nonzero(errors.status))}
         draws, sizes = {}, (jax.random.fold_in(self._key, episode), self._plan.draws)
-        if self._model.own_model and (LAPLACE in methods or (MCMC in methods and model.regular)):
+        if self._model.own_model and (
+            LAPLACE in methods or (MCMC in methods and model.can_be_whitened)
+        ):
             fit, status = jax.device_get(call(fit_laplace, model, observations))
             usable, checks["laplace_failures"] = (
                 status != Status.NOT_POSITIVE_DEFINITE,
@@ -170,7 +172,7 @@ class RunCalibration:
             draws[LAPLACE.name], statistics = sample_laplace(model, observations, fit, *sizes)
             checks["pareto_k"] = arviz_bridge.pareto_k(statistics["log_weight"])
         if MCMC in methods:
-            frame = fit if model.regular else model.start(self._features.shape[1])
+            frame = fit if model.can_be_whitened else model.start(self._features.shape[1])
             sampled = sample_nuts(model, observations, frame, *sizes)
             draws[MCMC.name] = np.concatenate(sampled.points)
             checks |= chain_diagnostics(sampled)
@@ -195,7 +197,7 @@ class RunCalibration:
     def _own_belief(self, episode: int) -> tuple[Inference, PolicyState, Floats]:
         return self._model.prepared.policy.inference, self._own.after(episode)[0], self._features
 
-    def _add_ranks(self, episode: int, now: Checkpoint, favourite: Floats) -> None:
+    def _add_ranks(self, episode: int, now: Checkpoint, most_picked: Floats) -> None:
         assert self._plan.truth.theta is not None
         draws, truth = dict(now.draws), self._plan.truth.theta[self._run]
         if self._chain:
@@ -206,7 +208,7 @@ class RunCalibration:
                 draws[OWN.name] = np.asarray(own)
         random = np.random.default_rng([self._plan.seed, self._run, episode])
         for source, theta in draws.items():
-            found = ranks_of_truth(truth, theta, now.ridge.fit, favourite, self._run, random)
+            found = ranks_of_truth(truth, theta, now.ridge.fit, most_picked, self._run, random)
             for quantity, rank in found.items():
                 self._add("ranks", episode, source=source, quantity=quantity, rank=rank)
 

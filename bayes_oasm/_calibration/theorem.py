@@ -118,6 +118,8 @@ def _unmet(
         yield 'the policy is not LinOASM with rho="theory"'
     elif plan.exceeds(own["norm_bound"]):
         yield "the true theta lies outside the ball of radius S"
+    if own.get("refit", "episode") != "episode" or own.get("own_code"):
+        yield "the policy is not Algorithm 1, as it refits within episodes or is your own"
     if own.get("transform") or own.get("link", "logistic") != "logistic":
         yield "the policy's features or link are not those of the states"
     if penalty < size**2:

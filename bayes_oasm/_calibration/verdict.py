@@ -127,15 +127,15 @@ def _misfit(plan: Plan, last: pd.DataFrame) -> str:
         "its chance, and no promise applies. The best logistic fit misses the shares by "
         f"{error:.2g} (root mean square)."
     )
-    blamed = last[last["flag"].str.contains(MISFIT, regex=False)]
-    if blamed.empty:
+    misfits = last[last["flag"].str.contains(MISFIT, regex=False)]
+    if misfits.empty:
         return (
             f"{text} At these widths that is not the main cause of any clear shortfall in "
             "coverage, though it will be once the intervals are narrow enough."
         )
-    methods = ", ".join(blamed["method"].unique())
+    methods = ", ".join(misfits["method"].unique())
     text += f" Misfit of the model, not the width, is why coverage fails for {methods}."
-    for method, rows in blamed.groupby("method", sort=False):
+    for method, rows in misfits.groupby("method", sort=False):
         if METHODS[method] is not MIXTURE:
             covered = _shares(rows["best_fit_coverage"])
             text += f" Even centred on that best fit, {method} would cover {covered}."

@@ -11,7 +11,7 @@ from bayes_oasm._base.purity import PythonStateWarning
 from bayes_oasm._base.user_code import name_of
 from bayes_oasm._base.warnings import NumericalWarning
 from bayes_oasm._inference.laplace import Laplace
-from bayes_oasm._policies.policy import Policy
+from bayes_oasm._policies.policy import BasePolicy, Policy
 from bayes_oasm._problem import Problem
 from bayes_oasm.datasets import synthetic
 from bayes_oasm.protocols import Inference
@@ -26,7 +26,7 @@ def check_index(
 
     Parameters
     ----------
-    index : function of (belief, step), an Index or a Policy
+    index : function of (belief, step), an Index or any policy
     inference : optional
         The default is `Laplace()`.
     problem : Problem, optional
@@ -44,7 +44,7 @@ def check_index(
         For a wrong shape, a NaN, Python control flow on traced values, state or random numbers
         in Python, or a request that the inference cannot answer. It names the line where it can.
     """
-    policy = index if isinstance(index, Policy) else Policy(inference or Laplace(), index)
+    policy = index if isinstance(index, BasePolicy) else Policy(inference or Laplace(), index)
     if not isinstance(problem := problem or synthetic(13, 3, 4), Problem):
         raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
     with warnings.catch_warnings():
@@ -55,7 +55,8 @@ def check_index(
             raise ValueError(str(warning)) from None
 
 
-def _play(policy: Policy, problem: Problem) -> pd.DataFrame:
+def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
+    name = name_of(getattr(policy, "index", policy))
     agent = Agent(problem.features, problem.objective, problem.budget, policy, horizon=_EPISODES)
     random, (pulls, wins) = np.random.default_rng(0), np.zeros((2, len(problem.features)))
     for number in range(1, _EPISODES + 1):
@@ -67,7 +68,7 @@ def _play(policy: Policy, problem: Problem) -> pd.DataFrame:
                 tables.append(episode.explain())
                 if (broken := tables[-1].index[tables[-1]["index"].isna()]).size:
                     raise ValueError(
-                        f"the index {name_of(policy.index)!r} is NaN for {len(broken)} of "
+                        f"the index {name!r} is NaN for {len(broken)} of "
                         f"{len(tables[-1])} items at episode {number}, pick {pick}. "
                         + _suspects(pulls[broken], wins[broken], number)
                     )

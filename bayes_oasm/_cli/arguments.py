@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
         commands.add_parser(
             "sweep",
             help="run a grid of problems, policies, settings and seeds",
-            description="Run the grid of a study file, but for the cells already finished. "
+            description="Run the grid of a study file, except for the cells already finished. "
             "Prints a summary, and writes table.csv, summary.csv and plots. The exit status is 1 "
             "if a cell failed.",
             allow_abbrev=False,

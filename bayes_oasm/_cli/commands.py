@@ -1,6 +1,7 @@
 """`bayes-oasm compare`, `calibrate` and `sweep`. Each returns whether it ran to its end."""
 
 import filecmp
+import itertools
 import sys
 from argparse import Namespace
 from contextlib import nullcontext
@@ -11,14 +12,23 @@ from matplotlib.figure import Figure
 
 import bayes_oasm as bo
 from bayes_oasm._base import checks
-from bayes_oasm._base.system import replacing, writable_folder
+from bayes_oasm._base.system import replacing, signals_held, writable_folder
 from bayes_oasm._base.warnings import recorded
 from bayes_oasm._cli import policies, problems
+from bayes_oasm._cli.locks import locked
 from bayes_oasm._cli.table import format_calibration, format_summary, format_sweep
 from bayes_oasm._display import curves, picks, spreadsheet
 from bayes_oasm._display.calibration_plots import PLOTS
 from bayes_oasm._display.text import visible
 from bayes_oasm._sweep.sweep import ExecutorFactory, run_study
+
+_LOCK = ".bayes-oasm.lock"
+_DERIVED = ("report.html", "summary.csv", "picks.csv", "regret.png", "return.png")
+_CALIBRATION = [
+    f"calibration{kind}.{suffix}"
+    for kind in ("", "-levels", "-radii", "-ranks", "-reliability", "-theorem", "-diagnostics")
+    for suffix in ("csv", "png", "txt")
+]
 
 
 def compare(arguments: Namespace) -> bool:
@@ -30,30 +40,43 @@ def compare(arguments: Namespace) -> bool:
     with recorded() as warned:
         problem = problems.build(arguments)
     chosen = policies.build(arguments, specs, problem.states)
-    baseline = next(iter(chosen))
-    out = writable_folder(arguments.out)
-    print(visible(problem, keep="\n"), file=sys.stderr)
-
-    results = bo.compare(problem, chosen, arguments.episodes, arguments.runs, arguments.seed)
-    settings = results.settings | {"command": arguments.words}
-    settings["warnings"][:0] = map(str, warned)
-    settings["warning_kinds"][:0] = (type(warning).__name__ for warning in warned)
-    results = bo.Results(
-        results.data, settings, results.timings, results.objective, results.policies
-    )
-    try:
+    baseline, out = next(iter(chosen)), writable_folder(arguments.out)
+    with locked(out / _LOCK, f"the folder {out}", "give another --out"):
+        print(visible(problem, keep="\n"), file=sys.stderr)
+        results = bo.compare(problem, chosen, arguments.episodes, arguments.runs, arguments.seed)
+        try:
+            with signals_held():
+                results = _with_origin(results, arguments.words, warned)
+                out = _save(results, out)
+        finally:  # a full disk must not cost the table too
+            print(format_summary(results, baseline), flush=True)
         written = _write_comparison(results, baseline, out)
-    finally:  # a full disk must not cost the table too
-        print(format_summary(results, baseline))
     print(f"Wrote {', '.join(written)} in {out}", file=sys.stderr)
     return not results.interrupted
 
 
-def _write_comparison(results: bo.Results, baseline: str, out: Path) -> list[str]:
-    """Write all files, and return their names."""
+def _with_origin(results: bo.Results, words: list[str], warned: list[Warning]) -> bo.Results:
+    """Return the results with the command, and with the warnings from reading the problem."""
+    settings = results.settings | {"command": words}
+    settings["warnings"][:0] = map(str, warned)
+    settings["warning_kinds"][:0] = (type(warning).__name__ for warning in warned)
+    return bo.Results(results.data, settings, results.timings, results.objective, results.policies)
+
+
+def _save(results: bo.Results, out: Path) -> Path:
+    """Write results.nc, and return its folder. An interrupted comparison replaces no other."""
+    if results.interrupted and (out / "results.nc").exists():
+        folders = (out / f"interrupted-{number}" for number in itertools.count(1))
+        out = writable_folder(next(folder for folder in folders if not folder.exists()))
+        print(f"The earlier results stay as they are, and these go to {out}", file=sys.stderr)
     results.save(out / "results.nc")
-    # If writing stops early, an earlier comparison's page must not pass for this one's.
-    (out / "report.html").unlink(missing_ok=True)
+    for name in (*_DERIVED, *_CALIBRATION):  # they describe the results that were replaced
+        (out / name).unlink(missing_ok=True)
+    return out
+
+
+def _write_comparison(results: bo.Results, baseline: str, out: Path) -> list[str]:
+    """Write the tables, the plots and the report, and return the names of all files."""
     spreadsheet.write(out / "summary.csv", results.summary(baseline).reset_index())
     spreadsheet.write(out / "picks.csv", picks.every(results.data))
     for metric in curves.METRICS:
@@ -62,16 +85,22 @@ def _write_comparison(results: bo.Results, baseline: str, out: Path) -> list[str
         with replacing(out / f"{metric}.png") as path:
             figure.savefig(path, dpi=150)
     results.report(out / "report.html", baseline)
-    pictures = [f"{metric}.png" for metric in curves.METRICS]
-    return ["report.html", "results.nc", "summary.csv", "picks.csv", *pictures]
+    return ["report.html", "results.nc", *_DERIVED[1:]]
 
 
 def calibrate(arguments: Namespace) -> bool:
     """Calibrate, write beside the results, and print."""
+    if not arguments.results.expanduser().is_file():
+        bo.load(arguments.results)  # which says what is wrong with the path
+    out = writable_folder(arguments.results.parent)
+    with locked(out / _LOCK, f"the folder {out}", "calibrate a copy of the results elsewhere"):
+        return _calibrate(arguments, out)
+
+
+def _calibrate(arguments: Namespace, out: Path) -> bool:
     results = policies.with_code(arguments.results, arguments.code)
     if not isinstance(results, bo.Results):
         raise ValueError(f"{arguments.results} holds an agent, which has no truth to calibrate on")
-    out = writable_folder(arguments.results.parent)
     report = bo.calibrate(
         results,
         arguments.level or 0.95,

@@ -1,69 +1,68 @@
-"""The `bayes-oasm` command, with its exit codes and its cache of compiled code."""
+"""The `bayes-oasm` command, and how it ends."""
 
-import hashlib
+import io
 import os
-import platform
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from bayes_oasm._cli import cache
 from bayes_oasm._cli.arguments import parser
 from bayes_oasm._display.text import visible
 
-INTERRUPTED = 130
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status: 0, 2 for bad input, or 130 after Ctrl-C.
+    """Run a command, and return its exit status.
 
-    A sweep with a failed cell exits with 1.
+    That is 0, or 2 for bad input, 130 after Ctrl-C and 143 after SIGTERM. A sweep with a failed
+    cell exits with 1.
     """
     arguments = parser().parse_args(argv)
     arguments.words = ["bayes-oasm", *(sys.argv[1:] if argv is None else argv)]
+    signals: list[int] = []
+    if argv is None:  # the real command, which has the process to itself
+        _set_up_process(signals)
     try:
-        if argv is None:  # the real command, which has the process to itself
-            keep_compiled_code()
+        if argv is None:
+            cache.keep_compiled_code()
         from bayes_oasm._cli import commands, play
 
         command = getattr(play if arguments.command == "play" else commands, arguments.command)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return 0 if command(arguments) else INTERRUPTED
+            if command(arguments):
+                return 0
     except (ValueError, OSError) as error:
         print(f"bayes-oasm: error: {visible(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("bayes-oasm: interrupted", file=sys.stderr)
-        return INTERRUPTED
+    if signals:
+        sys.stdout.flush()
+        os._exit(128 + signals[0])  # Python would wait for the threads that are still at work
+    return 128 + signal.SIGINT
+
+
+def _set_up_process(signals: list[int]) -> None:
+    """Let any console show any label, and let a scheduler's SIGTERM act as Ctrl-C does."""
+
+    def stop(number: int, frame: object) -> None:
+        signals.append(number)
+        if len(signals) == 1:
+            os.write(2, b"\nbayes-oasm: stopping, and keeping what is finished\n")
+        raise KeyboardInterrupt
+
+    for number in _STOPS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"bayes-oasm: warning: {visible(message)}", file=sys.stderr)
-
-
-def keep_compiled_code() -> None:
-    """Point JAX's persistent cache at the user's folder, unless it is set up or turned off."""
-    import jax
-
-    chosen = os.environ.get("BAYES_OASM_CACHE")
-    if chosen == "" or jax.config.values["jax_compilation_cache_dir"]:
-        return
-    try:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bayes-oasm"
-        folder = Path(chosen or home).expanduser() / _processor()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # only speed depends on it
-        return
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-
-
-def _processor() -> str:
-    """Name the instruction set, since a cluster's unlike machines may share one home folder."""
-    listing = Path("/proc/cpuinfo")
-    lines = listing.read_text().splitlines() if listing.exists() else []
-    flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return f"{platform.machine()}-{hashlib.sha256(flags.encode()).hexdigest()[:8]}"
+    if not cache.heal(str(message)):
+        print(f"bayes-oasm: warning: {visible(message)}", file=sys.stderr)

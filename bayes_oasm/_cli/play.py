@@ -12,6 +12,7 @@ from bayes_oasm._agent.agent import catalogue_of
 from bayes_oasm._base import checks
 from bayes_oasm._base.system import writable_folder
 from bayes_oasm._cli import policies, problems
+from bayes_oasm._cli.locks import locked
 from bayes_oasm._display.text import counted, visible
 
 _REPLIES = {"y": "yes", "n": "no", "s": "skip", "q": "quit"}
@@ -21,6 +22,16 @@ _MOST_RECOMMENDED = 10
 def play(arguments: Namespace) -> bool:
     """Play some games, and save the agent after every answer."""
     games, path = checks.integer("--games", arguments.games, 1), arguments.agent.expanduser()
+    if not path.exists() and arguments.ratings is None and arguments.features is None:
+        raise ValueError(f"{path} does not exist yet, so give --ratings or --features to start one")
+    file = path.resolve()
+    with locked(
+        writable_folder(file.parent) / f".{file.name}.lock", str(path), "give another --agent"
+    ):
+        return _play(arguments, path, games)
+
+
+def _play(arguments: Namespace, path: Path, games: int) -> bool:
     agent = _resumed(arguments, path) if path.exists() else _new(arguments, path)
     for _ in range(games):
         episode = agent.open_episodes[0] if agent.open_episodes else agent.start()
@@ -38,15 +49,12 @@ def play(arguments: Namespace) -> bool:
 def _new(arguments: Namespace, path: Path) -> "bo.Agent":
     if len(specs := arguments.policy or ["ts-laplace"]) > 1:
         raise ValueError("play takes one --policy")
-    if arguments.ratings is None and arguments.features is None:
-        raise ValueError(f"{path} does not exist yet, so give --ratings or --features to start one")
     (policy,) = policies.build(arguments, specs).values()
     features, objective, facts = problems.items_to_play(arguments)
     print(visible(facts, keep="\n"), file=sys.stderr)
     budget = 5 if arguments.budget is None else arguments.budget
     seed, forgetting = arguments.seed or 0, arguments.forgetting or 0.0
     agent = bo.Agent(features, objective, budget, policy, seed, forgetting=forgetting)
-    writable_folder(path.parent)
     agent.save(path)
     return agent
 

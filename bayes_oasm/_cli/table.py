@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import bayes_oasm as bo
 from bayes_oasm._display.sections import coverage
-from bayes_oasm._display.text import decimals, visible, with_error
+from bayes_oasm._display.text import decimals, oracle_name, visible, with_error
 from bayes_oasm._sweep.results import Sweep
 from bayes_oasm._sweep.study import Study, title
 from bayes_oasm._sweep.tables import Grid, groups
@@ -31,7 +31,9 @@ def format_summary(results: bo.Results, baseline: str) -> str:
             ]
         )
     oracle_error = results.data["oracle_reward"].mean("episode").to_series().sem()
-    rows.append(["oracle", _plus_minus(oracle, oracle_error, fine), *[""] * 5])
+    rows.append(
+        [oracle_name(summary.index.tolist()), _plus_minus(oracle, oracle_error, fine), *[""] * 5]
+    )
     spread = f"Means of {runs} runs +- standard errors" if runs > 1 else "One run"
     return (
         f"{_aligned(rows)}\n\n{spread}, after {episodes} episodes. "

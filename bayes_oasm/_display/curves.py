@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bayes_oasm import _statistics as statistics
-from bayes_oasm._display.text import shortened
+from bayes_oasm._display.text import oracle_name, shortened
 
 # Okabe and Ito's colour-blind-safe palette, with a darker yellow and grey in place of black.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#666666", "#A39A00")
@@ -71,8 +71,8 @@ def draw_curves(
             ax.fill_between(episodes, low, high, color=look["color"], alpha=0.15, linewidth=0)
     if metric == "return":
         oracle = np.cumsum(data["oracle_reward"].mean("run").values)[shown] / episodes
-        lines += ax.plot(episodes, oracle, "k:", label="oracle", marker=marker, linewidth=1.4)
-        labels.append("oracle")
+        labels.append(oracle_name(names))
+        lines += ax.plot(episodes, oracle, "k:", label=labels[-1], marker=marker, linewidth=1.4)
     ends = [estimate.mean[names.index(name), -1] for name in policies]
     if metric == "regret" and 0 < 10 * min(ends) < max(ends):  # one curve would flatten the rest
         ax.set(yscale="log", ylim=(min(ends) / 8, 1.5 * max(ends)))

@@ -12,7 +12,7 @@ import xarray as xr
 
 from bayes_oasm import _statistics as statistics
 from bayes_oasm._display.text import Table, counted, decimals, listed, shortened, with_error
-from bayes_oasm._statistics import Timings, troubles
+from bayes_oasm._statistics import Timings, failure_messages
 
 _LABELS = 8
 _POSTERIOR_COLUMNS = [
@@ -65,7 +65,7 @@ def problem(data: xr.Dataset, settings: dict[str, Any], objective: str) -> dict[
 
 def warnings(data: xr.Dataset, settings: dict[str, Any]) -> list[str]:
     """Return the recorded warnings, and those that the data shows, as older files record none."""
-    found = [*settings.get("warnings", []), *troubles(data)]
+    found = [*settings.get("warnings", []), *failure_messages(data)]
     if (done := data.sizes["episode"]) < (asked := settings["episodes"]):
         found.append(f"interrupted: the results hold the first {done} of {asked} episodes")
     return list(dict.fromkeys(found))

@@ -51,6 +51,14 @@ def percent(share: float) -> str:
     return f"{share:.0%}"
 
 
+def oracle_name(policies: list[str]) -> str:
+    """Return what to call the oracle beside these policies, which may have taken its name."""
+    name = "oracle"
+    while name in (policy.strip().lower() for policy in policies):
+        name = f"true {name}"
+    return name
+
+
 def counted(count: int, noun: str) -> str:
     """Return "1 run" or "2,000 runs"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -19,7 +19,6 @@ from bayes_oasm._base.component import Component
 from bayes_oasm._base.jaxpr import depends
 from bayes_oasm._base.purity import require_pure
 from bayes_oasm._base.user_code import ExplainedError, UserFunction, name_of
-from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import Seen
 
@@ -61,7 +60,6 @@ def interactions(features: Array, seen: Seen) -> Array:
 
 AnyTransform = Transform | Callable[[Array, Seen], Array] | None
 _CHUNK = 256
-_HUGE = 1e4
 
 
 class PolicyFeatures(NamedTuple):
@@ -151,18 +149,6 @@ def check_transform(value: Any) -> None:
 def may_read_context(transform: AnyTransform) -> bool:
     """Tell whether a transform could depend on the context, before any context is known."""
     return transform.reads_context if isinstance(transform, Transform) else transform is not None
-
-
-def check_scale(least: float, most: float) -> None:
-    """Warn of features that the default prior does not suit, given policies' largest norms."""
-    if least == 0:
-        warn("features are all zero, so the model puts every chance at 1/2 for ever", DataWarning)
-    if most > _HUGE:
-        warn(
-            f"features are huge: the largest norm is {most:.3g}, while the default prior and "
-            "penalty suit norms near 1. Rescale them, or fits may fail and NUTS may diverge.",
-            DataWarning,
-        )
 
 
 def column_names(transform: AnyTransform, width: int, features: Any, contexts: Any) -> Any:

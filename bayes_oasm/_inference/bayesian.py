@@ -151,6 +151,12 @@ class BayesianInference(Inference):
             )
 
 
+def check_site_names(inference: Inference) -> None:
+    """Raise if a prepared inference's model has a site that no posterior could hold."""
+    if isinstance(inference, BayesianInference):
+        inference.prepared_model.check_site_names()
+
+
 def fit_laplace(model: Model, observations: Observations) -> tuple[Gaussian, Array]:
     """Return the Laplace fit from a cold start, and its status."""
     return newton.fit(model, observations, model.start(len(observations.gram)), tolerance=1e-7)

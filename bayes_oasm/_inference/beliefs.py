@@ -38,7 +38,7 @@ class ModelBelief(Belief):
     def theta(self) -> Array:  # type: ignore[override]
         sites = self._sites()
         if "theta" not in sites:
-            raise self.lacks("theta")
+            raise self.not_offered("theta")
         return sites["theta"]
 
     def estimate(self) -> Array:
@@ -47,10 +47,12 @@ class ModelBelief(Belief):
     def gram_norm(self) -> Array:
         return norms(self.observations.whitener(self.model.regularization), self.features.T)
 
-    def lacks(self, name: str) -> NotOffered:
+    def not_offered(self, name: str) -> NotOffered:
         if not self.model.is_logistic:
-            return Belief.lacks(evolve(self, source=f"{self.source} with {self.model.title}"), name)
-        return super().lacks(name)
+            return Belief.not_offered(
+                evolve(self, source=f"{self.source} with {self.model.title}"), name
+            )
+        return super().not_offered(name)
 
     def _sites(self) -> dict[str, Array]:
         return self.model.sites(self.point, self.features.T)
@@ -68,7 +70,7 @@ class PosteriorBelief(ModelBelief):
 
     @abc.abstractmethod
     def sample_points(self, key: Array, count: int) -> Array:
-        """Return so many draws of the parameters, of shape (count, size)."""
+        """Return this many draws of the parameters, of shape (count, size)."""
 
     def quantile(self, q: Array | float) -> Array:
         """Return the quantile of each item's chance, taking its logit to be Gaussian."""
@@ -84,7 +86,7 @@ class FittedBelief(ModelBelief):
     @property
     def precision(self) -> Array:  # type: ignore[override]
         if list(self.model.named(self.point)) != ["theta"]:
-            raise self.lacks("precision")
+            raise self.not_offered("precision")
         inverse = jnp.linalg.inv(self.fit.root)
         return inverse @ inverse.T
 
@@ -96,7 +98,7 @@ class ModeBelief(FittedBelief):
         self, level: float, norm_bound: float | None = None
     ) -> tuple[Array, Array]:
         if not self.model.is_logistic:
-            raise self.lacks("confidence_bounds")
+            raise self.not_offered("confidence_bounds")
         mixture = Mixture(cast(GLM, self.model).prior_scale, norm_bound)
         low, high = (
             sign * mixture.upper(self.observations, self.fit, sign * self.features.T, level)

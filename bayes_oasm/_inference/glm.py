@@ -43,7 +43,7 @@ class GLM(Model):
     convex: ClassVar[bool] = True
 
     @property
-    def regular(self) -> bool:
+    def can_be_whitened(self) -> bool:
         return True
 
     @property
@@ -171,7 +171,7 @@ def fit_logistic(
     -------
     Gaussian
         The Laplace approximation, whose `mode` is the regularised MLE (Equation 15). It is NaN if
-        the fit failed, so that an index which uses it is reported.
+        the fit failed, which `compare` then reports as a NaN index.
     """
     with float64():
         features, pulls, wins = (jnp.asarray(x, float) for x in (features, pulls, wins))

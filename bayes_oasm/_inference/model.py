@@ -39,6 +39,9 @@ class Model(abc.ABC):
         """Whether this is the built-in model with the logistic link."""
         return False
 
+    def check_site_names(self) -> None:  # noqa: B027
+        """Raise if a posterior could not hold one of the sites under its name."""
+
     @property
     @abc.abstractmethod
     def title(self) -> str:
@@ -46,7 +49,7 @@ class Model(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def regular(self) -> bool:
+    def can_be_whitened(self) -> bool:
         """Whether the posterior is near enough to a Gaussian for NUTS to be whitened by one."""
 
     @abc.abstractmethod
@@ -142,7 +145,7 @@ class Model(abc.ABC):
             with numpyro.handlers.scale(scale=1 / blocks.astype(float)):
                 logits = self.declare(batch)
             answers = Binomial(logits, batch.pulls, validate_args=False)
-            numpyro.sample("_answers", answers, obs=batch.wins)
+            numpyro.sample("bayes-oasm/answers", answers, obs=batch.wins)
 
         return potential_energy(joint, (), {}, self.named(point))
 

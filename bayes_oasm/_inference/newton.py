@@ -1,5 +1,6 @@
 """The posterior's mode, which is also the regularised MLE (Equation 15), by damped Newton."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -44,9 +45,12 @@ class Gaussian:
         """Return the Gaussian with that inverse covariance. It is NaN if that is not valid."""
         return cls(mode, whitener(precision))
 
-    def whiten(self, points: Any, solve: Any = solve_triangular) -> Any:
-        """Return the z of each point, given that W is lower triangular, as Newton's is."""
-        return solve(self.root, (points - self.mode).T, lower=True, trans="T").T
+
+def whiten(
+    fit: Gaussian, points: Numbers, solve: Callable[..., Numbers] = solve_triangular
+) -> Numbers:
+    """Return the z of each point. The fit's W must be lower triangular, as Newton's is."""
+    return solve(fit.root, (points - fit.mode).T, lower=True, trans="T").T
 
 
 class NewtonModel(Protocol):
@@ -65,7 +69,7 @@ class _Point(NamedTuple):
     root: Array  # NaN unless the Hessian is positive definite
     step: Array
     decrement: Array
-    reach: Array  # the most that the step moves a logit
+    logit_change: Array  # the most that the step moves a logit
 
 
 def fit(
@@ -85,16 +89,20 @@ def fit(
                 jnp.isfinite(step).all(), lambda: step, lambda: _descent(gradient, hessian)
             )
         decrement = step @ gradient
-        reach = observations.largest(lambda batch: jnp.abs(model.movement(theta, step, batch)))
+        logit_change = observations.largest(
+            lambda batch: jnp.abs(model.movement(theta, step, batch))
+        )
         if not model.convex:  # some sites may move no logit that was observed
-            reach = jnp.maximum(reach, jnp.sqrt(jnp.abs(step @ hessian @ step) + decrement))
-        return _Point(theta, value, root, step, decrement, reach)
+            logit_change = jnp.maximum(
+                logit_change, jnp.sqrt(jnp.abs(step @ hessian @ step) + decrement)
+            )
+        return _Point(theta, value, root, step, decrement, logit_change)
 
     def unfinished(carry: Array) -> Array:
         point, length, evaluations = unravel(carry)
         started = (evaluations == 0) | jnp.isfinite(point.value)
         going = (evaluations < _MOST_EVALUATIONS) & (model.convex | (length > 1e-9))
-        return started & (point.reach > tolerance) & going
+        return started & (point.logit_change > tolerance) & going
 
     def advance(carry: Array) -> Array:
         point, length, evaluations = unravel(carry)
@@ -113,14 +121,14 @@ def fit(
     point, _, _ = unravel(lax.while_loop(unfinished, advance, carry))
 
     usable = jnp.isfinite(point.value) & (model.convex or jnp.isfinite(point.root).all())
-    converged = point.reach <= tolerance
+    converged = point.logit_change <= tolerance
     found = select(usable, Gaussian(point.theta - converged * point.step, point.root), previous)
     status = Status.NOT_POSITIVE_DEFINITE.when(~usable)
     return found, status | Status.NOT_CONVERGED.when(usable & ~converged)
 
 
 def _guess(model: NewtonModel, observations: Observations | Batch, previous: Gaussian) -> Array:
-    """Step with the last Hessian if the mode moved little. One new Hessian is then often enough."""
+    """Return where to start: after a Newton step with the last Hessian, if that step is short."""
     white = previous.root @ model.gradient(previous.mode, observations)
     return jnp.where(white @ white < 1, previous.mode - white @ previous.root, previous.mode)
 
@@ -128,7 +136,8 @@ def _guess(model: NewtonModel, observations: Observations | Batch, previous: Gau
 def _descent(gradient: Array, hessian: Array) -> Array:
     """Return a step to subtract where the Hessian is not positive definite.
 
-    Each curvature counts by its size. The last term leaves a saddle, where the gradient is zero.
+    It uses the eigenvalues' absolute values. The last term leaves a saddle, where the gradient
+    is zero.
     """
     curvatures, axes = jnp.linalg.eigh(hessian)
     sizes = jnp.maximum(jnp.abs(curvatures), 1e-8 * jnp.abs(curvatures).max() + 1e-12)

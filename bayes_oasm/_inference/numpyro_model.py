@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_feasible
-from numpyro.infer.util import constrain_fn
+from numpyro.infer.util import compute_log_probs, constrain_fn
 
 from bayes_oasm._base.compile import TRACING, call
 from bayes_oasm._base.purity import require_pure
@@ -28,7 +28,7 @@ from bayes_oasm.observations import Batch, Numbers
 _Layout = tuple[tuple[str, tuple[int, ...]], ...]  # each latent site's unconstrained shape
 # Past this size, a Hessian at each episode costs more than the whitening saves NUTS.
 _MOST_WHITENED = 100
-_LOGITS = "_logits"
+_LOGITS = "bayes-oasm/logits"
 
 
 @pytree
@@ -61,7 +61,13 @@ class NumPyroModel(Model):
         some = np.linspace(0, len(features) - 1, 9).astype(np.int32)
         require_pure(model.function, model.logits, model.start(0).mode, features[some].T, some)
         points = np.random.default_rng(1).uniform(-1, 1, (2, model.size))
-        finite, separate, glm = call(_examine, model, features[some], some, points)
+        finite, separate, glm, same_terms = call(_examine, model, features[some], some, points)
+        if reading := [name for name, same in same_terms.items() if not same]:
+            raise model.function.error(
+                f"lets the site {reading[0]!r} depend on the rows or on their number. It is called "
+                "on varying sets of items, so only its logits may read `features` and `item`. "
+                "Compute what a prior, a factor or an observed site needs outside the model"
+            )
         if not finite:
             raise model.function.error("gives a logit or a log density that is NaN or infinite")
         if not separate:
@@ -81,8 +87,24 @@ class NumPyroModel(Model):
         return self.function.title
 
     @property
-    def regular(self) -> bool:
+    def can_be_whitened(self) -> bool:
         return self.gaussian_glm and self.size <= _MOST_WHITENED
+
+    def check_site_names(self) -> None:
+        with TRACING:
+            names = jax.eval_shape(self.sites, self.start(0).mode, self.filler[:, None])
+        for name in map(str, names):
+            if name in ("chain", "draw", "", ".") or "/" in name or not name.isprintable():
+                raise self.function.error(
+                    f"has a site named {name!r}, which an ArviZ posterior cannot hold or save. "
+                    "Avoid 'chain', 'draw' and '/': for a scope, pass divider='.'"
+                )
+
+    def prior_terms(self, point: Array, features: Array, items: Array) -> dict[str, Array]:
+        """Return the log density of each of the model's own sites, given these rows."""
+        values = self._values(point, features.T, items)
+        model = handlers.substitute(self._call, data=values)
+        return compute_log_probs(model, (features, items), {}, {})[0]
 
     def start(self, size: int) -> Gaussian:
         # Off zero, where many densities have a kink or a saddle.
@@ -147,8 +169,11 @@ class NumPyroModel(Model):
 
 def _examine(
     model: NumPyroModel, features: Array, items: Array, points: Array
-) -> tuple[Array, ...]:
-    """Tell whether the model is finite, keeps rows apart, and is a GLM with a Gaussian prior."""
+) -> tuple[Array, Array, Array, dict[str, Array]]:
+    """Tell whether the model is finite, keeps rows apart, and is a GLM with a Gaussian prior.
+
+    The last value says of each site whether its density is the same for quite other rows.
+    """
 
     def close(left: Array, right: Array) -> Array:
         return jnp.allclose(left, right, rtol=1e-7, atol=1e-9, equal_nan=True)
@@ -166,4 +191,13 @@ def _examine(
     left, right = jax.vmap(jax.jacrev(lambda at: model.logits(at, features.T, items)))(points)
     parallel = close((left * right).sum(1) ** 2, (left**2).sum(1) * (right**2).sum(1))
     glm = parallel & close(0.3 * slopes[0] + 0.7 * slopes[1], slopes[2])
-    return jnp.isfinite(logits.sum() + prior(first)), separate, glm
+    random = np.random.default_rng(2)
+    others = (
+        random.normal(size=(600, features.shape[1])),
+        random.integers(model.items, size=600, dtype=np.int32),
+    )
+    terms = (
+        model.prior_terms(points[0], *map(jnp.asarray, rows))
+        for rows in ((features, items), others)
+    )
+    return jnp.isfinite(logits.sum() + prior(first)), separate, glm, jax.tree.map(close, *terms)

@@ -1,4 +1,4 @@
-"""NumPyro's NUTS kernel, on a chain that lives on between episodes.
+"""NumPyro's NUTS kernel, on a chain that continues from episode to episode.
 
 For a GLM with a Gaussian prior, the chain moves in coordinates whitened by the Laplace fit, where
 the posterior is close to a standard normal whatever the data. So one step size serves with no
@@ -31,14 +31,16 @@ from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Belief, Setup, UpdateInfo
 
 _STEP_SIZE, _TREE_DEPTH = 0.5, 6  # of the whitened chain
-_STALEST = 0.25  # the window is renewed at least once while the observations grow by this share
+_RENEWAL_GROWTH = (
+    0.25  # the window is renewed at least once while the observations grow by this share
+)
 _WARMUP, _LONG_WARMUP, _BURN_IN = 300, 600, 15
 _GROWTH = 1 / 3  # the share of the observations that may be newer than the last warm-up
 _LEAST_ACCEPTANCE = 0.6  # a running mean over about 20 episodes, against a target of 0.9
 
 
 class WhitenedState(NamedTuple):
-    """The Laplace fit, and a ring of whitened draws whose newest is the chain's position."""
+    """The Laplace fit, and a circular buffer of whitened draws. The chain is at the newest."""
 
     fit: Gaussian
     window: Numbers  # (draws, size)
@@ -54,7 +56,7 @@ class WhitenedState(NamedTuple):
 
 
 class SelfTuningState(NamedTuple):
-    """A ring of draws whose newest is the chain's position, and the kernel's tuning."""
+    """A circular buffer of draws whose newest is the chain's position, and the kernel's tuning."""
 
     window: Numbers
     head: Numbers
@@ -93,7 +95,7 @@ def advance_whitened(
     )
     # Whitening keeps old draws right in place and scale, but not in skew, so they are renewed. The
     # mode's mean squared move is about the growth, unless the new answers were a surprise.
-    move = jnp.mean(state.fit.whiten(fit.mode) ** 2)
+    move = jnp.mean(newton.whiten(state.fit, fit.mode) ** 2)
     change = jnp.fmax(observations.growth(state.observations), move)
     end = state.head + _transitions(change, steps, size)
     _, window, divergences = _fill(sample, kernel, state.window, state.head, end)
@@ -143,13 +145,13 @@ def nuts_draws(
     """Run one NUTS chain from a dispersed start. An irregular model adapts its mass matrix."""
     start_key, chain_key = jax.random.split(request.key)
     init, sample = _whitened_kernel(model, observations, fit)
-    warmup = (_WARMUP if request.adapt else _BURN_IN) if model.regular else _LONG_WARMUP
+    warmup = (_WARMUP if request.adapt else _BURN_IN) if model.can_be_whitened else _LONG_WARMUP
     start = init(
         jax.random.uniform(start_key, fit.mode.shape, minval=-2, maxval=2),
         num_warmup=warmup,
-        adapt_step_size=request.adapt or not model.regular,
+        adapt_step_size=request.adapt or not model.can_be_whitened,
         step_size=_STEP_SIZE,
-        adapt_mass_matrix=not model.regular,
+        adapt_mass_matrix=not model.can_be_whitened,
         target_accept_prob=0.95,
         rng_key=chain_key,
     )
@@ -182,7 +184,7 @@ def _whitened_kernel(
 def _fill(
     sample: Callable[[HMCState], HMCState], kernel: HMCState, ring: Array, start: Array, end: Array
 ) -> tuple[HMCState, Array, Array]:
-    """Write a draw to each place of the ring from `start` to `end`, and count the divergences.
+    """Write a draw to each place of the buffer from `start` to `end`, and count divergences.
 
     Places below 0 are warm-up, whose divergences do not count.
     """
@@ -198,7 +200,9 @@ def _fill(
 
 def _transitions(change: Array, steps: int, window: int) -> Array:
     """Return how many transitions keep the window fresh after the posterior changed that much."""
-    return jnp.maximum(jnp.ceil(jnp.minimum(change / _STALEST, 1) * window).astype(int), steps)
+    return jnp.maximum(
+        jnp.ceil(jnp.minimum(change / _RENEWAL_GROWTH, 1) * window).astype(int), steps
+    )
 
 
 # The default windows. Files of format version 1 hold no window, and rely on these values.
@@ -210,8 +214,8 @@ ChainState = WhitenedState | SelfTuningState
 class NUTS(BayesianInference):
     """The posterior, sampled by NumPyro's NUTS.
 
-    One chain per run lives on between episodes. It is whitened by the Laplace fit for a GLM with
-    a Gaussian prior, and adapts its own step size and mass matrix for any other model. Its
+    One chain per run continues from episode to episode. It is whitened by the Laplace fit for a GLM
+    with a Gaussian prior, and adapts its own step size and mass matrix for any other model. Its
     divergences are counted in the results, and raise a `NumericalWarning`.
 
     Parameters
@@ -244,7 +248,7 @@ class NUTS(BayesianInference):
 
     def init(self, setup: Setup, key: Array) -> ChainState:
         model = self.prepared_model
-        kind = WhitenedState if model.regular else SelfTuningState
+        kind = WhitenedState if model.can_be_whitened else SelfTuningState
         return kind.from_fit(model.start(setup.features.shape[1]), self.window or DRAW_WINDOW)
 
     def update(
@@ -263,13 +267,13 @@ class NUTS(BayesianInference):
     ) -> Draws:
         model = self.prepared_model
         fit = model.start(len(observations.gram))
-        if model.regular:
+        if model.can_be_whitened:
             fit = self._usable(*call(fit_laplace, model, observations))
         return self._chains(nuts_draws, (observations, fit), key, chains, draws)
 
 
 class ChainBelief(DrawsBelief):
-    """A ring of a chain's draws. Summaries use all, and `draw` one of this episode's `steps`."""
+    """A chain's latest draws. Summaries use all, and `draw` one of this episode's `steps`."""
 
     def __init__(
         self,

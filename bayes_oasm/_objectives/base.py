@@ -196,7 +196,9 @@ class MatrixObjective(BaseObjective):
 
     def _element_weights(self, weights: Any) -> NDArray[np.float64]:
         elements = self._matrix.shape[1]
-        values = worths("weights", np.ones(elements) if weights is None else weights, "element")
+        values = nonnegative_weights(
+            "weights", np.ones(elements) if weights is None else weights, "element"
+        )
         if len(values) != elements:
             raise ValueError(
                 f"weights has {len(values)} values, but {self._NAME} has {elements} elements"
@@ -209,7 +211,7 @@ class MatrixObjective(BaseObjective):
         return values
 
 
-def worths(name: str, given: Any, axis: str) -> NDArray[np.float64]:
+def nonnegative_weights(name: str, given: Any, axis: str) -> NDArray[np.float64]:
     """Return a list of what things are worth, none negative or near overflow."""
     values = checks.real_array(name, given, (axis,))
     checks.refuse(name, given, (axis,), values < 0, "negative")

@@ -10,7 +10,7 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Labels, labels_of, matching
 from bayes_oasm._base.component import evolve
 from bayes_oasm._base.pytree import pytree
-from bayes_oasm._objectives.base import BaseObjective, worths
+from bayes_oasm._objectives.base import BaseObjective, nonnegative_weights
 from bayes_oasm.observations import Numbers
 
 
@@ -46,7 +46,7 @@ class TopK(BaseObjective):
     """
 
     def __init__(self, values: Any = None, miss: float = 0.0) -> None:
-        self._values = None if values is None else worths("values", values, "item")
+        self._values = None if values is None else nonnegative_weights("values", values, "item")
         self.sized_by_data = values is not None
         self._count = None if self._values is None else len(self._values)
         self._items, self._miss = labels_of("values", values, 0), checks.number("miss", miss, 0, 1)

@@ -147,7 +147,7 @@ class LinOASM(BasePolicy):
         if (horizon := self.horizon or setup.horizon) is None:
             raise ValueError(
                 'rho="theory" needs a horizon outside compare: Equation 21 depends on n, the '
-                "number of episodes"
+                "number of episodes. Pass horizon= to the Agent or to LinOASM"
             )
         settings = self.norm_bound, horizon, self.delta or 1 / horizon
         radius = TheoryRadius.from_features(

@@ -48,7 +48,7 @@ class BasePolicy(Component, abc.ABC):
         """Return the index, with any schedule in it evaluated at those episodes."""
 
     @property
-    def starts_by_run(self) -> bool:
+    def init_depends_on_run(self) -> bool:
         """Whether a part of it may draw its first state from the run's key."""
         return is_user_component(self.inference) or isinstance(getattr(self, "index", None), Index)
 

@@ -1,6 +1,6 @@
 """Prepare a policy for a problem."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +11,16 @@ from jax.tree_util import Partial
 
 from bayes_oasm._base.compile import TRACING, capacity_for
 from bayes_oasm._base.component import evolve, is_user_component, snapshot
+from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._base.pytree import widened
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.user_code import is_user_code, require_code
+from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._features.transforms import PolicyFeatures
+from bayes_oasm._inference.bayesian import BayesianInference
 from bayes_oasm._inference.beliefs import SUMMARY
+from bayes_oasm._inference.ridge import Ridge
 from bayes_oasm._objectives.top import Sum
 from bayes_oasm._policies.policy import AnyIndex, BasePolicy, Policy
 from bayes_oasm._policies.user_code import UserCodeCheck, method_of
@@ -29,8 +33,11 @@ from bayes_oasm.protocols import (
     Setup,
     State,
     States,
-    inherited_holds,
+    inherited_method_applies,
 )
+
+_HUGE = 1e4  # a norm of features
+_ALIKE = 0.1  # how far the prior lets any item's logit differ from the mean's
 
 
 class Prepared(NamedTuple):
@@ -43,7 +50,7 @@ class Prepared(NamedTuple):
 
     @property
     def horizon(self) -> int | None:
-        """What `step.horizon` is. Built-in indices go without, so one program serves any."""
+        """`step.horizon`. It is None for built-in parts, whose code must not depend on it."""
         return self.setup.horizon if self.user_code else None
 
     def known_problem(self, objective: ObjectiveSteps) -> KnownProblem:
@@ -58,11 +65,13 @@ class Prepared(NamedTuple):
     def init_states(self, keys: Sequence[RunKeys], room: int) -> list[PolicyState]:
         """Return the same for each of several runs. Built-in parts start alike in all."""
         inference, index = self.policy.inference, self.policy.index
-        differ, states = self.policy.starts_by_run, []
+        differ, states = self.policy.init_depends_on_run, []
         observations = jax.device_put(self._no_observations(room, len(keys)))
         for first, second in (own.init() for own in keys[: None if differ else 1]):
-            of_index = first_state(index, self.setup, second) if isinstance(index, Index) else None
-            parts = jax.device_put((first_state(inference, self.setup, first), of_index))
+            of_index = (
+                initial_state(index, self.setup, second) if isinstance(index, Index) else None
+            )
+            parts = jax.device_put((initial_state(inference, self.setup, first), of_index))
             states.append(PolicyState(observations, *parts))
         return states * (len(keys) // len(states))
 
@@ -113,6 +122,39 @@ def prepare_inference(inference: Inference, problem: Setup, features: PolicyFeat
     return prepare(_Greedy(inference), problem, range(1, 2), features)
 
 
+def check_scale(policies: Iterable[Prepared]) -> None:
+    """Warn of features that the prior or the penalty does not suit, once for each fault."""
+    faults = []
+    for prepared in policies:
+        features, inference = prepared.setup.features, prepared.policy.inference
+        if (norm := largest_norm(features)) == 0:
+            faults.append("features are all zero, so the model puts every chance at 1/2 for ever")
+        elif norm > _HUGE:
+            faults.append(
+                f"features are huge: the largest norm is {norm:.3g}, while the default prior and "
+                "penalty suit norms near 1. Rescale them, or fits may fail and NUTS may diverge."
+            )
+        elif len(features) > 1 and (scale := _logistic_prior_scale(inference)):
+            spread = largest_norm(features - features.mean(axis=0))
+            if scale * spread < _ALIKE:
+                faults.append(
+                    f"features are too small or too alike: no item's differ from the mean by more "
+                    f"than {spread:.2g}, so the model can hardly tell the items apart. Rescale "
+                    "them, as transform=bo.AdaptiveFeatures() does, or widen the prior."
+                )
+    for fault in dict.fromkeys(faults):
+        warn(fault, DataWarning)
+
+
+def _logistic_prior_scale(inference: Inference) -> float | None:
+    """Return the prior's scale, if the inference fits the built-in model."""
+    if isinstance(inference, Ridge):
+        return inference.glm.prior_scale
+    if isinstance(inference, BayesianInference) and inference.model is None:
+        return inference.prior_scale
+    return None
+
+
 def policy_features(policy: BasePolicy, problem: Setup) -> PolicyFeatures:
     """Return the problem's features as the policy sees them."""
     given = problem.features, problem.budget, problem.context
@@ -139,7 +181,7 @@ class _Greedy(BasePolicy):
         return Partial(lambda belief, step: belief.estimate())
 
 
-def first_state(owner: Inference | Index | States, setup: Setup, key: Array) -> State:
+def initial_state(owner: Inference | Index | States, setup: Setup, key: Array) -> State:
     """Return what `init` gives. A user's numbers are widened to the types of compiled code."""
     if not is_user_component(owner):
         return owner.init(setup, key)
@@ -153,4 +195,6 @@ def first_state(owner: Inference | Index | States, setup: Setup, key: Array) -> 
 
 def keeps_observations(inference: Inference) -> bool:
     """Tell whether every answer must be kept for this inference to read again."""
-    return inference.rereads_observations or not inherited_holds(inference, "rereads_observations")
+    return inference.rereads_observations or not inherited_method_applies(
+        inference, "rereads_observations"
+    )

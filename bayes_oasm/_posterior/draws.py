@@ -1,6 +1,6 @@
 """The posterior given a history, as ArviZ data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.user_code import name_of
 from bayes_oasm._base.warnings import NumericalWarning, warn
-from bayes_oasm._inference.bayesian import BayesianInference
+from bayes_oasm._inference.bayesian import BayesianInference, check_site_names
 from bayes_oasm._inference.beliefs import has_parameter_draws
 from bayes_oasm._inference.glm import GLM
 from bayes_oasm._inference.model import Model
@@ -26,7 +26,7 @@ from bayes_oasm._policies.user_code import method_of
 from bayes_oasm._posterior.history import AnswerHistory
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.observations import Numbers
-from bayes_oasm.protocols import Inference, inherited_holds
+from bayes_oasm.protocols import Inference, inherited_method_applies
 
 _MOST_REPEATS = 4  # of each distinct draw, before a warning
 
@@ -79,14 +79,14 @@ def posterior(
         f"{chains} chains of {draws} draws for {len(features)} items and {len(items)} observations",
         chains * draws * (per_answer * len(items) + 24 * len(features)),
     )
-    inference = prepared.policy.inference
+    check_site_names(inference := prepared.policy.inference)
     model, points, statistics = _by_sample(prepared, history, request) or _by_belief(
         inference, last_state(), features, request
     )
-    _warn_of_trouble(name_of(inference), points, statistics)
+    _warn_of_failures(name_of(inference), points, statistics)
     sites = {} if model is None else model.sites_on_host(points, features)
     logits = logit(points) if model is None else model.logits_on_host(points, features)
-    groups = {"posterior": sites | {"chance": expit(logits)}}
+    groups = {"posterior": _with_chance(sites, expit(logits))}
     if statistics:
         groups["sample_stats"] = statistics
     if len(items):
@@ -97,21 +97,17 @@ def posterior(
         elif model is not None:
             logits = model.logits_on_host(points, history.features, items)
             groups |= _predictions(logits, np.arange(len(items)), history.hits, request)
-    coordinates = {
-        "candidate": labels.items,
-        "feature": labels.features,
-        "observation": np.arange(len(items)),
-    }
-    dimensions = {name: ["observation"] for name in ("state", "item", *labels.answers)}
-    dimensions |= _dimensions(sites, *features.shape) | {"chance": ["candidate"]}
-    return arviz_bridge.build(groups, coordinates, dimensions)
+    by_answer = {name: ["observation"] for name in ("state", "item", *labels.answers)}
+    axes = {group: ({"observation": np.arange(len(items))}, by_answer) for group in groups}
+    axes |= {"posterior": _posterior_axes(groups["posterior"], labels), "sample_stats": ({}, {})}
+    return arviz_bridge.build({name: (values, *axes[name]) for name, values in groups.items()})
 
 
 def _by_sample(
     prepared: Prepared, history: AnswerHistory, request: PosteriorRequest
 ) -> _Sampled | None:
     inference, setup, sizes = prepared.policy.inference, prepared.setup, request[:2]
-    if not inherited_holds(inference, "sample"):
+    if not inherited_method_applies(inference, "sample"):
         return None
     arguments = jax.device_put(history.observations()), setup, request.key, *sizes
     method = method_of(inference, "sample")
@@ -145,7 +141,7 @@ def _by_belief(
     return _Sampled(model, np.asarray(points, float).reshape(*request[:2], -1), {})
 
 
-def _warn_of_trouble(name: str, points: Floats, statistics: dict[str, Numbers]) -> None:
+def _warn_of_failures(name: str, points: Floats, statistics: dict[str, Numbers]) -> None:
     flat = points.reshape(-1, points.shape[-1])
     if divergences := np.sum(statistics.get("diverging", 0)):
         warn(
@@ -177,12 +173,32 @@ def _predictions(
     }
 
 
-def _dimensions(sites: dict[str, Any], items: int, features: int) -> dict[str, list[str]]:
-    """Label the sites that have one value for each feature, or for each item."""
+def _with_chance(sites: dict[str, Floats], chance: Floats) -> dict[str, Floats]:
+    """Add the items' chances. A site of that name with other values is kept beside them."""
+    own = sites.get("chance", chance)
+    if own.shape != chance.shape or not np.allclose(own, chance, equal_nan=True):
+        name = _unused("chance", sites)
+        warn(f"posterior: the site 'chance' is called {name!r}, beside each item's", UserWarning)
+        sites = sites | {name: own}
+    return sites | {"chance": chance}
+
+
+def _posterior_axes(
+    sites: dict[str, Floats], labels: PosteriorLabels
+) -> tuple[dict[str, Labels], dict[str, list[str]]]:
+    """Return the coordinates, and each site's dimensions, none of which is named like a site."""
+    items, features = len(labels.items), len(labels.features)
+    by_item, by_feature = _unused("candidate", sites), _unused("feature", sites)
     dimensions = {}
     for name, values in sites.items():
-        if values.shape[2:] == (features,) and (items != features or name == "theta"):
-            dimensions[name] = ["feature"]
-        elif values.shape[2:] == (items,) and items != features:
-            dimensions[name] = ["candidate"]
-    return dimensions
+        if name == "chance" or (values.shape[2:] == (items,) and items != features):
+            dimensions[name] = [by_item]
+        elif values.shape[2:] == (features,) and (items != features or name == "theta"):
+            dimensions[name] = [by_feature]
+        else:
+            dimensions[name] = [_unused(f"{name}_dim_{n}", sites) for n in range(values.ndim - 2)]
+    return {by_item: labels.items, by_feature: labels.features}, dimensions
+
+
+def _unused(name: str, taken: Mapping[str, Any]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name

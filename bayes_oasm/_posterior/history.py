@@ -34,14 +34,16 @@ class AnswerHistory(NamedTuple):
     episodes: Numbers | None = None  # of each answer, where an episode may have fewer than K
 
     @classmethod
-    def from_run(cls, data: xr.Dataset, seen: PolicyFeatures, episodes: int) -> "AnswerHistory":
+    def from_run(
+        cls, data: xr.Dataset, transformed: PolicyFeatures, episodes: int
+    ) -> "AnswerHistory":
         """Return the first episodes of one policy's run, with the features for its first user."""
         items, hits = (data[name].values[:episodes] for name in ("item", "state"))
-        if seen.transform is None:
-            return cls(seen.at_first_pick, items.ravel(), hits.ravel())
+        if transformed.transform is None:
+            return cls(transformed.at_first_pick, items.ravel(), hits.ravel())
         contexts = data["contexts"].values[data["user"].values] if "contexts" in data else None
-        first = seen.for_context(None if contexts is None else contexts[0]).at_first_pick
-        features = seen.observed(items, hits, contexts).reshape(items.size, first.shape[1])
+        first = transformed.for_context(None if contexts is None else contexts[0]).at_first_pick
+        features = transformed.observed(items, hits, contexts).reshape(items.size, first.shape[1])
         return cls(first, items.ravel(), hits.ravel(), features)
 
     def first(self, count: int) -> "AnswerHistory":

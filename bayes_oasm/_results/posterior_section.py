@@ -38,24 +38,24 @@ def posterior_section(
     if _has_theta(data):
         entries = (f"theta[{label}]" for label in data["feature"].values[:_ENTRIES].tolist())
         truth = dict(zip(entries, data["theta"].values[0].tolist(), strict=False))
-    beliefs = PosteriorSection(episodes, int(draws) // 100 * 100, truth)
+    section = PosteriorSection(episodes, int(draws) // 100 * 100, truth)
     if for_items > 2 * room or sizes["feature"] > _FEATURES:
-        beliefs.notes.append(
+        section.notes.append(
             f"With {sizes['candidate']:,} items and {sizes['feature']:,} features, the posterior "
             "is too large to fit for this page. Call results.posterior(policy, chains=1, "
             "draws=100) to inspect it."
         )
-        return beliefs
+        return section
     if len(names) > _POLICIES:
-        beliefs.notes.append(f"Only the best {_POLICIES} of {len(names)} policies are shown.")
+        section.notes.append(f"Only the best {_POLICIES} of {len(names)} policies are shown.")
     for name in names[:_POLICIES]:
-        _add(beliefs, data, name, policies[name].inference, posterior)
-    beliefs.notes = list(dict.fromkeys(beliefs.notes))
-    return beliefs
+        _add(section, data, name, policies[name].inference, posterior)
+    section.notes = list(dict.fromkeys(section.notes))
+    return section
 
 
 def _add(
-    beliefs: PosteriorSection,
+    section: PosteriorSection,
     data: xr.Dataset,
     name: str,
     inference: Inference,
@@ -69,20 +69,20 @@ def _add(
         try:
             using, prior = _quick_fit(posterior_inference(inference))
             group = posterior(
-                name, beliefs.episodes, run=0, using=using, chains=1, draws=beliefs.draws
+                name, section.episodes, run=0, using=using, chains=1, draws=section.draws
             ).posterior
         except ValueError as error:
-            beliefs.notes.append(f"{label} has no posterior here: {error}")
+            section.notes.append(f"{label} has no posterior here: {error}")
             return
         sites = {str(site): values for site, values in group.data_vars.items()}
         chance = sites.pop("chance", None)
         entries = _entries(sites, data)
-        beliefs.intervals[name] = dict(itertools.islice(entries, _ENTRIES))
+        section.intervals[name] = dict(itertools.islice(entries, _ENTRIES))
         if next(entries, None):
-            beliefs.notes.append(f"The plot shows only the first {_ENTRIES} parameters.")
+            section.notes.append(f"The plot shows only the first {_ENTRIES} parameters.")
         against = _against_truth(chance, sites.get("theta"), data)
-    beliefs.rows.append([name, prior, *against])
-    beliefs.notes += [f"{label}: {warning.message}" for warning in caught]
+    section.rows.append([name, prior, *against])
+    section.notes += [f"{label}: {warning.message}" for warning in caught]
 
 
 def _quick_fit(inference: Inference) -> tuple[Inference | None, str]:

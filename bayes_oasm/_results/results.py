@@ -160,7 +160,7 @@ class Results:
         ----------
         policy : str
         episode : int, optional
-            Use the run's first so many episodes. 0 gives the prior, and the default is all.
+            Use this many episodes from the run's start. 0 gives the prior, and the default is all.
         run : int
         using : Laplace, NUTS, SVI or an Inference of your own, optional
             The default is the policy's own inference. For a frequentist policy it is NUTS with
@@ -193,8 +193,10 @@ class Results:
         using = posterior_inference(own.inference) if using is None else using
         check_bayesian("using", using)
         setup = results_setup(self, policy)
-        prepared = prepare_inference(using, setup, seen := policy_features(own, setup))
-        history = AnswerHistory.from_run(self.data.sel(policy=policy).isel(run=run), seen, episode)
+        prepared = prepare_inference(using, setup, transformed := policy_features(own, setup))
+        history = AnswerHistory.from_run(
+            self.data.sel(policy=policy).isel(run=run), transformed, episode
+        )
         columns: list[Any] = [
             self.data[name].values if name in self.data else [] for name in ("feature", "context")
         ]

@@ -12,24 +12,25 @@ import xarray as xr
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
 from bayes_oasm._base.component import snapshot
-from bayes_oasm._base.linalg import largest_norm
 from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.system import signals_held
 from bayes_oasm._base.warnings import NumericalWarning, recorded, warn
-from bayes_oasm._features.transforms import check_scale
+from bayes_oasm._inference.bayesian import check_site_names
 from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm._policies.baselines import OASM
 from bayes_oasm._policies.policy import BasePolicy, check_policy
-from bayes_oasm._policies.prepare import Prepared, prepare
+from bayes_oasm._policies.prepare import Prepared, check_scale, prepare
 from bayes_oasm._problem import Problem, objective_in, setup_of
 from bayes_oasm._results.results import Results
 from bayes_oasm._simulation.loop import MOST_UNROLLED, Outcomes, Simulation
 from bayes_oasm._simulation.runner import PolicyRunner, play_all
 from bayes_oasm._simulation.sizing import ComparisonSize
 from bayes_oasm._simulation.users import truths_of_runs, users_of_runs
-from bayes_oasm._statistics import Timings, troubles
+from bayes_oasm._statistics import Timings, failure_messages
+from bayes_oasm._storage import netcdf
 from bayes_oasm._storage.settings import describe
 from bayes_oasm._version import __version__
-from bayes_oasm.protocols import inherited_holds
+from bayes_oasm.protocols import inherited_method_applies
 
 
 @float64()
@@ -71,6 +72,8 @@ def compare(
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
     _check_policies(policies)
+    for labels in (problem.item_labels, problem.feature_labels, problem.context_labels):
+        netcdf.check_labels(labels)
     episodes = checks.integer("episodes", episodes, 1, 2**31 - 1)
     runs, seed = checks.integer("runs", runs, 1, 2**31 - 1), checks.seed(seed)
     items, width = problem.features.shape
@@ -80,17 +83,17 @@ def compare(
     with recorded() as warnings:
         comparison = _Comparison(problem, policies, size, seed)
         done = play_all([*comparison.runners.values(), comparison.oracle], episodes, progress)
-        data = comparison.data(done)
-        if done < episodes:
-            message = f"interrupted: the results hold the first {done} of {episodes} episodes"
-            warn(message, UserWarning)
-        for message in troubles(data):
-            warn(message, NumericalWarning)
-        comparison.check_fits()
-    settings = comparison.settings(policies) | {
-        "warnings": [str(warning) for warning in warnings],
-        "warning_kinds": [type(warning).__name__ for warning in warnings],
-    }
+        with signals_held():  # a second Ctrl-C must not cost what the first one kept
+            data, settings = comparison.data(done), comparison.settings(policies)
+            if done < episodes:
+                message = f"interrupted: the results hold the first {done} of {episodes} episodes"
+                warn(message, UserWarning)
+            for message in failure_messages(data):
+                warn(message, NumericalWarning)
+            if done == episodes:
+                comparison.check_fits()
+    settings["warnings"] = [str(warning) for warning in warnings]
+    settings["warning_kinds"] = [type(warning).__name__ for warning in warnings]
     return Results(data, settings, comparison.timings(), objective_in(problem), policies)
 
 
@@ -121,8 +124,9 @@ class _Comparison:
         self._objective = jax.device_put(objective.steps)
         setup, episodes = setup_of(problem, size.episodes), range(1, size.episodes + 1)
         self._prepared = {name: prepare(one, setup, episodes) for name, one in policies.items()}
-        norms = [largest_norm(one.setup.features) for one in self._prepared.values()]
-        check_scale(min(norms), max(norms))
+        check_scale(self._prepared.values())
+        for prepared in self._prepared.values():
+            check_site_names(prepared.policy.inference)
         counts = prepare(OASM(), setup, episodes)  # the oracle has counts, and does not use them
         self._plain = jax.device_put(counts.known_problem(self._objective))
         self.runners = {name: self._runner(one) for name, one in self._prepared.items()}
@@ -135,16 +139,20 @@ class _Comparison:
             known = jax.device_put(prepared.known_problem(self._objective))
         cheap_picks = policy.transform is None and policy.refit == "episode"
         many_ties = is_oracle and self._truths[0].population
-        guess = cheap_picks and batch == 1 and size.budget <= MOST_UNROLLED and not many_ties
-        simulation = Simulation(known, None if is_oracle else jax.device_put(policy), guess)
+        assume_no_ties = (
+            cheap_picks and batch == 1 and size.budget <= MOST_UNROLLED and not many_ties
+        )
+        simulation = Simulation(
+            known, None if is_oracle else jax.device_put(policy), assume_no_ties
+        )
         states = prepared.init_states(self._keys, size.episodes * size.budget)
         return PolicyRunner(simulation, self._users, self._keys, states, size.episodes, batch)
 
     def check_fits(self) -> None:
         """Let each inference warn of the first run's last fit."""
         for name, prepared in self._prepared.items():
-            inference, state = prepared.policy.inference, self.runners[name].first_state()
-            if inherited_holds(inference, "check"):
+            inference, state = prepared.policy.inference, self.runners[name].state_of_first_run()
+            if inherited_method_applies(inference, "check"):
                 inference.check(state.inference, state.observations, name)
 
     def data(self, done: int) -> xr.Dataset:

@@ -68,7 +68,7 @@ class PolicyRunner:
             place = kept[group * self._batch : (group + 1) * self._batch, done : done + count]
             place[:] = new[: len(place)]
 
-    def first_state(self) -> PolicyState:
+    def state_of_first_run(self) -> PolicyState:
         """Return what run 0 has learned so far."""
         state = self._states[0]
         return state if self._batch == 1 else jax.tree.map(lambda x: x[0], state)

@@ -17,7 +17,7 @@ from bayes_oasm._base.random import RunKeys, uniform_at
 from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._inference.counts import Counts
 from bayes_oasm._policies.policy import Policy
-from bayes_oasm._policies.prepare import assemble_policy, first_state
+from bayes_oasm._policies.prepare import assemble_policy, initial_state
 from bayes_oasm._policies.user_code import method_of
 from bayes_oasm._problem import Problem, setup_of
 from bayes_oasm.algorithm import Answerer
@@ -71,7 +71,7 @@ def users_of_runs(problem: Problem, keys: Sequence[RunKeys], episodes: int) -> l
     """Return each run's users. Runs with the same world share one object."""
     states, setup = snapshot(problem.states), setup_of(problem, episodes)
     differs = states.differs_by_run or overrides(states, ["init"], "differs_by_run")
-    worlds = [first_state(states, setup, own.world()) for own in keys[: None if differs else 1]]
+    worlds = [initial_state(states, setup, own.world()) for own in keys[: None if differs else 1]]
     contexts = jax.device_put(setup.contexts)
     users = [SimulatedUsers(states, jax.device_put(world), contexts) for world in worlds]
     if is_user_component(states):

@@ -27,7 +27,7 @@ class Sources:
     folder: PurePath
     x64: bool  # the client's setting, which decides the type of a file's JAX constants
     texts: dict[PurePath, bytes] = field(default_factory=dict)
-    sealed: bool = False  # on a worker, which reads no file
+    on_worker: bool = False  # on a worker, which reads no file
     _modules: dict[PurePath, types.ModuleType] = field(default_factory=dict)
 
     @classmethod
@@ -65,7 +65,7 @@ class Sources:
             return self._modules[key]
 
     def _read(self, key: PurePath) -> PurePath:
-        if self.sealed:
+        if self.on_worker:
             return key
         path = self._on_disk(key)
         try:
@@ -81,7 +81,7 @@ class Sources:
     def _run(self, module: types.ModuleType, path: PurePath, text: bytes) -> None:
         # Dataclasses look their module up. Afterwards it must not seem importable to a pickler.
         sys.modules[module.__name__] = module
-        folders = [] if self.sealed else [str(path.parent)]
+        folders = [] if self.on_worker else [str(path.parent)]
         sys.path[:0] = folders
         try:
             with jax.enable_x64(self.x64):
@@ -98,6 +98,6 @@ class Sources:
 
     def _import(self, folder: PurePath, name: str, *details: Any, **more: Any) -> Any:
         key = folder / f"{name}.py"
-        if key in self.texts or (not self.sealed and self._on_disk(key).is_file()):
+        if key in self.texts or (not self.on_worker and self._on_disk(key).is_file()):
             return self._module(key)
         return builtins.__import__(name, *details, **more)

@@ -74,18 +74,18 @@ class LogisticStates(_Logistic):
         return self if order is None else LogisticStates(self._theta[order])
 
     def init(self, setup: Setup, key: Array) -> LogisticWorld:
-        seen = PolicyFeatures.from_transform(
+        transformed = PolicyFeatures.from_transform(
             self._transform, setup.features, setup.budget, setup.context
         )
-        if (width := seen.at_first_pick.shape[1]) != len(self._theta):
+        if (width := transformed.at_first_pick.shape[1]) != len(self._theta):
             raise ValueError(
                 f"states' theta has {len(self._theta)} values, but its transform gives "
                 f"{width} columns"
             )
-        if seen.transform is None or setup.contexts is None:
-            return LogisticWorld(_chances(seen.at_first_pick, self._theta), self._theta)
+        if transformed.transform is None or setup.contexts is None:
+            return LogisticWorld(_chances(transformed.at_first_pick, self._theta), self._theta)
         require_memory("every user's chances", 16 * len(setup.contexts) * len(setup.features))
-        each = (seen.for_context(context).at_first_pick for context in setup.contexts)
+        each = (transformed.for_context(context).at_first_pick for context in setup.contexts)
         chances = np.stack([_chances(features, self._theta) for features in each])
         if not np.isfinite(chances).all():
             row = np.argwhere(~np.isfinite(chances))[0, 0]

@@ -18,10 +18,14 @@ from bayes_oasm._objectives.top import TopK
 from bayes_oasm._statistics import Timings
 from bayes_oasm._storage import netcdf
 
-_REQUIRED = (
-    *("item", "state", "predicted", "reward", "status", "divergences"),
-    *("oracle_reward", "features", "chance"),
-)
+_AXES = ("policy", "run", "episode", "pick")
+_REQUIRED = {
+    **dict.fromkeys(("item", "state", "predicted"), _AXES),
+    **dict.fromkeys(("reward", "status", "divergences"), _AXES[:3]),
+    "oracle_reward": ("run", "episode"),
+    "features": ("candidate", "feature"),
+    "chance": ("run", "candidate"),
+}
 
 
 def write_results(
@@ -43,7 +47,8 @@ def unpack_results(
     if missing := [name for name in _REQUIRED if name not in dataset]:
         raise KeyError(*missing)
     settings, timings = (json.loads(dataset.attrs.pop(name)) for name in ("settings", "timings"))
-    # Before version 3, only the states' name told these facts, and a window that of summaries.
+    _check_results(dataset, settings)
+    # Before version 3 these two were not saved, and follow from the states' name and the windows.
     kind, windows = settings["states"]["type"], settings.get("windows", {})
     facts = {"from_prior": kind == "PriorStates", "population": kind == "PopulationStates"}
     settings.setdefault("truth", facts)
@@ -53,6 +58,27 @@ def unpack_results(
 
 
 _MATRICES = {kind.__name__: kind for kind in (Coverage, FacilityLocation, ProbabilisticCoverage)}
+
+
+def _check_results(data: xr.Dataset, settings: dict[str, Any]) -> None:
+    """Raise unless the data are the first runs and episodes of some of the saved policies."""
+    for name, axes in _REQUIRED.items():
+        if data[name].dims != axes or not data[name].size:
+            raise ValueError(f"its {name} must have the axes {axes}, not {dict(data[name].sizes)}")
+    for axis, first in (("run", 0), ("episode", 1), ("pick", 1)):
+        numbers = data[axis].values
+        if axis not in data.coords or (numbers != first + np.arange(len(numbers))).any():
+            raise ValueError(
+                f"its {axis}s run from {numbers[0]} to {numbers[-1]}, and every figure needs them "
+                f"to count up from {first}. Load the whole file, and cut `results.data` instead"
+            )
+    names, items = data["policy"].values.tolist(), np.sort(data["item"].values)
+    if len(set(names)) < len(names) or set(names) - set(settings["policies"]):
+        raise ValueError(f"its policies {names} are not those that were run")
+    if data.sizes["episode"] > settings["episodes"]:
+        raise ValueError(f"it has more than the {settings['episodes']} episodes that were run")
+    if items.min() < 0 or items.max() >= data.sizes["candidate"] or not np.diff(items).all():
+        raise ValueError("some of its picks are no items, or repeat within an episode")
 
 
 def with_objective(dataset: xr.Dataset, objective: BaseObjective) -> xr.Dataset:

@@ -1,21 +1,31 @@
 """The package's files: netCDF, each with a kind and a format version."""
 
+import json
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from lzma import LZMAError
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from bayes_oasm._base.checks import Labels
 from bayes_oasm._base.system import replacing
 from bayes_oasm._base.user_code import ExplainedError
 
 VERSIONS = {"results": 3, "agent": 2}  # the newest of each kind
+_CHECKED_SINCE = {"results": 3, "agent": 2}
+_MAY_BE_CUT = {"policy", "run", "episode"}
+_UNSAVABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
     """Write the file whole, or leave what was there."""
     dataset = dataset.assign_attrs(format=f"bayes-oasm {kind}", format_version=VERSIONS[kind])
+    dataset.attrs["checksums"] = json.dumps(_checksums(dataset))
     large = [
         name
         for name, values in dataset.data_vars.items()
@@ -35,7 +45,12 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
         raise ValueError(f"cannot read {path}: {cause}")
     try:
         dataset = xr.load_dataset(path, engine="h5netcdf")
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+    except BlockingIOError as error:
+        cause = "another program has it open for writing, and has locked it"
+        raise ValueError(f"cannot read {path}: {cause}") from error
+    except PermissionError as error:
+        raise ValueError(f"cannot read {path}: permission denied") from error
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
         raise ValueError(
             f"cannot read {path}: it is damaged, cut short, or not a netCDF-4 file ({error})"
         ) from error
@@ -49,7 +64,45 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
             f"{path} has format version {version}, and this release reads up to {VERSIONS[kind]}. "
             "Upgrade bayes-oasm."
         )
+    if version >= _CHECKED_SINCE[kind]:
+        with unpacking(path):
+            saved = json.loads(dataset.attrs.pop("checksums"))
+        _verify(path, saved, _checksums(dataset))
     return kind, dataset.drop_encoding()
+
+
+def check_labels(labels: Labels | None) -> None:
+    """Refuse labels that a file cannot hold, before any work rests on them."""
+    if labels is not None and labels.dtype.kind == "U":
+        for label in filter(_UNSAVABLE.search, labels.tolist()):
+            raise ValueError(
+                f"the label {label!a} cannot be saved, since it has a NUL character or half of a "
+                "surrogate pair. It may have been read in a wrong encoding"
+            )
+
+
+def _checksums(dataset: xr.Dataset) -> dict[str, Any]:
+    """Return the sizes and the CRC of every variable, and the CRC of every attribute."""
+
+    def crc(values: Any) -> int:
+        if values.dtype.kind in "biuf":
+            return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+        return zlib.crc32(json.dumps(values.tolist(), default=str).encode())
+
+    found = {str(name): [dict(x.sizes), crc(x.values)] for name, x in dataset.variables.items()}
+    attributes = {k: x for k, x in dataset.attrs.items() if not k.startswith("format")}
+    return found | {f"attribute {k}": [{}, crc(np.array(x))] for k, x in attributes.items()}
+
+
+def _verify(path: Path, saved: dict[str, Any], found: dict[str, Any]) -> None:
+    """Raise if a part has changed. Results that were cut are checked by what they must hold."""
+    for name, (sizes, checksum) in saved.items():
+        if name not in found:
+            raise ValueError(f"{path} is damaged or was edited: it has lost its {name}")
+        cut = {axis for axis in sizes if found[name][0].get(axis) != sizes[axis]}
+        if cut - _MAY_BE_CUT or not (cut or found[name][1] == checksum):
+            what = f"another {min(cut - _MAY_BE_CUT)} axis than was saved" if cut else "changed"
+            raise ValueError(f"{path} is damaged or was edited: its {name} has {what}")
 
 
 @contextmanager
@@ -60,4 +113,5 @@ def unpacking(path: Path) -> Iterator[None]:
     except ExplainedError:
         raise
     except (KeyError, IndexError, ValueError, TypeError, LZMAError) as error:
-        raise ValueError(f"{path} is damaged: {type(error).__name__} {error}") from error
+        cause = error if type(error) is ValueError else f"{type(error).__name__} {error}"
+        raise ValueError(f"{path} is damaged: {cause}") from error

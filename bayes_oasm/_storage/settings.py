@@ -1,9 +1,13 @@
-"""Policies and states as JSON. Of a user's code, a file holds the name and the plain settings."""
+"""Policies and states as JSON. For a user's code, a file holds its name and plain settings."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
+
+import jax
+import numpy as np
 
 from bayes_oasm._base.component import (
     Component,
@@ -11,6 +15,7 @@ from bayes_oasm._base.component import (
     is_user_component,
     settings_of,
 )
+from bayes_oasm._base.pytree import key_bits
 from bayes_oasm._base.user_code import ExplainedError, MissingCode, name_of
 from bayes_oasm._features.adaptive import AdaptiveFeatures
 from bayes_oasm._features.transforms import Interactions
@@ -54,19 +59,24 @@ def describe(value: Any) -> Any:
         kind = {"type": name_of(type(value))} | (
             {"own_code": True} if is_user_component(value) else {}
         )
-        return kind | {name: describe(x) for name, x in settings.items() if name not in kind}
+        return kind | {name + "_" * (name in kind): describe(x) for name, x in settings.items()}
     if callable(value):
         return {"function": name_of(value)}
     value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, list | tuple) and len(value) <= 100:
         return [describe(part) for part in value]
+    if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
+        values = np.asarray(key_bits(value) if isinstance(value, jax.Array) else value)
+        return f"<array of shape {values.shape}, CRC {zlib.crc32(values.tobytes())}>"
     return value if isinstance(value, int | float | str | None) else f"<{type(value).__name__}>"
 
 
-def agrees(saved: Any, given: Any) -> bool:
+def matches_saved(saved: Any, given: Any) -> bool:
     """Tell whether a description is the saved one. A later release may have more settings."""
     if isinstance(saved, dict) and isinstance(given, dict):
-        return all(name in given and agrees(value, given[name]) for name, value in saved.items())
+        return all(
+            name in given and matches_saved(value, given[name]) for name, value in saved.items()
+        )
     return json.dumps(saved) == json.dumps(given) or bool(saved == given)  # NaN too
 
 
@@ -101,8 +111,10 @@ def _restore(saved: Any, code: Code) -> Any:
             if isinstance(given, type):
                 taken = constructor_settings(given)
                 # What a file holds only as a name or a placeholder keeps the class's default.
-                given = given(**{k: x for k, x in settings.items() if k in taken and _whole(x)})
-            if agrees(saved, describe(given)):
+                given = given(
+                    **{k: x for k, x in settings.items() if k in taken and _saved_in_full(x)}
+                )
+            if matches_saved(saved, describe(given)):
                 return given
     raise ExplainedError(
         f"your {name!r} does not have the settings that were saved, {saved}. Name an object that "
@@ -110,7 +122,7 @@ def _restore(saved: Any, code: Code) -> Any:
     )
 
 
-def _whole(value: Any) -> bool:
+def _saved_in_full(value: Any) -> bool:
     return not (
         isinstance(value, MissingCode) or (isinstance(value, str) and value.startswith("<"))
     )

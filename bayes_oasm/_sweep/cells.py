@@ -28,7 +28,7 @@ from bayes_oasm._storage.formats import write_results
 from bayes_oasm._sweep import identity, recipes
 from bayes_oasm._sweep.identity import Trace, Traces, content
 from bayes_oasm._sweep.job import CellResults, name_in_file
-from bayes_oasm._sweep.recipes import Recipe, blamed
+from bayes_oasm._sweep.recipes import Recipe, errors_located
 from bayes_oasm._sweep.study import Study, Variant
 
 _MOST_CELLS = 100_000
@@ -77,7 +77,7 @@ def plan(study: Study, sources: Sources, progress: bool) -> list[Cell]:
         total=len(wheres) * len(whos), desc="checking", leave=False, disable=not progress
     ) as bar:
         for where, make in zip(wheres, makers, strict=True):
-            with blamed(document, where):
+            with errors_located(document, where):
                 problem = make()
                 digest, has_code = content(problem)
                 sizes = itertools.product(study.episodes, [study.runs], study.seeds)
@@ -85,7 +85,7 @@ def plan(study: Study, sources: Sources, progress: bool) -> list[Cell]:
                     x: identity.problem_trace(problem, *x) if has_code else None for x in sizes
                 }
             for who in whos:
-                with blamed(document, who, f"on {where}"):
+                with errors_located(document, who, f"on {where}"):
                     recipe = Recipe.from_variant(who, problem)
                     pair = Pair(where, who, problem, recipe.make(sources), recipe)
                     cells += _cells(study, pair, digest, traces)
@@ -104,7 +104,7 @@ def _cells(
         own = None
         for seed in study.seeds:
             sizes = episodes, study.runs, seed
-            if has_code and (own is None or pair.policy.starts_by_run):
+            if has_code and (own is None or pair.policy.init_depends_on_run):
                 own = identity.policy_trace(pair.problem, pair.policy, *sizes)
             traces = Traces(of_problem[sizes], own)
             # Code that no trace shows is told apart by its place in the study.
@@ -127,7 +127,7 @@ FORMAT = 2
 _ABANDONED_SECONDS = 3600  # a younger partial file may be another sweep's
 
 
-class CellSummary(NamedTuple):
+class CellNote(NamedTuple):
     """What the tables need of a finished cell."""
 
     figures: dict[str, list[float]]  # a value for each run
@@ -145,11 +145,11 @@ class Store:
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
-    def find(self, cell: Cell) -> CellSummary | None:
+    def find(self, cell: Cell) -> CellNote | None:
         """Return the cell's note, if it is finished, whole and of a known format."""
         try:
             saved = json.loads(self._path(cell, "json").read_bytes())
-            parts = [saved[name] for name in CellSummary._fields[: 1 + saved["format_version"]]]
+            parts = [saved[name] for name in CellNote._fields[: 1 + saved["format_version"]]]
             whole = 0 < saved["format_version"] <= FORMAT and saved["checksum"] == self._sum(
                 cell, parts
             )
@@ -162,14 +162,14 @@ class Store:
                     for x in parts[1]
                 ]
             )
-        return CellSummary(*parts) if whole and cell.reusable else None
+        return CellNote(*parts) if whole and cell.reusable else None
 
-    def keep(self, cell: Cell, contents: CellResults) -> CellSummary:
+    def keep(self, cell: Cell, contents: CellResults) -> CellNote:
         """Save what a worker sent back."""
         name = name_in_file(cell.pair.policy)
         write_results(self._path(cell, "nc"), *contents, objective_in(cell.pair.problem))
         warnings = [words.removeprefix(f"{name}: ") for words in contents.settings["warnings"]]
-        note = CellSummary(_figures(contents.data), warnings, contents.settings["warning_kinds"])
+        note = CellNote(_figures(contents.data), warnings, contents.settings["warning_kinds"])
         saved = {"format": "bayes-oasm cell", "format_version": FORMAT, **note._asdict()}
         with replacing(self._path(cell, "json")) as path:
             path.write_text(json.dumps(saved | {"checksum": self._sum(cell, note)}), "ascii")

@@ -30,7 +30,7 @@ from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.protocols import ObjectiveSteps, Seen, User
 
 _CODE = b"code"
-_LATE_DEFAULTS = {"refit": "episode", "scores": False}
+_NEWER_DEFAULTS = {"refit": "episode", "scores": False}
 
 
 class Content(NamedTuple):
@@ -51,7 +51,7 @@ class Trace(NamedTuple):
     sums: list[tuple[float, float]]
 
     def matches(self, other: "Trace") -> bool:
-        """Tell whether another machine's trace is this one, but for its rounding."""
+        """Tell whether another machine's trace is this one, except for its rounding."""
         if (self.program, len(self.sums)) != (other.program, len(other.sums)):
             return False
         (mine, sizes), theirs = np.transpose(self.sums), np.transpose(other.sums)[0]
@@ -172,7 +172,7 @@ def _parts(value: Any) -> Iterator[Any]:
     ):
         # A description may name a path, and moving a study changes no result.
         kept = {
-            k: x for k, x in state.items() if k != "_description" and not _is_late_default(k, x)
+            k: x for k, x in state.items() if k != "_description" and not _is_newer_default(k, x)
         }
         yield from _parts([kind.__name__, kept])
     else:
@@ -182,9 +182,9 @@ def _parts(value: Any) -> Iterator[Any]:
             yield json.dumps(describe(value)).encode()
 
 
-def _is_late_default(name: str, value: Any) -> bool:
+def _is_newer_default(name: str, value: Any) -> bool:
     """Settings that were added later count only where they are set, so older cells stay valid."""
-    return name in _LATE_DEFAULTS and value == _LATE_DEFAULTS[name]
+    return name in _NEWER_DEFAULTS and value == _NEWER_DEFAULTS[name]
 
 
 def _sums(array: Any) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from bayes_oasm._sweep.identity import Traces, policy_trace, problem_trace
 
 
 class CellRequest(NamedTuple):
-    """A cell, but for its problem and policy."""
+    """A cell, except for its problem and policy."""
 
     episodes: int
     runs: int

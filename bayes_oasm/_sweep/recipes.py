@@ -61,7 +61,7 @@ def check_policy_options(document: Document, variant: Variant, sources: Sources)
     with document.at(*entry.place()):
         bare = Recipe.from_variant(variant._replace(options={}), None)
         policy = bare.make(sources)
-    with blamed(document, variant):
+    with errors_located(document, variant):
         if "inference" in recipe.options and "inference" in option_names(policy):
             policy = Recipe(entry.kind, {"inference": recipe.options["inference"]}).make(sources)
         _require_options(document, variant, option_names(policy))
@@ -105,7 +105,7 @@ def problem_maker(document: Document, variant: Variant, sources: Sources) -> Cal
 
 
 @contextmanager
-def blamed(document: Document, variant: Variant, suffix: str = "") -> Iterator[None]:
+def errors_located(document: Document, variant: Variant, suffix: str = "") -> Iterator[None]:
     """Place a ValueError at the first option that it names, or else at the entry."""
     try:
         yield

@@ -10,7 +10,7 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.system import replacing
 from bayes_oasm._display import spreadsheet
 from bayes_oasm._sweep import tables
-from bayes_oasm._sweep.cells import Cell, CellSummary
+from bayes_oasm._sweep.cells import Cell, CellNote
 from bayes_oasm._sweep.study import Study, check_baseline
 
 if TYPE_CHECKING:
@@ -38,16 +38,14 @@ class Sweep:
         self,
         study: Study,
         cells: list[Cell],
-        outcomes: Mapping[str, CellSummary | str],
+        outcomes: Mapping[str, CellNote | str],
         reused: int,
         out: Path,
     ) -> None:
         self._study, self._grid = study, tables.Grid.from_study(study)
         self._table = tables.tidy(self._grid, cells, outcomes)
         self.out, self.reused = out, reused
-        self.computed = (
-            sum(isinstance(outcome, CellSummary) for outcome in outcomes.values()) - reused
-        )
+        self.computed = sum(isinstance(outcome, CellNote) for outcome in outcomes.values()) - reused
         self.interrupted = NOT_RUN in outcomes.values()
         self.errors = {
             str(cell): outcome

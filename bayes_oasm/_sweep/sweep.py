@@ -13,7 +13,7 @@ from bayes_oasm._base.system import PathLike, as_path, writable_folder
 from bayes_oasm._base.warnings import DataWarning, NumericalWarning, warn
 from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep import tables
-from bayes_oasm._sweep.cells import Cell, CellSummary, Store, plan
+from bayes_oasm._sweep.cells import Cell, CellNote, Store, plan
 from bayes_oasm._sweep.dispatch import checked_executor, dispatch
 from bayes_oasm._sweep.job import CellResults
 from bayes_oasm._sweep.results import NOT_RUN, Sweep, write_files
@@ -29,7 +29,7 @@ def sweep(
     executor: Any = None,
     progress: bool = True,
 ) -> Sweep:
-    """Run a grid of problems, policies, settings and seeds, but for the cells already in `out`.
+    """Run a grid of problems, policies, settings and seeds, except for the cells already in `out`.
 
     A cell is one policy on one problem with one seed. Its result is that of `compare`, wherever
     it ran. It is reused only while its arrays, its settings, what your functions trace to, and the
@@ -105,8 +105,8 @@ def run_study(
     return found, study
 
 
-def _warn(found: Sweep, cells: list[Cell], outcomes: Mapping[str, CellSummary | str]) -> None:
-    notes = [(cell, note) for cell in cells if isinstance(note := outcomes[cell.key], CellSummary)]
+def _warn(found: Sweep, cells: list[Cell], outcomes: Mapping[str, CellNote | str]) -> None:
+    notes = [(cell, note) for cell in cells if isinstance(note := outcomes[cell.key], CellNote)]
     for category in (DataWarning, NumericalWarning, PythonStateWarning):
         told = [(cell, *x) for cell, note in notes for x in zip(*note[1:], strict=True)]
         own = [f"{cell}: {words}" for cell, words, kind in told if kind == category.__name__]

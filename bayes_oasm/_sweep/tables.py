@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_oasm._statistics import over_runs
-from bayes_oasm._sweep.cells import Cell, CellSummary
+from bayes_oasm._sweep.cells import Cell, CellNote
 from bayes_oasm._sweep.study import Study, Variant
 
 METRICS = ("per_step_return", "regret")
@@ -49,12 +49,12 @@ class Grid(NamedTuple):
         return ["policy", *self.policies.values()]
 
 
-def tidy(grid: Grid, cells: list[Cell], outcomes: Mapping[str, CellSummary | str]) -> pd.DataFrame:
+def tidy(grid: Grid, cells: list[Cell], outcomes: Mapping[str, CellNote | str]) -> pd.DataFrame:
     """Return a row for each cell and run. A cell that is not finished has its error instead."""
     rows = []
     for cell in cells:
         outcome = outcomes[cell.key]
-        note = outcome if isinstance(outcome, CellSummary) else None
+        note = outcome if isinstance(outcome, CellNote) else None
         start = {
             "problem": cell.pair.where.entry.name,
             **_point(grid.problems, cell.pair.where),

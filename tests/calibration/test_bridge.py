@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bayes_oasm._calibration.diagnostics import POINTS
 from bayes_oasm._base import arviz_bridge
+from bayes_oasm._calibration.diagnostics import POINTS
 
 
 @pytest.mark.parametrize("shape", [0.2, 0.9])

@@ -4,6 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
+from bayes_oasm._calibration.replay import Replay
+from bayes_oasm._calibration.subject import Subject
+from bayes_oasm._inference.evidence import Evidence
+from bayes_oasm._inference.rows import Rows
 from jax.tree_util import Partial
 from scipy.special import expit
 
@@ -11,12 +15,8 @@ import bayes_oasm as bo
 from bayes_oasm._base.pytree import pytree
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._calibration import sampling, trial
-from bayes_oasm._calibration.replay import Replay
-from bayes_oasm._calibration.subject import Subject
 from bayes_oasm._inference import choices
-from bayes_oasm._inference.evidence import Evidence
 from bayes_oasm._inference.nuts import NutsInference
-from bayes_oasm._inference.rows import Rows
 from tests import reference
 from tests.problems import ITEMS, small_problem
 

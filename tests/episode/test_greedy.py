@@ -2,11 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from bayes_oasm._episode.greedy import choose
 from scipy import stats
 
 import bayes_oasm as bo
 from bayes_oasm._base.status import Status
-from bayes_oasm._episode.greedy import choose
 from tests.problems import BUDGET, ITEMS, run, small_problem
 
 INF, NAN = np.inf, np.nan

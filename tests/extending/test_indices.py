@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from bayes_oasm._inference.rows import Rows
 from scipy import integrate, stats
 from scipy.special import expit
 
@@ -9,7 +10,6 @@ import bayes_oasm as bo
 from bayes_oasm._base.compile import call, compiled
 from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._inference.beliefs import chance_moments
-from bayes_oasm._inference.rows import Rows
 from models.logistic import logistic
 from tests import reference
 from tests.problems import ITEMS, run, small_problem, stage

@@ -4,6 +4,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from bayes_oasm._inference.rows import Block, Rows
 from scipy import optimize, stats
 from scipy.special import expit, log_expit
 
@@ -11,9 +12,8 @@ import bayes_oasm as bo
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference import refit
-from bayes_oasm._inference.numpyro_model import Declared
 from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm._inference.numpyro_model import Declared
 from models.logistic import logistic
 from tests import reference
 from tests.inference.cases import CASES, FEATURES

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bayes_oasm._indices.step import Seen
 from scipy.spatial.distance import cdist
 
 import bayes_oasm as bo
 from bayes_oasm._base.compile import call
 from bayes_oasm._features.transforms import View, _apply, column_names
-from bayes_oasm._indices.step import Seen
 from tests.problems import BUDGET, ITEMS, SIZE, small_problem
 
 pytestmark = pytest.mark.usefixtures("x64")

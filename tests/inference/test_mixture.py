@@ -3,6 +3,8 @@
 import jax
 import numpy as np
 import pytest
+from bayes_oasm._inference.refit import fit_afresh
+from bayes_oasm._inference.rows import Rows
 from scipy import optimize
 from scipy.special import expit, log_expit, logsumexp
 
@@ -10,8 +12,6 @@ import bayes_oasm as bo
 from bayes_oasm._base.compile import call
 from bayes_oasm._inference.mixture import Mixture, evidence_bound
 from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.refit import fit_afresh
-from bayes_oasm._inference.rows import Rows
 from tests import reference
 from tests.inference.cases import CASES, FEATURES
 from tests.problems import ITEMS, run, small_problem

@@ -8,6 +8,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from bayes_oasm._indices.step import Step
+from bayes_oasm._inference.rows import Block, Rows
+from bayes_oasm._results.posterior import _sample
 from numpyro.infer.util import log_density
 from scipy import stats
 from scipy.special import expit, logit
@@ -16,12 +19,9 @@ import bayes_oasm as bo
 from bayes_oasm._base import compile as compiled
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.random import RunKeys
-from bayes_oasm._indices.step import Step
 from bayes_oasm._inference import model, refit
-from bayes_oasm._inference.numpyro_model import Declared
 from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Block, Rows
-from bayes_oasm._results.posterior import _sample
+from bayes_oasm._inference.numpyro_model import Declared
 from models.logistic import logistic
 from tests import reference
 from tests.inference.cases import CASES, FEATURES

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from bayes_oasm._inference.frequentist import RidgeInference
+from bayes_oasm._inference.rows import Rows
 
 from bayes_oasm._base.compile import call
-from bayes_oasm._inference.frequentist import RidgeInference
 from bayes_oasm._inference.model import GLM
-from bayes_oasm._inference.rows import Rows
 from tests import reference
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from bayes_oasm._report import picks, spreadsheet
 from matplotlib.figure import Figure
 
 from bayes_oasm._cli import calibrate
 from bayes_oasm._cli.main import main
 from bayes_oasm._cli.table import format_summary
-from bayes_oasm._report import picks, spreadsheet
 from bayes_oasm._results import plots
 from tests.report.pages import POLICIES, Page, awkward
 

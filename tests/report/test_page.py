@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import xarray as xr
+from bayes_oasm._report import beliefs, figures, notebook, page, ranking
 from scipy import optimize, special, stats
 
 import bayes_oasm as bo
-from bayes_oasm._report import beliefs, figures, notebook, page, ranking
 from tests.problems import small_problem
 from tests.report.pages import FEATURES, POLICIES, SCRIPT, Page, awkward, changed
 

@@ -13,14 +13,14 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import scipy.stats
+from bayes_oasm._episode.lane import Lane
 from matplotlib.image import imread
 
 import bayes_oasm as bo
 from bayes_oasm._cli.main import main
-from bayes_oasm._episode.lane import Lane
+from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep import identity, job
 from bayes_oasm._sweep.cells import plan
-from bayes_oasm._spec.sources import Sources
 from bayes_oasm._sweep.study import read_study
 from tests.datasets.tastes import write_ratings
 from tests.problems import small_problem
