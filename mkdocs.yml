@@ -5,7 +5,7 @@ use_directory_urls: false  # so that the pages also open as plain files
 exclude_docs: |
   /tools/
 hooks: [docs/tools/hooks.py]
-watch: [README.md, bayes_oasm]
+watch: [README.md]
 
 validation:
   omitted_files: warn
@@ -30,21 +30,3 @@ markdown_extensions:
 
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [.]
-          options:
-            docstring_style: numpy
-            docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
-            filters: ["!^_"]
-            heading_level: 3
-            inherited_members: true
-            members_order: source
-            merge_init_into_class: true
-            separate_signature: true
-            show_bases: false
-            show_root_full_path: false
-            show_root_heading: true
-            show_source: false

@@ -1,6 +1,6 @@
-"""MkDocs hooks: the README as the first page, the notebooks, the reference and the navigation.
+"""MkDocs hooks: the README as the first page, the notebooks and the navigation.
 
-A new page, notebook or public name reaches the site with no change here.
+A new page or notebook reaches the site with no change here.
 """
 
 import posixpath
@@ -11,8 +11,6 @@ from typing import Any
 import nbformat
 from mkdocs.structure.files import File, Files
 from nbconvert import MarkdownExporter
-
-import bayes_oasm as bo
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
@@ -35,9 +33,8 @@ def on_config(config: Any) -> None:
 
     config.nav = [
         {"Home": "index.md"},
-        {"Manual": [page for page in ordered("*.md") if page != "reference.md"]},
+        {"Manual": ordered("*.md")},
         {"Notebooks": ordered("notebooks/*.ipynb")},
-        "reference.md",
     ]
 
 
@@ -58,7 +55,7 @@ def on_files(files: Files, config: Any) -> None:
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
-    """Fill in the reference, and turn links within the repository into links within the site."""
+    """Turn links within the repository into links within the site."""
     uri = page.file.src_uri
     folder = "" if uri == "index.md" else posixpath.dirname(f"docs/{uri}")
 
@@ -71,21 +68,8 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         target = posixpath.relpath(_page_of(path), posixpath.dirname(f"docs/{uri}"))
         return f"{picture}[{text}]({target}{anchor})"
 
-    return LINK.sub(relinked, markdown).replace("<!-- reference -->", _reference())
+    return LINK.sub(relinked, markdown)
 
 
 def _page_of(name: str) -> str:
     return re.sub(r"\.ipynb$", ".md", name)
-
-
-def _reference() -> str:
-    names = sorted(set(bo.__all__) - {"__version__", "datasets"}, key=str.lower)
-    sections = {
-        "Functions": [name for name in names if name.islower()],
-        "Classes": [name for name in names if not name.islower()],
-        "Data sets": [f"datasets.{name}" for name in bo.datasets.__all__],
-    }
-    return "\n\n".join(
-        "\n\n".join([f"## {title}", *(f"::: bayes_oasm.{name}" for name in members)])
-        for title, members in sections.items()
-    )
