@@ -1,6 +1,9 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import ast
+import inspect
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -32,3 +35,32 @@ def test_links_resolve():
 def test_every_public_name_is_in_the_reference():
     reference = PAGES["api.md"].read_text("utf-8")
     assert [name for name in bo.__all__ if f"`{name}" not in reference] == ["__version__"]
+
+
+def test_the_reference_has_the_real_arguments():
+    calls = re.findall(r"`([\w.]+)\((.*?)\)`", PAGES["api.md"].read_text("utf-8"))
+    assert len(calls) > 40
+    for name, arguments in calls:
+        listed = [part.partition("=")[0] for part in arguments.split(", ") if part not in ("", "*")]
+        real = [one for one in inspect.signature(attrgetter(name)(bo)).parameters if one != "self"]
+        assert listed == real, name
+
+
+def defined_in(path):
+    """Return the names of a file's functions and classes, and its methods as Class.method."""
+    kinds = ast.FunctionDef | ast.ClassDef
+    top = [node for node in ast.parse(path.read_text("utf-8")).body if isinstance(node, kinds)]
+    inner = {f"{a.name}.{b.name}" for a in top for b in a.body if isinstance(b, kinds)}
+    return inner | {node.name for node in top}
+
+
+def test_every_equation_leads_to_a_function_in_the_linked_file():
+    page, equations = PAGES["equations.md"], set()
+    for row in page.read_text("utf-8").splitlines():
+        if link := re.search(r"\]\((\S+\.py)\)", row):
+            first, *_, functions, _ = row.strip("| ").split(" | ")
+            names = set(re.findall(r"`(.+?)`", functions))
+            assert names, row
+            assert names <= defined_in(page.parent / link[1]), row
+            equations |= set(first.split(", "))
+    assert equations >= {str(number) for number in range(1, 30)}
