@@ -1,12 +1,13 @@
 """A policy that meets real users."""
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from bayes_oasm._agent.catalogue import AgentCatalogue, Label, listed
 from bayes_oasm._agent.episode import Episode
-from bayes_oasm._agent.state import AgentState
+from bayes_oasm._agent.state import AgentState, OpenEpisode
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
 from bayes_oasm._base.component import snapshot
@@ -71,7 +72,7 @@ class Agent:
 
     def __setstate__(self, state: AgentState) -> None:
         self._state = state
-        self._episodes: dict[int, Episode] = {}
+        self._episodes = WeakValueDictionary[int, Episode]()
 
     @property
     def items(self) -> list[Label]:
@@ -94,9 +95,7 @@ class Agent:
     @property
     def open_episodes(self) -> list[Episode]:
         """The episodes that are not finished, oldest first."""
-        state, known = self._state, self._episodes
-        self._episodes = {n: known.get(n) or Episode(state, one) for n, one in state.open.items()}
-        return list(self._episodes.values())
+        return [self._episode(one) for one in self._state.open.values()]
 
     def __repr__(self) -> str:
         return (
@@ -122,8 +121,7 @@ class Agent:
             offered[catalogue.subset("available", available)] = True
         if catalogue.retired:
             offered[list(catalogue.retired)] = False
-        state.start(offered, state.ensure_compiled(context))
-        return self.open_episodes[-1]
+        return self._episode(state.start(offered, state.ensure_compiled(context)))
 
     @float64()
     def learn(self, items: Any, states: Any, context: Any = None) -> None:
@@ -208,6 +206,9 @@ class Agent:
         from bayes_oasm._agent import storage
 
         storage.write_agent(as_path(path), self._state)
+
+    def _episode(self, episode: OpenEpisode) -> Episode:
+        return self._episodes.setdefault(episode.number, Episode(self._state, episode))
 
 
 def catalogue_of(agent: Agent) -> AgentCatalogue:

@@ -94,8 +94,9 @@ def likelier(chance: Numbers) -> Numbers:
     return chance >= 0.5
 
 
-def explain(level: Array, *episode: Any) -> Array:
-    """Return every item's chance, interval, index and two gains, as rows."""
+def explain(*arguments: Any) -> Array:
+    """Return rows of chances, bounds, indices and gains. The last argument is the level."""
+    *episode, level = arguments
     picker, progress = _resume(*episode)
     scores, belief = picker.scores(progress), picker.belief(progress, picker.features(progress))
     return jnp.stack([scores.estimate, *belief.interval(level), scores.index, *scores.gains])

@@ -22,14 +22,9 @@ def table(agent: AgentState) -> pd.DataFrame:
     columns = agent.history.columns()
     logged = columns["episode"] == 0
     when = {n: pd.arrays.IntegerArray(columns[n].astype(int), logged) for n in ("episode", "pick")}
-    return pd.DataFrame(
-        when
-        | {
-            "item": [agent.catalogue.label(item) for item in columns["item"].tolist()],
-            "state": columns["state"].astype(bool),
-            "predicted": columns["predicted"],
-        }
-    )
+    items = [agent.catalogue.label(item) for item in columns["item"].tolist()]
+    answers = {"item": items, "state": columns["state"] > 0, "predicted": columns["predicted"]}
+    return pd.DataFrame(when | answers)
 
 
 @float64()
@@ -44,12 +39,8 @@ def posterior(
     check_bayesian("using", inference)
     context = agent.ensure_compiled(agent.context if context is None else context)
     catalogue, columns, own = agent.catalogue, agent.history.columns(), agent.steps.prepared
-    transformed = own.features.for_context(context)
-    transformed = PolicyFeatures(
-        transformed.features[: len(catalogue)],
-        transformed.transform,
-        transformed.at_first_pick[: len(catalogue)],
-    )
+    features, transform, first = own.features.for_context(context)  # which may be padded
+    transformed = PolicyFeatures(features[: len(catalogue)], transform, first[: len(catalogue)])
     width = transformed.at_first_pick.shape[1]
     history = AnswerHistory(
         transformed.at_first_pick,
@@ -60,11 +51,10 @@ def posterior(
         columns["episode"],
     )
     names = np.array(catalogue.columns or range(catalogue.features.shape[1]))
+    contexts = range(0 if context is None else len(context))
     labels = posteriors.PosteriorLabels(
         np.array(catalogue.labels or range(len(catalogue))),
-        column_names(
-            agent.policy.transform, width, names, range(0 if context is None else len(context))
-        ),
+        column_names(agent.policy.transform, width, names, contexts),
         {"episode": columns["episode"], "pick": columns["pick"], "weight": history.weights},
     )
     prepared = prepare_inference(inference, own.setup, transformed)

@@ -107,18 +107,16 @@ class AgentState:
         return self.open[number]
 
     @float64()
-    def run(self, program: Callable[..., Array], episode: OpenEpisode, *first: Any) -> Numbers:
+    def run(self, program: Callable[..., Array], episode: OpenEpisode, *more: Any) -> Numbers:
         """Run `ask`, `explain` or `value` on an episode as it stands."""
         if episode.inputs is None:
-            episode.inputs = (
-                self.steps.offer(episode.offered),
-                self.steps.pack(episode.number, episode.time),
-            )
+            packed = self.steps.pack(episode.number, episode.time)
+            episode.inputs = self.steps.offer(episode.offered), packed
             for answer in episode.answers:
-                episode.inputs[1].append(answer.item, answer.hit)
+                packed.append(answer.item, answer.hit)
         offer, packed = episode.inputs
         rest = episode.learned, offer, episode.context, PackedEpisode(packed.words.copy())
-        return self.steps.in_episode(program, first, episode.time, *rest)
+        return self.steps.run(program, episode.time, *rest, *more)
 
     @float64()
     def finish(self, episode: OpenEpisode) -> None:

@@ -44,11 +44,8 @@ class AgentSteps:
         horizon: int | None,
         context: Floats | None,
     ) -> None:
-        self._policy, self._keys, self._budget = (
-            policy,
-            RunKeys.from_seed(seed, 0),
-            catalogue.budget,
-        )
+        self._declared, self._keys = policy, RunKeys.from_seed(seed, 0)
+        self._budget = budget = catalogue.budget
         features, objective = catalogue.features, catalogue.objective
         objective.check_code()
         size = capacity_for(len(catalogue), 64)
@@ -57,13 +54,13 @@ class AgentSteps:
             features, objective = np.vstack([features, filler]), padded
         measured = catalogue.features[: catalogue.initial_count]
         transformed = PolicyFeatures.from_transform(
-            policy.transform, features, self._budget, context, measured
+            policy.transform, features, budget, context, measured
         )
         setup = Setup(features, self._budget, horizon, None if context is None else context[None])
         self.prepared = prepare(policy, setup, range(1, _AHEAD + 1), transformed)
         self.features_change, self.size = transformed.transform is not None, len(features)
         self._problem = jax.device_put(self.prepared.known_problem(objective.steps))
-        self._prepared_policy = jax.device_put(self.prepared.policy)
+        self._policy = jax.device_put(self.prepared.policy)
         self._programs: dict[Any, Any] = {}
         self._policy_of_block = functools.lru_cache(2)(self._with_schedules)
         self._keys_of_block = functools.lru_cache(2)(self._episode_keys)
@@ -90,25 +87,18 @@ class AgentSteps:
 
     def begin(self, state: PolicyState, number: int, time: int) -> tuple[PolicyState, list[int]]:
         """Return the state fitted for an episode, with the status and the divergences."""
-        if self._prepared_policy.refit == "pick":
+        if self._policy.refit == "pick":
             state = self._with_room(state, self._budget)
-        fitted, info = self._run(
-            programs.begin, state, self._prepared_policy.inference, state, self.pack(number, time)
-        )
+        packed = self.pack(number, time)
+        fitted, info = self._run(programs.begin, state, self._policy.inference, state, packed)
         return state._replace(inference=fitted), np.asarray(info).tolist()
 
-    def in_episode(
-        self,
-        program: Callable[..., Array],
-        first: tuple[Any, ...],
-        time: int,
-        state: PolicyState,
-        *rest: Any,
+    def run(
+        self, program: Callable[..., Array], time: int, state: PolicyState, *rest: Any
     ) -> Numbers:
-        """Run `ask`, `explain` or `value`. `rest` is the offer, the context and the answers."""
-        return np.asarray(
-            self._run(program, state, *first, self._problem, self.policy_at(time), state, *rest)
-        )
+        """Run `ask`, `explain` or `value`. `rest` starts with the offer, context and answers."""
+        policy = self.policy_at(time)
+        return np.asarray(self._run(program, state, self._problem, policy, state, *rest))
 
     def end(
         self, state: PolicyState, answers: Sequence[Answer], time: int, reward: float
@@ -120,7 +110,7 @@ class AgentSteps:
             table[: len(answers), :5] = [(a.item, 1, a.hit, a.predicted, a.index) for a in answers]
             table[: len(answers), 7:] = self._features(answers)
         state = self._with_room(state, len(answers))
-        return self._run(programs.end, state, self._prepared_policy, state, table)
+        return self._run(programs.end, state, self._policy, state, table)
 
     def observe(self, state: PolicyState, answers: Sequence[Answer]) -> PolicyState:
         """Return the state after logged answers."""
@@ -134,12 +124,12 @@ class AgentSteps:
         for start in range(0, len(table), budget):
             some = np.zeros((budget, table.shape[1]))
             some[: len(table) - start] = table[start : start + budget]
-            state = self._run(programs.observe, state, self._prepared_policy.inference, state, some)
+            state = self._run(programs.observe, state, self._policy.inference, state, some)
         return state
 
     def discount(self, state: PolicyState, keep: float) -> PolicyState:
         """Return the state with every answer's weight multiplied by `keep`."""
-        return self._run(programs.discount, state, self._prepared_policy.inference, state, keep)
+        return self._run(programs.discount, state, self._policy.inference, state, keep)
 
     def logged(self, items: list[int], hits: list[bool], context: Floats | None) -> list[Answer]:
         """Return answers that came in this order, with the features that they had."""
@@ -147,7 +137,7 @@ class AgentSteps:
         for item, hit in zip(items, hits, strict=True):
             features = None
             if self.features_change:
-                given = self._prepared_policy.transform, self._problem.features_t, seen, item
+                given = self._policy.transform, self._problem.features_t, seen, item
                 features = np.asarray(call(programs.features_at, *given)).tolist()
                 seen = Seen(seen.picked.copy(), seen.hit.copy(), context)
                 seen.picked[item], seen.hit[item] = True, hit
@@ -156,17 +146,14 @@ class AgentSteps:
 
     def resize_state(self, state: PolicyState, before: int) -> tuple[PolicyState, bool]:
         """Return a state from when there were `before` items, and whether its fit starts again."""
-        fresh, policy = self.init_state(), self._prepared_policy
+        fresh, policy = self.init_state(), self._policy
         inference = _resized(policy.inference, state.inference, fresh.inference, before, self.size)
         index = _resized(policy.index, state.index, fresh.index, before, self.size)
-        observations = self._resized_observations(
-            *jax.device_get((state.observations, fresh.observations))
-        )
-        return jax.device_put(
-            PolicyState(observations, inference, index)
-        ), inference is fresh.inference
+        observations = self._resized_rows(*jax.device_get((state.observations, fresh.observations)))
+        resized = jax.device_put(PolicyState(observations, inference, index))
+        return resized, inference is fresh.inference
 
-    def _resized_observations(self, old: Any, fresh: Observations) -> Observations:
+    def _resized_rows(self, old: Any, fresh: Observations) -> Observations:
         if (type(old), old.gram.shape) != (type(fresh), fresh.gram.shape):
             raise ValueError("the transform's width must not change with the number of items")
         if isinstance(old, ObservationLog):
@@ -193,22 +180,20 @@ class AgentSteps:
 
     def _with_room(self, state: PolicyState, more: int) -> PolicyState:
         observations, capacity = state.observations, len(state.observations.item)
-        most = (
-            2**62 * keeps_observations(self._prepared_policy.inference)
-            if self.features_change
-            else self.size
-        )
+        most = self.size
+        if self.features_change:  # each answer has a row, unless the inference never reads it
+            most = 2**62 if keeps_observations(self._policy.inference) else 0
         if capacity >= most or (needed := min(int(observations.count) + more, most)) <= capacity:
             return state
         table = jax.device_put(observations.table.padded(capacity_for(needed)))
         return state._replace(observations=replace(observations, table=table))
 
     def _with_schedules(self, block: int) -> Policy:
-        if block == 0 or is_user_code(self._prepared_policy.index):
-            return self._prepared_policy
+        if block == 0 or is_user_code(self._policy.index):
+            return self._policy
         episodes = range(block * _AHEAD + 1, (block + 1) * _AHEAD + 1)
-        index = self._policy.make_index(self.prepared.setup, episodes)
-        return evolve(self._prepared_policy, index=jax.device_put(index))
+        index = self._declared.make_index(self.prepared.setup, episodes)
+        return evolve(self._policy, index=jax.device_put(index))
 
     def _episode_keys(self, block: int) -> Numbers:
         numbers = block * _AHEAD + np.arange(1, _AHEAD + 1)
@@ -220,13 +205,10 @@ def _resized(owner: Any, old: State, fresh: State, before: int, now: int) -> Sta
 
     In a user's state, an axis with an entry for each item gets the new items' entries from `init`.
     """
-    pairs = list(zip(jax.tree.leaves(old), jax.tree.leaves(fresh), strict=False))
-    if len({*map(jax.tree.structure, (old, fresh))}) == 1 and all(
-        a.ndim == b.ndim for a, b in pairs
-    ):
-        changed = {
-            (m, n) for a, b in pairs for m, n in zip(a.shape, b.shape, strict=True) if m != n
-        }
+    shapes = [[leaf.shape for leaf in jax.tree.leaves(state)] for state in (old, fresh)]
+    same_tree = len({jax.tree.structure(state) for state in (old, fresh)}) == 1
+    if same_tree and [*map(len, shapes[0])] == [*map(len, shapes[1])]:
+        changed = {(m, n) for m, n in zip(*(sum(x, ()) for x in shapes), strict=True) if m != n}
         if not changed:
             return old
         if changed == {(before, now)} and is_user_component(owner):

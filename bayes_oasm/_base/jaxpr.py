@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -31,7 +32,7 @@ def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
     def rest(argument: T) -> R:
         inputs = [*shared, *whole.invars]
         outputs = _run(whole, always, inputs, whole.outvars, values + jax.tree.leaves(argument))
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+        return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
 
     return rest
 

@@ -73,7 +73,7 @@ class Errors(NamedTuple):
 
 
 def worst_errors(
-    state: RidgeState, info: UpdateInfo, *, features_t: Array, chance: Array, logit: Array
+    features_t: Array, chance: Array, logit: Array, state: RidgeState, info: UpdateInfo
 ) -> Array:
     """Return one episode's `Errors`, as an array."""
 

@@ -14,13 +14,7 @@ from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call, float64
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.status import Status
-from bayes_oasm._calibration.diagnostics import (
-    chain_diagnostics,
-    ranks_of_truth,
-    sample_laplace,
-    sample_nuts,
-    thinned,
-)
+from bayes_oasm._calibration import diagnostics
 from bayes_oasm._calibration.intervals import (
     CURVE_LEVELS,
     LAPLACE,
@@ -63,9 +57,8 @@ class RunCalibration:
         data, model = plan.results.data, plan.models[policy]
         self._plan, self._policy, self._run, self._model = plan, policy, run, model
         self._methods, last = plan.methods_of(policy), data.sizes["episode"]
-        self._history = AnswerHistory.from_run(
-            data.sel(policy=policy).isel(run=run), model.features, last
-        )
+        its_run = data.sel(policy=policy).isel(run=run)
+        self._history = AnswerHistory.from_run(its_run, model.features, last)
         self._features = self._history.at_first_pick
         self._target = target = model.target(data, plan.truth, run, self._features, plan.norm_bound)
         self._key = RunKeys.from_seed(plan.seed, run).posterior()
@@ -74,19 +67,13 @@ class RunCalibration:
 
         keys = RunKeys.from_seed(plan.results.settings["seed"], run)
         features_t = np.ascontiguousarray(self._features.T)
-        errors = Partial(
-            worst_errors, features_t=features_t, chance=target.chance, logit=target.logit
-        )
+        errors = Partial(worst_errors, features_t, target.chance, target.logit)
         ridge = Ridge(regularization=model.logistic.regularization, norm_bound=target.norm_bound)
-        self._fits = Replay(
-            prepare_inference(ridge, model.setup, model.features), self._history, keys, errors
-        )
+        prepared = prepare_inference(ridge, model.setup, model.features)
+        self._fits = Replay(prepared, self._history, keys, errors)
         self._ranked = plan.from_prior and model.plain
-        self._chain = (
-            self._ranked
-            and isinstance(model.inference, NUTS)
-            and not is_own_inference(model.inference)
-        )
+        built_in_nuts = isinstance(model.inference, NUTS) and not is_own_inference(model.inference)
+        self._chain = self._ranked and built_in_nuts
         if self._chain or OWN in self._methods:
             self._own = Replay(model.prepared, self._history, keys)
         self._tuned, self._theory = self._radii(last)
@@ -97,9 +84,7 @@ class RunCalibration:
         now = self._checkpoint(episode, history)
         best_fit, picked = self._target.best_fit, np.unique(history.items)
         misfit = None if best_fit is None else np.abs(best_fit - self._target.chance)
-        curve = (
-            sorted({*plan.levels, *CURVE_LEVELS}) if episode == plan.episodes[-1] else plan.levels
-        )
+        curve = sorted({*plan.levels, *(CURVE_LEVELS if episode == plan.episodes[-1] else ())})
         for method in self._methods:
             levels = curve if method.on_level_curve else plan.levels
             other_model = method is OWN or (method.credible and self._model.own_model is not None)
@@ -107,15 +92,8 @@ class RunCalibration:
                 if not (method.held_throughout(now, level) and np.all(interval.inside == 1)):
                     self._failed.add((method, level))
                 figures = interval.measure(picked, None if other_model else misfit)
-                held = (method, level) not in self._failed
-                self._add(
-                    "intervals",
-                    episode,
-                    method=method.name,
-                    level=level,
-                    simultaneous=held,
-                    **figures,
-                )
+                figures["simultaneous"] = (method, level) not in self._failed
+                self._add("intervals", episode, method=method.name, level=level, **figures)
         for level in plan.levels:
             self._add(
                 "radii",
@@ -131,9 +109,8 @@ class RunCalibration:
             self._add_ranks(episode, now, self._features[np.bincount(history.items).argmax()])
 
     def _add(self, table: str, episode: int, **values: Any) -> None:
-        self.findings[table].append(
-            {"policy": self._policy, "run": self._run, "episode": episode, **values}
-        )
+        where = {"policy": self._policy, "run": self._run, "episode": episode}
+        self.findings[table].append(where | values)
 
     def _radii(self, last: int) -> tuple[Floats, dict[float, Floats]]:
         """Return rho after 1, 2, ... episodes: that of the next episode's first pick."""
@@ -160,22 +137,21 @@ class RunCalibration:
         observations, fit, usable = history.observations(), ridge.fit, True
         checks: dict[str, Any] = {"failures": int(np.count_nonzero(errors.status))}
         draws, sizes = {}, (jax.random.fold_in(self._key, episode), self._plan.draws)
-        if self._model.own_model and (
-            LAPLACE in methods or (MCMC in methods and model.can_be_whitened)
-        ):
+        needs_fit = LAPLACE in methods or (MCMC in methods and model.can_be_whitened)
+        if self._model.own_model and needs_fit:
             fit, status = jax.device_get(call(fit_laplace, model, observations))
-            usable, checks["laplace_failures"] = (
-                status != Status.NOT_POSITIVE_DEFINITE,
-                int(status != 0),
-            )
+            usable = status != Status.NOT_POSITIVE_DEFINITE
+            checks["laplace_failures"] = int(status != 0)
         if LAPLACE in methods:
-            draws[LAPLACE.name], statistics = sample_laplace(model, observations, fit, *sizes)
+            draws[LAPLACE.name], statistics = diagnostics.sample_laplace(
+                model, observations, fit, *sizes
+            )
             checks["pareto_k"] = arviz_bridge.pareto_k(statistics["log_weight"])
         if MCMC in methods:
             frame = fit if model.can_be_whitened else model.start(self._features.shape[1])
-            sampled = sample_nuts(model, observations, frame, *sizes)
+            sampled = diagnostics.sample_nuts(model, observations, frame, *sizes)
             draws[MCMC.name] = np.concatenate(sampled.points)
-            checks |= chain_diagnostics(sampled)
+            checks |= diagnostics.chain_diagnostics(sampled)
         if OWN in methods:
             checks["own_failures"] = int(np.count_nonzero(self._own.after(episode)[1].any(axis=1)))
         self._add("diagnostics", episode, **checks)
@@ -201,14 +177,18 @@ class RunCalibration:
         assert self._plan.truth.theta is not None
         draws, truth = dict(now.draws), self._plan.truth.theta[self._run]
         if self._chain:
-            draws["chain"] = thinned(jax.device_get(self._own.after(episode)[0].inference))
+            draws["chain"] = diagnostics.thinned(
+                jax.device_get(self._own.after(episode)[0].inference)
+            )
         if OWN in self._methods:
             key = jax.random.fold_in(self._key, episode)
             if (own := call(_own_thetas, *self._own_belief(episode), key)) is not None:
                 draws[OWN.name] = np.asarray(own)
         random = np.random.default_rng([self._plan.seed, self._run, episode])
         for source, theta in draws.items():
-            found = ranks_of_truth(truth, theta, now.ridge.fit, most_picked, self._run, random)
+            found = diagnostics.ranks_of_truth(
+                truth, theta, now.ridge.fit, most_picked, self._run, random
+            )
             for quantity, rank in found.items():
                 self._add("ranks", episode, source=source, quantity=quantity, rank=rank)
 

@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
 
 from bayes_oasm._base.compile import TRACING, capacity_for
-from bayes_oasm._base.component import evolve, is_user_component, snapshot
+from bayes_oasm._base.component import evolve, snapshot
 from bayes_oasm._base.linalg import largest_norm
-from bayes_oasm._base.pytree import widened
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.user_code import is_user_code, require_code
@@ -23,7 +21,7 @@ from bayes_oasm._inference.beliefs import SUMMARY
 from bayes_oasm._inference.ridge import Ridge
 from bayes_oasm._objectives.top import Sum
 from bayes_oasm._policies.policy import AnyIndex, BasePolicy, Policy
-from bayes_oasm._policies.user_code import UserCodeCheck, method_of
+from bayes_oasm._policies.user_code import UserCodeCheck, initial_state
 from bayes_oasm.algorithm import KnownProblem, PolicyState
 from bayes_oasm.observations import Batch, ObservationLog, Observations
 from bayes_oasm.protocols import (
@@ -31,8 +29,6 @@ from bayes_oasm.protocols import (
     Inference,
     ObjectiveSteps,
     Setup,
-    State,
-    States,
     inherited_method_applies,
 )
 
@@ -179,18 +175,6 @@ class _Greedy(BasePolicy):
 
     def make_index(self, setup: Setup, episodes: range) -> AnyIndex:
         return Partial(lambda belief, step: belief.estimate())
-
-
-def initial_state(owner: Inference | Index | States, setup: Setup, key: Array) -> State:
-    """Return what `init` gives. A user's numbers are widened to the types of compiled code."""
-    if not is_user_component(owner):
-        return owner.init(setup, key)
-    init = method_of(owner, "init")
-    state = init(setup, key)
-    try:
-        return widened(state)
-    except (TypeError, ValueError) as error:
-        raise init.error(f"must return arrays, or tuples and dicts of them: {error}") from None
 
 
 def keeps_observations(inference: Inference) -> bool:

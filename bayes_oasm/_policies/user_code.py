@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayes_oasm._base.compile import TRACING
 from bayes_oasm._base.component import Component, evolve
 from bayes_oasm._base.jaxpr import named_sizes
 from bayes_oasm._base.purity import require_pure
+from bayes_oasm._base.pytree import key_bits, widened
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.user_code import UserFunction, is_user_code, name_of
 from bayes_oasm._base.warnings import NumericalWarning, warn
@@ -41,28 +43,54 @@ def method_of(owner: Component, name: str) -> UserFunction:
     return UserFunction.from_method(role, owner, name)
 
 
+def initial_state(owner: Inference | Index | States, setup: Setup, key: Array) -> State:
+    """Return what `init` gives. A user's numbers are widened to the types of compiled code."""
+    if not is_user_code(owner):
+        return owner.init(setup, key)
+    init = method_of(owner, "init")
+    with TRACING:
+        state = init(setup, key)
+    try:
+        return widened(state)
+    except (TypeError, ValueError) as error:
+        raise init.error(f"must return arrays, or tuples and dicts of them: {error}") from None
+
+
+def require_repeatable_init(owner: Inference | Index | States, setup: Setup, key: Array) -> None:
+    """Require that the key decides the first state, so that a run can be replayed from its seed."""
+    first, second = (jax.tree.leaves(initial_state(owner, setup, key)) for _ in range(2))
+    pairs = zip(map(key_bits, first), map(key_bits, second), strict=False)
+    if not all(np.allclose(*pair, equal_nan=True) for pair in pairs):
+        raise method_of(owner, "init").error(
+            "gives another state each time, so no seed could reproduce a run. Draw from its key, "
+            "with jax.random or with np.random.default_rng(jax.random.key_data(key).tolist())"
+        )
+
+
 class UserCodeCheck:
     """Traces each of the user's methods alone, so that an error can name the one at fault."""
 
     def __init__(
         self, policy: Policy, setup: Setup, problem: KnownProblem, state: PolicyState
     ) -> None:
-        self._policy, self._setup, self._problem, self._state = policy, setup, problem, state
+        self._policy, self._setup, self._state = policy, setup, state
+        self._arguments = problem, state, setup.context
         self._source = name_of(policy.inference)
 
     def run(self) -> Counter[str]:
         """Raise at the first mistake, and else count what the index asks of a set of draws."""
         inference, index, budget = self._policy.inference, self._policy.index, self._setup.budget
         items, hits, numbers = np.zeros(budget, np.int32), np.zeros(budget, bool), np.ones(budget)
+        key = RunKeys.from_seed(0, 0).root
         if is_user_code(inference):
+            require_repeatable_init(inference, self._setup, key)
             batch = Batch(self._setup.features[items], items, numbers, numbers)
-            self._check_update(
-                inference, "update", self._state.observations, RunKeys.from_seed(0, 0).root
-            )
+            self._check_update(inference, "update", self._state.observations, key)
             self._check_update(inference, "observe", batch)
             self._check_update(inference, "discount", np.float64(1))
             self._check_pick(method_of(inference, "belief"), self._estimate)
         if isinstance(index, Index):
+            require_repeatable_init(index, self._setup, key)
             parts: Any = np.int64(1), items, hits, numbers, numbers, hits, np.float64(0)
             self._check_update(index, "update", EpisodeRecord(*parts))
         self._check_pick(self._index_function(), lambda picker: self._index(picker, picker.start()))
@@ -72,9 +100,7 @@ class UserCodeCheck:
             picks = 1 if self._policy.refit == "pick" else budget  # that share one belief
             asked.update(named_sizes(partial(self._index, picker), picker.start(), picks))
 
-        jax.eval_shape(
-            partial(self._at_first_pick, count), self._problem, self._state, self._setup.context
-        )
+        jax.eval_shape(partial(self._at_first_pick, count), *self._arguments)
         self._warn_of_repeats(asked)
         return asked
 
@@ -90,21 +116,10 @@ class UserCodeCheck:
         require_pure(method, update, state, *arguments)
 
     def _check_pick(self, function: UserFunction, use: Callable[[Picker], Array]) -> None:
-        require_pure(
-            function,
-            partial(self._at_first_pick, use),
-            self._problem,
-            self._state,
-            self._setup.context,
-        )
+        require_pure(function, partial(self._at_first_pick, use), *self._arguments)
 
-    def _at_first_pick(
-        self,
-        use: Callable[[Picker], Any],
-        problem: KnownProblem,
-        state: PolicyState,
-        context: Array | None,
-    ) -> Any:
+    def _at_first_pick(self, use: Callable[[Picker], Any], *arguments: Any) -> Any:
+        problem, state, context = arguments
         episode = jnp.ones((), int)
         keys = RunKeys.from_seed(0, 0).episode(episode, problem.budget)
         return use(Picker(problem, self._policy, state, EpisodeInputs(episode, keys, context)))

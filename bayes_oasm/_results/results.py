@@ -186,17 +186,13 @@ class Results:
         last = sizes["episode"]
         episode = last if episode is None else checks.integer("episode", episode, 0, last)
         run = checks.integer("run", run, 0, sizes["run"] - 1)
-        request, own = (
-            PosteriorRequest.from_arguments(chains, draws, seed, run),
-            self._policies[policy],
-        )
+        request = PosteriorRequest.from_arguments(chains, draws, seed, run)
+        own, its_run = self._policies[policy], self.data.sel(policy=policy).isel(run=run)
         using = posterior_inference(own.inference) if using is None else using
         check_bayesian("using", using)
         setup = results_setup(self, policy)
         prepared = prepare_inference(using, setup, transformed := policy_features(own, setup))
-        history = AnswerHistory.from_run(
-            self.data.sel(policy=policy).isel(run=run), transformed, episode
-        )
+        history = AnswerHistory.from_run(its_run, transformed, episode)
         columns: list[Any] = [
             self.data[name].values if name in self.data else [] for name in ("feature", "context")
         ]

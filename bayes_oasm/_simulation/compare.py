@@ -82,9 +82,10 @@ def compare(
     policies = {name: snapshot(policy) for name, policy in policies.items()}
     with recorded() as warnings:
         comparison = _Comparison(problem, policies, size, seed)
+        settings = comparison.settings(policies)
         done = play_all([*comparison.runners.values(), comparison.oracle], episodes, progress)
         with signals_held():  # a second Ctrl-C must not cost what the first one kept
-            data, settings = comparison.data(done), comparison.settings(policies)
+            data = comparison.data(done)
             if done < episodes:
                 message = f"interrupted: the results hold the first {done} of {episodes} episodes"
                 warn(message, UserWarning)

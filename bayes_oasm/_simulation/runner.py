@@ -43,9 +43,8 @@ class PolicyRunner:
     ) -> None:
         self._simulation, self._batch = simulation, batch
         self.groups = range(-(-len(keys) // batch))
-        self._keys, self._states = (
-            [self._group(x, n) for n in self.groups] for x in (keys, states)
-        )
+        self._keys = [self._group(keys, n) for n in self.groups]
+        self._states = [self._group(states, n) for n in self.groups]
         # Users that all runs share are not stacked.
         shared = batch > 1 and users[0] is users[-1]
         self._users = [users[0] if shared else self._group(users, n) for n in self.groups]
@@ -154,11 +153,8 @@ def _compile_all(runners: Sequence[PolicyRunner], progress: bool) -> None:
     began = time.perf_counter()
     with workers() as pool:
         pending = pool.map(timed, runners)
-        spent = list(
-            tqdm(
-                pending, "compiling", len(runners), leave=False, unit="policy", disable=not progress
-            )
-        )
+        options: Any = {"leave": False, "unit": "policy", "disable": not progress}
+        spent = list(tqdm(pending, "compiling", len(runners), **options))
     share = (time.perf_counter() - began) / sum(spent)
     for runner, seconds in zip(runners, spent, strict=True):
         runner.compile_seconds = share * seconds

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,8 @@ from bayes_oasm._base.random import RunKeys, uniform_at
 from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._inference.counts import Counts
 from bayes_oasm._policies.policy import Policy
-from bayes_oasm._policies.prepare import assemble_policy, initial_state
-from bayes_oasm._policies.user_code import method_of
+from bayes_oasm._policies.prepare import assemble_policy
+from bayes_oasm._policies.user_code import initial_state, method_of, require_repeatable_init
 from bayes_oasm._problem import Problem, setup_of
 from bayes_oasm.algorithm import Answerer
 from bayes_oasm.observations import Numbers
@@ -48,9 +49,8 @@ class SimulatedUsers:
 
     def oracle(self, user: User) -> Policy:
         """Return the greedy policy that knows the chances (Equations 5 and 6)."""
-        return assemble_policy(
-            Counts(), lambda _, step: self.states.oracle(self.world, user, step.seen)
-        )
+        chances = partial(self.states.oracle, self.world, user)
+        return assemble_policy(Counts(), lambda belief, step: chances(step.seen))
 
     def rows(self, keys: RunKeys, episodes: int) -> Numbers:
         """Return the rows of a run's first users."""
@@ -75,6 +75,7 @@ def users_of_runs(problem: Problem, keys: Sequence[RunKeys], episodes: int) -> l
     contexts = jax.device_put(setup.contexts)
     users = [SimulatedUsers(states, jax.device_put(world), contexts) for world in worlds]
     if is_user_component(states):
+        require_repeatable_init(states, setup, keys[0].root)
         _check_code(users[0], keys[0].root, len(setup.features))
     return users * (len(keys) // len(users))
 
@@ -92,9 +93,8 @@ def truths_of_runs(
 
 
 def _check_code(users: SimulatedUsers, key: Array, items: int) -> None:
-    def use(
-        method: UserFunction, users: SimulatedUsers, episode: Array, key: Array, *seen: Seen
-    ) -> Array:
+    def use(method: UserFunction, users: SimulatedUsers, episode: Array, *rest: Any) -> Array:
+        key, *seen = rest
         values = method(users.world, users.user(episode, key), *seen)
         return method.numbers(values, (items,), "a chance for each item")
 
@@ -105,9 +105,7 @@ def _check_code(users: SimulatedUsers, key: Array, items: int) -> None:
 
 
 def _rows(users: SimulatedUsers, keys: RunKeys, episodes: Array) -> Array:
-    return jax.vmap(lambda episode: users.user(episode, keys.episode(episode, 1).user).row)(
-        episodes
-    )
+    return jax.vmap(lambda t: users.user(t, keys.episode(t, 1).user).row)(episodes)
 
 
 def _total_chances(users: SimulatedUsers, keys: RunKeys, episodes: Array) -> tuple[Array, Array]:

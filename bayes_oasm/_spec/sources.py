@@ -71,7 +71,8 @@ class Sources:
         try:
             self.texts[key] = path.read_bytes()
         except OSError as error:
-            raise ValueError(f"cannot read {path}: {error.strerror}") from error
+            shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+            raise ValueError(f"cannot read {shown}: {error.strerror}") from error
         return path
 
     def _on_disk(self, key: PurePath) -> Path:

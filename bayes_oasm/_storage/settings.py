@@ -30,23 +30,10 @@ from bayes_oasm._policies.linoasm import LinOASM
 from bayes_oasm._policies.policy import BasePolicy, Policy
 from bayes_oasm.protocols import States
 
-# Files name the built-in parts so, whatever their classes are called later.
-_BUILT_IN: dict[str, type[Component]] = {
-    "Policy": Policy,
-    "LinOASM": LinOASM,
-    "Thompson": Thompson,
-    "BayesUCB": BayesUCB,
-    "MixtureUCB": MixtureUCB,
-    "OASM": OASM,
-    "EpsilonGreedy": EpsilonGreedy,
-    "Counts": Counts,
-    "Ridge": Ridge,
-    "Laplace": Laplace,
-    "NUTS": NUTS,
-    "SVI": SVI,
-    "AdaptiveFeatures": AdaptiveFeatures,
-    "Interactions": Interactions,
-}
+# These classes' names are part of the file formats.
+_POLICIES = Policy, LinOASM, Thompson, BayesUCB, MixtureUCB, OASM, EpsilonGreedy
+_PARTS = Counts, Ridge, Laplace, NUTS, SVI, AdaptiveFeatures, Interactions
+_BUILT_IN = {kind.__name__: kind for kind in (*_POLICIES, *_PARTS)}
 Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
 
 
@@ -56,27 +43,25 @@ def describe(value: Any) -> Any:
         return value.saved
     if isinstance(value, Component):
         settings = value.describe() if isinstance(value, States) else settings_of(value)
-        kind = {"type": name_of(type(value))} | (
-            {"own_code": True} if is_user_component(value) else {}
-        )
+        kind: dict[str, Any] = {"type": name_of(type(value))}
+        if is_user_component(value):
+            kind["own_code"] = True
         return kind | {name + "_" * (name in kind): describe(x) for name, x in settings.items()}
     if callable(value):
         return {"function": name_of(value)}
+    value = np.asarray(key_bits(value)) if isinstance(value, jax.Array) else value
     value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, list | tuple) and len(value) <= 100:
         return [describe(part) for part in value]
-    if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
-        values = np.asarray(key_bits(value) if isinstance(value, jax.Array) else value)
-        return f"<array of shape {values.shape}, CRC {zlib.crc32(values.tobytes())}>"
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return f"<array of shape {value.shape}, CRC {zlib.crc32(value.tobytes())}>"
     return value if isinstance(value, int | float | str | None) else f"<{type(value).__name__}>"
 
 
 def matches_saved(saved: Any, given: Any) -> bool:
     """Tell whether a description is the saved one. A later release may have more settings."""
     if isinstance(saved, dict) and isinstance(given, dict):
-        return all(
-            name in given and matches_saved(value, given[name]) for name, value in saved.items()
-        )
+        return all(name in given and matches_saved(x, given[name]) for name, x in saved.items())
     return json.dumps(saved) == json.dumps(given) or bool(saved == given)  # NaN too
 
 
@@ -111,9 +96,7 @@ def _restore(saved: Any, code: Code) -> Any:
             if isinstance(given, type):
                 taken = constructor_settings(given)
                 # What a file holds only as a name or a placeholder keeps the class's default.
-                given = given(
-                    **{k: x for k, x in settings.items() if k in taken and _saved_in_full(x)}
-                )
+                given = given(**{k: settings[k] for k in taken if _in_full(settings, k)})
             if matches_saved(saved, describe(given)):
                 return given
     raise ExplainedError(
@@ -122,7 +105,6 @@ def _restore(saved: Any, code: Code) -> Any:
     )
 
 
-def _saved_in_full(value: Any) -> bool:
-    return not (
-        isinstance(value, MissingCode) or (isinstance(value, str) and value.startswith("<"))
-    )
+def _in_full(settings: dict[str, Any], name: str) -> bool:
+    value = settings.get(name, "<absent>")
+    return not isinstance(value, MissingCode) and not str(value).startswith("<")

@@ -31,6 +31,8 @@ from bayes_oasm._sweep.job import CellResults, name_in_file
 from bayes_oasm._sweep.recipes import Recipe, errors_located
 from bayes_oasm._sweep.study import Study, Variant
 
+FORMAT = 2
+_ABANDONED_SECONDS = 3600  # a younger partial file may be another sweep's
 _MOST_CELLS = 100_000
 
 
@@ -123,10 +125,6 @@ def _check_size(study: Study) -> None:
             raise ValueError(f"the grid has {count:,} cells, and a sweep takes {_MOST_CELLS:,}")
 
 
-FORMAT = 2
-_ABANDONED_SECONDS = 3600  # a younger partial file may be another sweep's
-
-
 class CellNote(NamedTuple):
     """What the tables need of a finished cell."""
 
@@ -149,19 +147,14 @@ class Store:
         """Return the cell's note, if it is finished, whole and of a known format."""
         try:
             saved = json.loads(self._path(cell, "json").read_bytes())
-            parts = [saved[name] for name in CellNote._fields[: 1 + saved["format_version"]]]
-            whole = 0 < saved["format_version"] <= FORMAT and saved["checksum"] == self._sum(
-                cell, parts
-            )
+            version = saved["format_version"]
+            parts = [saved[name] for name in CellNote._fields[: 1 + version]]
+            whole = 0 < version <= FORMAT and saved["checksum"] == self._sum(cell, parts)
         except (OSError, ValueError, KeyError, TypeError):
             return None
-        if whole and saved["format_version"] == 1:  # only the features got a DataWarning
-            parts.append(
-                [
-                    "DataWarning" if x.startswith("features") else "NumericalWarning"
-                    for x in parts[1]
-                ]
-            )
+        if whole and version == 1:  # it has no kinds, and only the features got a DataWarning
+            kinds = "NumericalWarning", "DataWarning"
+            parts.append([kinds[words.startswith("features")] for words in parts[1]])
         return CellNote(*parts) if whole and cell.reusable else None
 
     def keep(self, cell: Cell, contents: CellResults) -> CellNote:

@@ -124,10 +124,8 @@ def _prepared(problem: Problem, policy: BasePolicy, episodes: int) -> Prepared:
 def _trace(
     prepared: Prepared, objective: ObjectiveSteps, users: SimulatedUsers, more: Any
 ) -> Trace:
-    given, keys = (
-        (Simulation(prepared.known_problem(objective), prepared.policy), users),
-        RunKeys.from_seed(0, 0),
-    )
+    given = Simulation(prepared.known_problem(objective), prepared.policy), users
+    keys = RunKeys.from_seed(0, 0)
     state = prepared.init_state(keys, (prepared.setup.horizon or 0) * prepared.setup.budget)
     program = fingerprint(_episode, *given, keys, state, np.int64(1))
     arrays = [np.asarray(key_bits(leaf)) for leaf in jax.tree.leaves((given, more))]
@@ -170,10 +168,7 @@ def _parts(value: Any) -> Iterator[Any]:
     elif kind.__module__.startswith("bayes_oasm.") and isinstance(
         state := value.__getstate__() or {}, Mapping
     ):
-        # A description may name a path, and moving a study changes no result.
-        kept = {
-            k: x for k, x in state.items() if k != "_description" and not _is_newer_default(k, x)
-        }
+        kept = {name: x for name, x in state.items() if _decides_results(name, x)}
         yield from _parts([kind.__name__, kept])
     else:
         yield _CODE
@@ -182,9 +177,11 @@ def _parts(value: Any) -> Iterator[Any]:
             yield json.dumps(describe(value)).encode()
 
 
-def _is_newer_default(name: str, value: Any) -> bool:
-    """Settings that were added later count only where they are set, so older cells stay valid."""
-    return name in _NEWER_DEFAULTS and value == _NEWER_DEFAULTS[name]
+def _decides_results(name: str, value: Any) -> bool:
+    # A description may name a path, and moving a study changes no result. Settings that were added
+    # later count only where they are set, so that older cells stay valid.
+    is_newer_default = name in _NEWER_DEFAULTS and value == _NEWER_DEFAULTS[name]
+    return name != "_description" and not is_newer_default
 
 
 def _sums(array: Any) -> tuple[float, float]:

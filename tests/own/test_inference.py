@@ -154,6 +154,7 @@ def test_a_reported_failure_is_counted_and_warned_of():
         ("update", lambda self, state, *_: None, r"Mine.update' must return a state like"),
         ("observe", lambda self, state, batch: state + (batch.wins[0] or 1), "control flow"),
         ("belief", lambda self, state, *_: state, "must return a bo.Belief"),
+        ("init", lambda self, *_: np.random.default_rng().random((2, ITEMS)), "no seed could"),
         ("init", lambda self, *_: "text", r"Mine.init' must return arrays"),
         ("update", lambda self, state, *_: state + np.random.default_rng().random(), "jax.random"),
     ],
