@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
+from bayes_oasm._episode import lane, schedule
 
 import bayes_oasm as bo
 from tests import reference

@@ -1,12 +1,13 @@
 """A policy that meets real users."""
 
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from bayes_oasm._agent.catalogue import AgentCatalogue, Label, listed
 from bayes_oasm._agent.episode import Episode
-from bayes_oasm._agent.state import AgentState
+from bayes_oasm._agent.state import AgentState, OpenEpisode
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
 from bayes_oasm._base.component import snapshot
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Agent:
-    """Run a policy where no simulator knows the states: start an episode, ask, tell and finish.
+    """Run a policy on real users: start an episode, ask, tell and finish.
 
     Told the states of run 0 of a `compare` with the same seed, it makes the same picks. Bad input
     raises a `ValueError` and changes nothing. Use it from one thread at a time.
@@ -29,7 +30,7 @@ class Agent:
     Parameters
     ----------
     features : array or DataFrame, shape (items, d)
-        With a DataFrame, items go by its index. Otherwise they go by position.
+        With a DataFrame, items are named by its index, and otherwise by their positions.
     objective, budget
         As for `Problem`.
     policy
@@ -37,7 +38,7 @@ class Agent:
     seed : int
     forgetting : float, from 0 to 1
         The share of its weight that every observation loses with each finished episode, so that
-        about the last 1 / `forgetting` episodes count. The prior never fades.
+        about the last 1 / `forgetting` episodes count. The prior is not discounted.
     horizon : int, optional
         The number of episodes that you expect, which an index reads as `step.horizon`.
     """
@@ -71,7 +72,7 @@ class Agent:
 
     def __setstate__(self, state: AgentState) -> None:
         self._state = state
-        self._episodes: dict[int, Episode] = {}
+        self._episodes = WeakValueDictionary[int, Episode]()
 
     @property
     def items(self) -> list[Label]:
@@ -94,9 +95,7 @@ class Agent:
     @property
     def open_episodes(self) -> list[Episode]:
         """The episodes that are not finished, oldest first."""
-        state, known = self._state, self._episodes
-        self._episodes = {n: known.get(n) or Episode(state, one) for n, one in state.open.items()}
-        return list(self._episodes.values())
+        return [self._episode(one) for one in self._state.open.values()]
 
     def __repr__(self) -> str:
         return (
@@ -122,8 +121,7 @@ class Agent:
             offered[catalogue.subset("available", available)] = True
         if catalogue.retired:
             offered[list(catalogue.retired)] = False
-        state.start(offered, state.ensure_compiled(context))
-        return self.open_episodes[-1]
+        return self._episode(state.start(offered, state.ensure_compiled(context)))
 
     @float64()
     def learn(self, items: Any, states: Any, context: Any = None) -> None:
@@ -137,7 +135,10 @@ class Agent:
         if len(positions) != len(hits):
             raise ValueError(f"items has {len(positions)} values, but states has {len(hits)}")
         context = self._state.ensure_compiled(context)
-        if self._state.steps.changing and not len(positions) == len(set(positions)) <= self.budget:
+        if (
+            self._state.steps.features_change
+            and not len(positions) == len(set(positions)) <= self.budget
+        ):
             raise ValueError(
                 "items must be one episode's, since the features change: distinct, in order, and "
                 f"at most {self.budget}"
@@ -205,6 +206,9 @@ class Agent:
         from bayes_oasm._agent import storage
 
         storage.write_agent(as_path(path), self._state)
+
+    def _episode(self, episode: OpenEpisode) -> Episode:
+        return self._episodes.setdefault(episode.number, Episode(self._state, episode))
 
 
 def catalogue_of(agent: Agent) -> AgentCatalogue:

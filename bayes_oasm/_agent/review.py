@@ -22,14 +22,9 @@ def table(agent: AgentState) -> pd.DataFrame:
     columns = agent.history.columns()
     logged = columns["episode"] == 0
     when = {n: pd.arrays.IntegerArray(columns[n].astype(int), logged) for n in ("episode", "pick")}
-    return pd.DataFrame(
-        when
-        | {
-            "item": [agent.catalogue.label(item) for item in columns["item"].tolist()],
-            "state": columns["state"].astype(bool),
-            "predicted": columns["predicted"],
-        }
-    )
+    items = [agent.catalogue.label(item) for item in columns["item"].tolist()]
+    answers = {"item": items, "state": columns["state"] > 0, "predicted": columns["predicted"]}
+    return pd.DataFrame(when | answers)
 
 
 @float64()
@@ -44,28 +39,25 @@ def posterior(
     check_bayesian("using", inference)
     context = agent.ensure_compiled(agent.context if context is None else context)
     catalogue, columns, own = agent.catalogue, agent.history.columns(), agent.steps.prepared
-    seen = own.features.for_context(context)
-    seen = PolicyFeatures(
-        seen.features[: len(catalogue)], seen.transform, seen.at_first_pick[: len(catalogue)]
-    )
-    width = seen.at_first_pick.shape[1]
+    features, transform, first = own.features.for_context(context)  # which may be padded
+    transformed = PolicyFeatures(features[: len(catalogue)], transform, first[: len(catalogue)])
+    width = transformed.at_first_pick.shape[1]
     history = AnswerHistory(
-        seen.at_first_pick,
+        transformed.at_first_pick,
         columns["item"],
         columns["state"].astype(bool),
-        columns["features"].reshape(-1, width) if agent.steps.changing else None,
+        columns["features"].reshape(-1, width) if agent.steps.features_change else None,
         (1 - agent.forgetting) ** (agent.finished - columns["finished"]),
         columns["episode"],
     )
     names = np.array(catalogue.columns or range(catalogue.features.shape[1]))
+    contexts = range(0 if context is None else len(context))
     labels = posteriors.PosteriorLabels(
         np.array(catalogue.labels or range(len(catalogue))),
-        column_names(
-            agent.policy.transform, width, names, range(0 if context is None else len(context))
-        ),
+        column_names(agent.policy.transform, width, names, contexts),
         {"episode": columns["episode"], "pick": columns["pick"], "weight": history.weights},
     )
-    prepared = prepare_inference(inference, own.setup, seen)
+    prepared = prepare_inference(inference, own.setup, transformed)
 
     def last_state() -> PolicyState:
         if using is None:

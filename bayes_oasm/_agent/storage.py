@@ -22,7 +22,7 @@ from bayes_oasm._base.pytree import key_bits, with_key_type
 from bayes_oasm._objectives.base import BaseObjective
 from bayes_oasm._policies.policy import BasePolicy
 from bayes_oasm._storage import netcdf
-from bayes_oasm._storage.objectives import with_objective
+from bayes_oasm._storage.formats import with_objective
 from bayes_oasm._storage.settings import describe
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.observations import Numbers
@@ -115,7 +115,7 @@ def read_agent(
 
 
 def _open_archive(episodes: Iterable[OpenEpisode], learned: dict[str, Numbers]) -> bytes:
-    """Return the open episodes' arrays, but for those that the agent itself has.
+    """Return the open episodes' arrays, except for those that the agent itself has.
 
     They are compressed together, since each episode's are nearly those of the one before.
     """

@@ -11,9 +11,8 @@ import pandas as pd
 import xarray as xr
 
 from bayes_oasm import _statistics as statistics
-from bayes_oasm._display.markup import Table
-from bayes_oasm._display.text import counted, decimals, listed, shortened, with_error
-from bayes_oasm._statistics import Timings, troubles
+from bayes_oasm._display.text import Table, counted, decimals, listed, shortened, with_error
+from bayes_oasm._statistics import Timings, failure_messages
 
 _LABELS = 8
 _POSTERIOR_COLUMNS = [
@@ -66,7 +65,7 @@ def problem(data: xr.Dataset, settings: dict[str, Any], objective: str) -> dict[
 
 def warnings(data: xr.Dataset, settings: dict[str, Any]) -> list[str]:
     """Return the recorded warnings, and those that the data shows, as older files record none."""
-    found = [*settings.get("warnings", []), *troubles(data)]
+    found = [*settings.get("warnings", []), *failure_messages(data)]
     if (done := data.sizes["episode"]) < (asked := settings["episodes"]):
         found.append(f"interrupted: the results hold the first {done} of {asked} episodes")
     return list(dict.fromkeys(found))
@@ -197,7 +196,7 @@ class CalibrationSection(NamedTuple):
     call: str
 
 
-def coverage(intervals: pd.DataFrame) -> tuple[Table, list[str]]:
+def coverage(intervals: pd.DataFrame, between: str = "±") -> tuple[Table, list[str]]:
     """Return the intervals at the last episode, and the notes that its flags refer to by number."""
     last = intervals[intervals["episode"] == intervals["episode"].max()]
     notes = [flag for flag in last["flag"].unique() if flag]
@@ -208,7 +207,7 @@ def coverage(intervals: pd.DataFrame) -> tuple[Table, list[str]]:
     }
     for heading, name in _FIGURES.items():
         pairs = zip(last[name], last[f"{name}_se"], strict=True)
-        columns[heading] = [with_error(mean, error, 3) for mean, error in pairs]
+        columns[heading] = [with_error(mean, error, 3, "", between) for mean, error in pairs]
     if notes:
         columns["Flag"] = [f"[{notes.index(flag) + 1}]" if flag else "" for flag in last["flag"]]
     return Table.from_columns(columns), notes

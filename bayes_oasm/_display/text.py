@@ -2,11 +2,24 @@
 
 import math
 import re
+from typing import Any, NamedTuple
 
 # Controls, line separators, overrides of the writing direction, and what UTF-8 or XML cannot hold.
 _HIDDEN = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
 )
+
+
+class Table(NamedTuple):
+    """Rows of formatted cells. A row's first cell is its label."""
+
+    columns: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def from_columns(cls, columns: dict[str, Any]) -> "Table":
+        """Return the table with these columns of cells, by heading."""
+        return cls(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
 def visible(text: object, keep: str = "") -> str:
@@ -36,6 +49,14 @@ def percent(share: float) -> str:
     if 0 < share <= 0.005 or 0.995 <= share < 1:
         return "<1%" if share < 0.5 else ">99%"
     return f"{share:.0%}"
+
+
+def oracle_name(policies: list[str]) -> str:
+    """Return what to call the oracle beside these policies, which may have taken its name."""
+    name = "oracle"
+    while name in (policy.strip().lower() for policy in policies):
+        name = f"true {name}"
+    return name
 
 
 def counted(count: int, noun: str) -> str:

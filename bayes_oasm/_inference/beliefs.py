@@ -5,9 +5,11 @@ from typing import TypeGuard, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.scipy.special import ndtri
+from jax.scipy.special import ndtr, ndtri
+from scipy.special import expit
 
 from bayes_oasm._base.component import evolve, overrides
 from bayes_oasm._base.linalg import norms
@@ -15,7 +17,6 @@ from bayes_oasm._base.random import below, normal, uniform_at
 from bayes_oasm._inference.glm import GLM
 from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.model import Model
-from bayes_oasm._inference.moments import chance_moments
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm.observations import Observations
 from bayes_oasm.protocols import Belief, NotOffered
@@ -37,7 +38,7 @@ class ModelBelief(Belief):
     def theta(self) -> Array:  # type: ignore[override]
         sites = self._sites()
         if "theta" not in sites:
-            raise self.lacks("theta")
+            raise self.not_offered("theta")
         return sites["theta"]
 
     def estimate(self) -> Array:
@@ -46,10 +47,12 @@ class ModelBelief(Belief):
     def gram_norm(self) -> Array:
         return norms(self.observations.whitener(self.model.regularization), self.features.T)
 
-    def lacks(self, name: str) -> NotOffered:
+    def not_offered(self, name: str) -> NotOffered:
         if not self.model.is_logistic:
-            return Belief.lacks(evolve(self, source=f"{self.source} with {self.model.title}"), name)
-        return super().lacks(name)
+            return Belief.not_offered(
+                evolve(self, source=f"{self.source} with {self.model.title}"), name
+            )
+        return super().not_offered(name)
 
     def _sites(self) -> dict[str, Array]:
         return self.model.sites(self.point, self.features.T)
@@ -67,7 +70,7 @@ class PosteriorBelief(ModelBelief):
 
     @abc.abstractmethod
     def sample_points(self, key: Array, count: int) -> Array:
-        """Return so many draws of the parameters, of shape (count, size)."""
+        """Return this many draws of the parameters, of shape (count, size)."""
 
     def quantile(self, q: Array | float) -> Array:
         """Return the quantile of each item's chance, taking its logit to be Gaussian."""
@@ -83,7 +86,7 @@ class FittedBelief(ModelBelief):
     @property
     def precision(self) -> Array:  # type: ignore[override]
         if list(self.model.named(self.point)) != ["theta"]:
-            raise self.lacks("precision")
+            raise self.not_offered("precision")
         inverse = jnp.linalg.inv(self.fit.root)
         return inverse @ inverse.T
 
@@ -95,7 +98,7 @@ class ModeBelief(FittedBelief):
         self, level: float, norm_bound: float | None = None
     ) -> tuple[Array, Array]:
         if not self.model.is_logistic:
-            raise self.lacks("confidence_bounds")
+            raise self.not_offered("confidence_bounds")
         mixture = Mixture(cast(GLM, self.model).prior_scale, norm_bound)
         low, high = (
             sign * mixture.upper(self.observations, self.fit, sign * self.features.T, level)
@@ -210,3 +213,34 @@ class DrawsBelief(PosteriorBelief):
 def has_parameter_draws(belief: Belief) -> TypeGuard[PosteriorBelief]:
     """Tell whether `sample_points` gives the parameters behind what the belief's `draw` gives."""
     return isinstance(belief, PosteriorBelief) and not overrides(belief, ["draw"], "sample_points")
+
+
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+_STEPS = np.arange(-20.0, 21.0)
+_DENSITY = expit(_STEPS) * expit(-_STEPS)
+_WIDE = 1.2  # the logit's standard deviation, past which Gauss-Hermite's error nears 1e-6
+
+
+def chance_moments(mean: Array, std: Array) -> tuple[Array, Array]:
+    """Return the mean and standard deviation of mu(mean + std Z)."""
+    low = -jnp.abs(mean)  # by symmetry, so that chances near 1 lose no digits
+    narrow = _by_hermite(low, std)
+    first, variance = lax.cond(
+        (std > _WIDE).any(),
+        lambda: jnp.where(std > _WIDE, _by_parts(low, jnp.maximum(std, _WIDE)), narrow),
+        lambda: narrow,
+    )
+    return jnp.where(mean > 0, 1 - first, first), jnp.sqrt(jnp.maximum(variance, 0))
+
+
+def _by_hermite(mean: Array, std: Array) -> Array:
+    chances, weights = jax.nn.sigmoid(mean + std * _NODES[:, None]), _WEIGHTS / _WEIGHTS.sum()
+    first = weights @ chances
+    return jnp.stack([first, weights @ (chances - first) ** 2])
+
+
+def _by_parts(mean: Array, std: Array) -> Array:
+    """Integrate over mu's own density, against which a wide Gaussian's distribution is smooth."""
+    above = ndtr((mean - _STEPS[:, None]) / std)
+    first = _DENSITY @ above
+    return jnp.stack([first, (2 * expit(_STEPS) * _DENSITY) @ above - first**2])

@@ -23,7 +23,7 @@ from bayes_oasm._policies.prepare import policy_features, prepare_inference
 from bayes_oasm._posterior.history import AnswerHistory, Replay
 from bayes_oasm._results.posterior_section import posterior_section
 from bayes_oasm._statistics import Timings
-from bayes_oasm._storage.results import write_results
+from bayes_oasm._storage.formats import write_results
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.protocols import Inference, Setup, posterior_inference
 
@@ -160,7 +160,7 @@ class Results:
         ----------
         policy : str
         episode : int, optional
-            Use the run's first so many episodes. 0 gives the prior, and the default is all.
+            Use this many episodes from the run's start. 0 gives the prior, and the default is all.
         run : int
         using : Laplace, NUTS, SVI or an Inference of your own, optional
             The default is the policy's own inference. For a frequentist policy it is NUTS with
@@ -186,15 +186,13 @@ class Results:
         last = sizes["episode"]
         episode = last if episode is None else checks.integer("episode", episode, 0, last)
         run = checks.integer("run", run, 0, sizes["run"] - 1)
-        request, own = (
-            PosteriorRequest.from_arguments(chains, draws, seed, run),
-            self._policies[policy],
-        )
+        request = PosteriorRequest.from_arguments(chains, draws, seed, run)
+        own, its_run = self._policies[policy], self.data.sel(policy=policy).isel(run=run)
         using = posterior_inference(own.inference) if using is None else using
         check_bayesian("using", using)
         setup = results_setup(self, policy)
-        prepared = prepare_inference(using, setup, seen := policy_features(own, setup))
-        history = AnswerHistory.from_run(self.data.sel(policy=policy).isel(run=run), seen, episode)
+        prepared = prepare_inference(using, setup, transformed := policy_features(own, setup))
+        history = AnswerHistory.from_run(its_run, transformed, episode)
         columns: list[Any] = [
             self.data[name].values if name in self.data else [] for name in ("feature", "context")
         ]

@@ -43,9 +43,8 @@ class PolicyRunner:
     ) -> None:
         self._simulation, self._batch = simulation, batch
         self.groups = range(-(-len(keys) // batch))
-        self._keys, self._states = (
-            [self._group(x, n) for n in self.groups] for x in (keys, states)
-        )
+        self._keys = [self._group(keys, n) for n in self.groups]
+        self._states = [self._group(states, n) for n in self.groups]
         # Users that all runs share are not stacked.
         shared = batch > 1 and users[0] is users[-1]
         self._users = [users[0] if shared else self._group(users, n) for n in self.groups]
@@ -68,7 +67,7 @@ class PolicyRunner:
             place = kept[group * self._batch : (group + 1) * self._batch, done : done + count]
             place[:] = new[: len(place)]
 
-    def first_state(self) -> PolicyState:
+    def state_of_first_run(self) -> PolicyState:
         """Return what run 0 has learned so far."""
         state = self._states[0]
         return state if self._batch == 1 else jax.tree.map(lambda x: x[0], state)
@@ -154,11 +153,8 @@ def _compile_all(runners: Sequence[PolicyRunner], progress: bool) -> None:
     began = time.perf_counter()
     with workers() as pool:
         pending = pool.map(timed, runners)
-        spent = list(
-            tqdm(
-                pending, "compiling", len(runners), leave=False, unit="policy", disable=not progress
-            )
-        )
+        options: Any = {"leave": False, "unit": "policy", "disable": not progress}
+        spent = list(tqdm(pending, "compiling", len(runners), **options))
     share = (time.perf_counter() - began) / sum(spent)
     for runner, seconds in zip(runners, spent, strict=True):
         runner.compile_seconds = share * seconds

@@ -15,8 +15,7 @@ from bayes_oasm._problem import Problem
 from bayes_oasm._spec import problems
 from bayes_oasm._spec.policies import option_names, policy_named, true_norm
 from bayes_oasm._spec.sources import Sources
-from bayes_oasm._sweep.document import Document, require_known
-from bayes_oasm._sweep.study import Variant
+from bayes_oasm._sweep.study import Document, Variant, require_known
 from bayes_oasm.protocols import Inference
 
 _OBJECT = "object.py:policy"  # how `policy_named` is asked for an object that is already at hand
@@ -62,7 +61,7 @@ def check_policy_options(document: Document, variant: Variant, sources: Sources)
     with document.at(*entry.place()):
         bare = Recipe.from_variant(variant._replace(options={}), None)
         policy = bare.make(sources)
-    with blamed(document, variant):
+    with errors_located(document, variant):
         if "inference" in recipe.options and "inference" in option_names(policy):
             policy = Recipe(entry.kind, {"inference": recipe.options["inference"]}).make(sources)
         _require_options(document, variant, option_names(policy))
@@ -106,7 +105,7 @@ def problem_maker(document: Document, variant: Variant, sources: Sources) -> Cal
 
 
 @contextmanager
-def blamed(document: Document, variant: Variant, suffix: str = "") -> Iterator[None]:
+def errors_located(document: Document, variant: Variant, suffix: str = "") -> Iterator[None]:
     """Place a ValueError at the first option that it names, or else at the entry."""
     try:
         yield
