@@ -69,6 +69,19 @@ def test_format_version_1_still_opens():
     pd.testing.assert_series_equal(chances(agent), chances(again).drop(["004", "031"]), atol=1e-6)
 
 
+def test_format_version_2_still_opens():
+    agent, again = bo.load(KEPT.with_name("agent-v2.nc")), new_agent()
+    assert (agent.finished, [episode.number for episode in agent.open_episodes]) == (4, [5, 6])
+    assert set(FEATURES.index) - set(agent.items) == {"004", "031"}
+    # The first open episode began before the last two answers were logged, and keeps its belief.
+    history, table = agent.history(), agent.open_episodes[0].explain()
+    again.learn(history["item"][:-2], history["state"][:-2])
+    pd.testing.assert_series_equal(table["chance"], chances(again)[table.index], atol=1e-6)
+    assert [len(play_out(episode)) for episode in agent.open_episodes] == [3, 2]
+    again.learn(agent.history()["item"][12:], agent.history()["state"][12:])
+    pd.testing.assert_series_equal(chances(agent), chances(again).drop(["004", "031"]), atol=1e-6)
+
+
 def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch):
     def fail(descriptor):
         raise OSError("No space left on device")
@@ -86,7 +99,7 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch):
     ("change", "message"),
     [
         (None, "cut short"),
-        (lambda d: d.assign_attrs(format_version=2), "version 2.*Upgrade"),
+        (lambda d: d.assign_attrs(format_version=3), "version 3.*Upgrade"),
         (lambda d: d.assign_attrs(format="other agent"), "not one of bayes-oasm's"),
         (lambda d: d.drop_vars("history.item"), "damaged.*history.item"),
         (lambda d: d.drop_vars("knowledge.rows.count"), "knowledge.rows.count is missing"),

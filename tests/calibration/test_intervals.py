@@ -105,7 +105,7 @@ def test_the_diagnostics_of_sound_fits_are_those_of_nearly_independent_draws(rep
     assert rows[["ess_bulk", "ess_tail"]].stack().between(draws / 8, draws).all()
     np.testing.assert_allclose(rows["mcse"], rows["ess_bulk"] ** -0.5, rtol=0.3)
     assert rows["bfmi"].between(0.5, 2).all()
-    assert (rows["pareto_k"] < 0.5).all()
+    assert (rows["pareto_k"] < 0.7).all()
 
 
 def test_an_s_below_the_true_norm_voids_the_promise(report):

@@ -10,7 +10,7 @@ import xarray as xr
 
 import bayes_oasm as bo
 from tests import reference
-from tests.problems import ITEMS, small_problem
+from tests.problems import ITEMS, changed, small_problem
 
 FILES = Path(__file__).parents[1] / "files"
 
@@ -47,9 +47,7 @@ def test_format_version_1_still_opens():
     assert results.settings["policies"]["ucb"]["inference"]["prior_scale"] == 2
     np.testing.assert_allclose(data["chance"], reference.expit(data["theta"] @ data["features"]))
     episode = data.sel(policy="ucb", run=1, episode=6)
-    value = reference.value(
-        results._contents.objective, episode["item"].values, episode["state"].values
-    )
+    value = reference.value(results.objective, episode["item"].values, episode["state"].values)
     assert float(episode["reward"]) == pytest.approx(value)
     assert results.summary("lin").notna().all(axis=None)
     assert results.posterior("ucb").posterior["theta"].shape == (4, 500, 3)
@@ -57,7 +55,7 @@ def test_format_version_1_still_opens():
 
 def test_format_version_2_still_opens():
     results = bo.load(FILES / "results-v2.nc")
-    data, similarity = results.data, results._contents.objective.similarity.toarray()
+    data, similarity = results.data, results.objective.similarity.toarray()
     assert results.settings["description"] == "kept"
     assert results.settings["policies"]["mine"]["transform"] == {"function": "with_taste"}
     first = data.sel(policy="knows", run=1, episode=1)
@@ -68,7 +66,24 @@ def test_format_version_2_still_opens():
     picked = similarity[first["item"]]
     value = 0.1 * picked.max(axis=0) + 0.9 * picked[first["state"]].max(axis=0, initial=0)
     assert float(first["reward"]) == pytest.approx(value.sum())
-    assert results._view("knows").opening.shape == (40, 9)
+    assert results.policies["knows"].transform == bo.Interactions()
+
+
+def test_format_version_3_still_opens():
+    results = bo.load(FILES / "results-v3.nc")
+    settings, data = results.settings, results.data.sel(policy="Policy", run=1)
+    saved = settings["policies"]["Policy"]
+    assert saved["index"] == {"type": "SkipsOne", "own_code": True, "item": 7}
+    assert settings["truth"] == {"from_prior": True, "population": False}
+    assert settings["warning_kinds"] == ["NumericalWarning"]
+    policy = results.policies["Policy"]
+    assert (policy.inference, policy.refit) == (bo.Laplace(prior_scale=2), "pick")
+    items, states = data["item"].values, data["state"].values
+    value = reference.value(results.objective, items[-1], states[-1])
+    assert float(data["reward"][-1]) == pytest.approx(value)
+    seen = data["features"].values[items.ravel()]
+    theta = reference.mle(seen[:-1], states.ravel()[:-1], 0.25)
+    assert float(data["predicted"][-1, -1]) == pytest.approx(reference.expit(seen[-1] @ theta))
 
 
 def test_results_of_a_users_subclass_open(tmp_path):
@@ -77,18 +92,20 @@ def test_results_of_a_users_subclass_open(tmp_path):
 
     policies = {"it": Mine(regularization=4)}
     bo.compare(small_problem(), policies, 2, 1, progress=False).save(tmp_path / "r.nc")
-    assert bo.load(tmp_path / "r.nc")._contents.policies["it"]._inference == bo.NUTS(
-        prior_scale=0.5
-    )
-    assert bo.load(tmp_path / "r.nc", policies=policies)._contents.policies == policies
+    assert bo.load(tmp_path / "r.nc").policies["it"].inference == bo.Ridge(regularization=4)
+    assert bo.load(tmp_path / "r.nc", policies=policies).policies == policies
 
 
 def test_a_fresh_process_restores_every_built_in_part(results, tmp_path):
     policy = bo.Thompson(bo.SVI(), transform=bo.AdaptiveFeatures(scale=False))
     settings = results.settings
-    settings["policies"]["ts"] = policy._settings()
-    bo.Results(results._contents._replace(settings=settings)).save(tmp_path / "r.nc")
-    program = "import sys, bayes_oasm; print(bayes_oasm.load(sys.argv[1])._contents.policies['ts'])"
+    settings["policies"]["ts"] = {
+        "type": "Thompson",
+        "inference": {"type": "SVI"},
+        "transform": {"type": "AdaptiveFeatures", "scale": False},
+    }
+    changed(results, settings=settings).save(tmp_path / "r.nc")
+    program = "import sys, bayes_oasm; print(bayes_oasm.load(sys.argv[1]).policies['ts'])"
     printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "r.nc"], text=True)
     assert printed.strip() == repr(policy)
 
