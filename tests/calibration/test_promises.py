@@ -73,9 +73,10 @@ def test_a_wrong_prior_is_flagged():
     assert "the policy's chain on it" in report.verdict()
 
 
-def refitted(results, inference):
-    """Return the same picks, as if a policy with that inference had made them."""
-    return changed(results, policies={"it": bo.Thompson(inference)})
+def refitted(results, inference, runs=100):
+    """Return the first runs' picks, as if a policy with that inference had made them."""
+    data = results.data.isel(run=slice(runs))
+    return changed(results, data=data, policies={"it": bo.Thompson(inference)})
 
 
 class Halved(bo.Laplace):
@@ -106,9 +107,8 @@ def deceptive(features, item, n_items):
 
 @pytest.fixture(scope="module")
 def deceived(drawn):
-    few = changed(drawn, data=drawn.data.isel(run=slice(6)))
     methods = ["tuned", "laplace", "mcmc"]
-    return calibrate(refitted(few, bo.NUTS(model=deceptive)), methods=methods, draws=1000)
+    return calibrate(refitted(drawn, bo.NUTS(model=deceptive), 6), methods=methods, draws=1000)
 
 
 def test_a_laplace_fit_far_too_narrow_fails_pareto_k_and_only_its_rows_are_flagged(deceived):
@@ -124,14 +124,15 @@ def test_stuck_chains_are_flagged_beside_their_coverage(deceived):
     assert (deceived.diagnostics()["r_hat"] > 1.3).all()
 
 
-class StuckNUTS(bo.NUTS):
-    def update(self, state, observations, key):
-        moved, info = super().update(state, observations, key)
-        return moved._replace(window=state.window), info
+class Stuck(bo.Laplace):
+    """A chain that never leaves the mode."""
+
+    def belief(self, fit, features, observations):
+        return bo.DrawsBelief(features, observations, jnp.tile(fit.mode, (16, 1)))
 
 
 def test_a_policys_stuck_chain_is_flagged(drawn):
-    report = calibrate(refitted(drawn, StuckNUTS()), methods="own")
+    report = calibrate(refitted(drawn, Stuck()), methods="own")
     ranks = report.table("ranks")
     assert set(ranks.loc[ranks["outside"], "source"]) == {"own"}
     assert "calibration FAILS" in report.verdict()

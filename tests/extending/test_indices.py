@@ -80,21 +80,20 @@ def test_code_is_reused_until_an_array_that_it_reads_changes():
     assert first_pick() == 8
 
 
-class OneOfTwo(bo.States):
+class OneOfTwo(bo.Index):
     side: int
 
     def init(self, setup, key):
-        return np.zeros(ITEMS), np.ones(ITEMS)
+        return tuple(np.eye(2))
 
-    def chances(self, world, user):
-        return world[self.side]
+    def __call__(self, state, belief, step):
+        return state[self.side]
 
 
 def test_code_that_reads_another_array_of_the_same_shape_is_not_reused():
     for side in (0, 1):
-        data = run(small_problem(states=OneOfTwo(side)), bo.OASM(), 1)
-        assert (data["state"] == side).all()
-        assert (data["chance"] == side).all()
+        agent = bo.Agent(np.eye(2), bo.TopK(), 1, bo.Policy(bo.Counts(), OneOfTwo(side)))
+        assert agent.start().ask() == side
 
 
 @pytest.mark.usefixtures("x64")
