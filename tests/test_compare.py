@@ -9,7 +9,6 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
-from bayes_oasm._episode import lane, schedule
 
 import bayes_oasm as bo
 from tests import reference

@@ -10,8 +10,10 @@ from bayes_oasm._agent.episode import Episode
 from bayes_oasm._agent.state import AgentState, OpenEpisode
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
-from bayes_oasm._base.component import snapshot
+from bayes_oasm._base.component import overrides, snapshot
 from bayes_oasm._base.system import PathLike, as_path
+from bayes_oasm._base.user_code import name_of
+from bayes_oasm._base.warnings import warn
 from bayes_oasm._features.transforms import may_read_context
 from bayes_oasm._policies.policy import BasePolicy, check_policy
 from bayes_oasm.protocols import Inference
@@ -63,6 +65,12 @@ class Agent:
             checks.number("forgetting", forgetting, 0, 1),
             None if horizon is None else checks.integer("horizon", horizon, 1),
         )
+        if state.forgetting and overrides(policy.inference, ["observe"], since="discount"):
+            warn(
+                f"{name_of(policy.inference)} defines `observe` but not `discount`, so what it "
+                "keeps in its own state is never forgotten. Only the observations are discounted",
+                UserWarning,
+            )
         if not may_read_context(policy.transform):
             state.ensure_compiled(None)
         self.__setstate__(state)

@@ -95,14 +95,16 @@ def constructor_settings(kind: type) -> list[str]:
     named = [
         one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
     ]
-    passes_on = any(one.kind is one.VAR_KEYWORD for one in parameters)
+    inherits = hasattr(kind.__init__, "__wrapped__")  # type: ignore[misc]  # see takes_added_settings
+    passes_on = any(one.kind is one.VAR_KEYWORD for one in parameters) or inherits
     return list(dict.fromkeys(named + _declared(kind) * passes_on))
 
 
 def evolve(value: T, **attributes: Any) -> T:
     """Return a shallow copy with these attributes, which are not checked."""
     changed = object.__new__(type(value))
-    vars(changed).update(vars(value), **attributes)
+    for name, attribute in (_attributes(value) | attributes).items():
+        object.__setattr__(changed, name, attribute)
     return changed
 
 
@@ -110,7 +112,27 @@ def snapshot(value: T) -> T:
     """Return a copy of a component and of those in it, which later assignments leave alone."""
     if not isinstance(value, Component):
         return value
-    return evolve(value, **{name: snapshot(part) for name, part in vars(value).items()})
+    return evolve(value, **{name: snapshot(part) for name, part in _attributes(value).items()})
+
+
+def takes_added_settings(kind: type[T]) -> type[T]:
+    """Let a built-in dataclass's constructor take the settings that a plain subclass declares."""
+    original = kind.__init__
+
+    @functools.wraps(original)
+    def init(self: Any, *values: Any, **settings: Any) -> None:
+        added = set(_declared(type(self))) - set(self.__dataclass_fields__)
+        vars(self).update({name: settings.pop(name) for name in added & set(settings)})
+        original(self, *values, **settings)
+
+    kind.__init__ = init  # type: ignore[method-assign, assignment]
+    return kind
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    members = [item for kind in type(value).__mro__ for item in vars(kind).items()]
+    slots = [name for name, member in members if inspect.ismemberdescriptor(member)]
+    return vars(value) | {name: getattr(value, name) for name in slots if hasattr(value, name)}
 
 
 def _is_built_in(kind: type) -> bool:

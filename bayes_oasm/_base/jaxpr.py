@@ -39,8 +39,14 @@ def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
 
 def depends(function: Callable[[T], Any], example: T) -> bool:
     """Tell whether the value of `function` is computed from its argument."""
+    return any(outputs_that_depend(function, example))
+
+
+def outputs_that_depend(function: Callable[[T], Any], example: T) -> list[bool]:
+    """Tell the same of each array that it returns."""
     whole = jax.make_jaxpr(function)(example).jaxpr
-    return bool(_split(whole)[2].intersection(_variables(whole.outvars)))
+    varying = _split(whole)[2]
+    return [isinstance(output, core.Var) and output in varying for output in whole.outvars]
 
 
 def constants_of(node: Any) -> Iterator[np.ndarray]:

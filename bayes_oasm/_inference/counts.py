@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
 
+from bayes_oasm._base.component import takes_added_settings
 from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm.observations import Observations
 from bayes_oasm.protocols import Belief, Inference, Setup
@@ -26,6 +27,7 @@ class CountBelief(Belief):
         return (wins + z**2 / 2 - half) / (pulls + z**2), (wins + z**2 / 2 + half) / (pulls + z**2)
 
 
+@takes_added_settings
 @dataclass(frozen=True, kw_only=True)
 class Counts(Inference):
     """No model: each item is estimated from its own pulls and wins, as in OASM."""

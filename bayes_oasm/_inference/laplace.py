@@ -10,6 +10,7 @@ from jax import Array
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
+from bayes_oasm._base.component import takes_added_settings
 from bayes_oasm._base.linalg import whitener
 from bayes_oasm._base.pytree import select
 from bayes_oasm._base.status import Status
@@ -35,6 +36,7 @@ class LaplaceBelief(GaussianBelief, ModeBelief):
     """The exact Laplace fit."""
 
 
+@takes_added_settings
 @dataclass(frozen=True, kw_only=True)
 class Laplace(BayesianInference):
     """The Laplace approximation to the posterior.

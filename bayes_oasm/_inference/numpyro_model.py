@@ -1,5 +1,6 @@
 """A user's NumPyro model: its sites, the checks made of it, and its density."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,14 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import compute_log_probs, constrain_fn
 
+from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import TRACING, call
+from bayes_oasm._base.jaxpr import outputs_that_depend
 from bayes_oasm._base.purity import require_pure
 from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._base.system import require_memory
@@ -61,8 +64,11 @@ class NumPyroModel(Model):
         some = np.linspace(0, len(features) - 1, 9).astype(np.int32)
         require_pure(model.function, model.logits, model.start(0).mode, features[some].T, some)
         points = np.random.default_rng(1).uniform(-1, 1, (2, model.size))
-        finite, separate, glm, same_terms = call(_examine, model, features[some], some, points)
-        if reading := [name for name, same in same_terms.items() if not same]:
+        finite, separate, glm, same_terms = call(_examine, model, features, some, points)
+        reading = [name for name, same in same_terms.items() if not same]
+        if reading := reading or model.sites_reading_rows(
+            points[0], features[some], some, list(same_terms)
+        ):
             raise model.function.error(
                 f"lets the site {reading[0]!r} depend on the rows or on their number. It is called "
                 "on varying sets of items, so only its logits may read `features` and `item`. "
@@ -91,20 +97,40 @@ class NumPyroModel(Model):
         return self.gaussian_glm and self.size <= _MOST_WHITENED
 
     def check_site_names(self) -> None:
+        names: list[Any] = []
         with TRACING:
-            names = jax.eval_shape(self.sites, self.start(0).mode, self.filler[:, None])
-        for name in map(str, names):
-            if name in ("chain", "draw", "", ".") or "/" in name or not name.isprintable():
+            jax.eval_shape(
+                lambda *given: names.extend(self.sites(*given)),
+                self.start(0).mode,
+                np.stack([self.filler] * 2, axis=1),
+            )
+        for name in names:
+            text = isinstance(name, str) and name.isprintable()
+            if not text or name in ("chain", "draw", "", ".") or "/" in name:
                 raise self.function.error(
                     f"has a site named {name!r}, which an ArviZ posterior cannot hold or save. "
-                    "Avoid 'chain', 'draw' and '/': for a scope, pass divider='.'"
+                    "Name it by text, and avoid 'chain', 'draw' and '/'. For a scope, pass "
+                    "divider='.'"
                 )
 
     def prior_terms(self, point: Array, features: Array, items: Array) -> dict[str, Array]:
         """Return the log density of each of the model's own sites, given these rows."""
         values = self._values(point, features.T, items)
         model = handlers.substitute(self._call, data=values)
-        return compute_log_probs(model, (features, items), {}, {})[0]
+        terms = compute_log_probs(model, (features, items), {}, {})[0]
+        return {str(name): term for name, term in terms.items()}
+
+    def sites_reading_rows(
+        self, point: Floats, features: Floats, items: Numbers, names: list[str]
+    ) -> list[str]:
+        """Return those of the named sites whose density is computed from the rows."""
+
+        def terms(rows: tuple[Numbers, Numbers]) -> list[Array]:
+            found = self.prior_terms(jnp.asarray(point), *rows)
+            return [found[name] for name in names]
+
+        with TRACING:
+            return list(itertools.compress(names, outputs_that_depend(terms, (features, items))))
 
     def start(self, size: int) -> Gaussian:
         # Off zero, where many densities have a kink or a saddle.
@@ -172,7 +198,7 @@ def _examine(
 ) -> tuple[Array, Array, Array, dict[str, Array]]:
     """Tell whether the model is finite, keeps rows apart, and is a GLM with a Gaussian prior.
 
-    The last value says of each site whether its density is the same for quite other rows.
+    The last value says of each site whether its density is the same for any number of rows.
     """
 
     def close(left: Array, right: Array) -> Array:
@@ -183,21 +209,18 @@ def _examine(
         return model.batch_energy(point, Batch(features, items, nothing, nothing), jnp.ones(()))
 
     first = jnp.asarray(model.start(0).mode)
+    among_all, features = model.logits(first, features.T)[items], features[items]
     logits = model.logits(first, features.T, items)
-    some = np.array([7, 4, 1, 2])
-    separate = close(model.logits(first, features[some].T, items[some]), logits[some])
+    pairs = np.column_stack([np.arange(len(items))] * 2)  # each row with only itself beside it
+    alone = lax.map(lambda rows: model.logits(first, features[rows].T, items[rows])[1], pairs)
+    separate = close(logits, among_all) & close(logits, alone)
 
     slopes = jax.vmap(jax.grad(prior))(jnp.vstack([points, points.T @ jnp.array([0.3, 0.7])]))
     left, right = jax.vmap(jax.jacrev(lambda at: model.logits(at, features.T, items)))(points)
     parallel = close((left * right).sum(1) ** 2, (left**2).sum(1) * (right**2).sum(1))
     glm = parallel & close(0.3 * slopes[0] + 0.7 * slopes[1], slopes[2])
-    random = np.random.default_rng(2)
-    others = (
-        random.normal(size=(600, features.shape[1])),
-        random.integers(model.items, size=600, dtype=np.int32),
+    few, many = (
+        model.prior_terms(points[0], features[rows], items[rows])
+        for rows in (pairs[0], np.resize(pairs, 601))
     )
-    terms = (
-        model.prior_terms(points[0], *map(jnp.asarray, rows))
-        for rows in ((features, items), others)
-    )
-    return jnp.isfinite(logits.sum() + prior(first)), separate, glm, jax.tree.map(close, *terms)
+    return jnp.isfinite(logits.sum() + prior(first)), separate, glm, jax.tree.map(close, few, many)

@@ -20,7 +20,7 @@ from numpyro.infer.hmc import HMCState, hmc
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
-from bayes_oasm._base.component import evolve
+from bayes_oasm._base.component import evolve, takes_added_settings
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.bayesian import BayesianInference, ChainRequest, Draws, fit_laplace
@@ -210,6 +210,7 @@ DRAW_WINDOW, SUMMARY_WINDOW = 16, 256
 ChainState = WhitenedState | SelfTuningState
 
 
+@takes_added_settings
 @dataclass(frozen=True, kw_only=True)
 class NUTS(BayesianInference):
     """The posterior, sampled by NumPyro's NUTS.

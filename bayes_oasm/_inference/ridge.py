@@ -8,6 +8,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from bayes_oasm._base import checks
+from bayes_oasm._base.component import takes_added_settings
 from bayes_oasm._base.linalg import norms
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.beliefs import ModeBelief
@@ -28,6 +29,7 @@ class RidgeState(NamedTuple):
     whitener: Numbers
 
 
+@takes_added_settings
 @dataclass(frozen=True, kw_only=True)
 class Ridge(Inference):
     """LinOASM's inference: the regularised estimate (Equation 15) and its projection (17).

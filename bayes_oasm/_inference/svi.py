@@ -17,6 +17,7 @@ from numpyro import infer
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
+from bayes_oasm._base.component import takes_added_settings
 from bayes_oasm._base.pytree import select
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference.bayesian import BayesianInference, Draws, gaussian_draws
@@ -111,6 +112,7 @@ class VariationalState(NamedTuple):
     observations: Numbers
 
 
+@takes_added_settings
 @dataclass(frozen=True, kw_only=True)
 class SVI(BayesianInference):
     """The Gaussian closest to the posterior, by NumPyro's stochastic variational inference.

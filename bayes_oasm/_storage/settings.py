@@ -1,5 +1,6 @@
 """Policies and states as JSON. For a user's code, a file holds its name and plain settings."""
 
+import dataclasses
 import json
 import zlib
 from collections.abc import Mapping
@@ -53,9 +54,21 @@ def describe(value: Any) -> Any:
     value = value.item() if getattr(value, "shape", None) == () else value
     if isinstance(value, list | tuple) and len(value) <= 100:
         return [describe(part) for part in value]
+    if isinstance(value, int | float | str | None):
+        return value
+    return f"<{type(value).__name__}, CRC {zlib.crc32(_content(value))}>"
+
+
+def _content(value: Any) -> bytes:
+    """Return what tells apart settings that are not saved in full, but not by rounding."""
     if isinstance(value, np.ndarray) and value.dtype != object:
-        return f"<array of shape {value.shape}, CRC {zlib.crc32(value.tobytes())}>"
-    return value if isinstance(value, int | float | str | None) else f"<{type(value).__name__}>"
+        with np.errstate(over="ignore"):
+            return (value.astype("f4") if value.dtype.kind == "f" else value).tobytes()
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        value = sorted(value.items(), key=lambda item: str(item[0]))
+    return json.dumps([*map(describe, value)] if isinstance(value, list | tuple) else None).encode()
 
 
 def matches_saved(saved: Any, given: Any) -> bool:

@@ -121,7 +121,7 @@ def test_an_agent_grows_a_state_that_has_an_entry_for_each_item():
     assert len(play_out(episode)) == 3
 
 
-@pytest.mark.parametrize("style", ["annotated", "dataclass", "frozen", "constructor"])
+@pytest.mark.parametrize("style", ["annotated", "dataclass", "frozen", "slots", "constructor"])
 def test_settings_may_be_declared_in_any_usual_way(style):
     class Mine(PerItem):
         prior: float = 1.0
@@ -130,10 +130,30 @@ def test_settings_may_be_declared_in_any_usual_way(style):
         def __init__(self, prior=1.0):
             self.prior = prior
 
-    decorate = {"dataclass": dataclass, "frozen": dataclass(frozen=True)}.get(style, lambda x: x)
+    decorators = {"dataclass": dataclass, "frozen": dataclass(frozen=True)}
+    decorate = (decorators | {"slots": dataclass(slots=True)}).get(style, lambda x: x)
     inference = (Written if style == "constructor" else decorate(Mine))(prior=2.0)
     assert repr(inference).endswith("(prior=2.0)")
     assert play(new_agent(bo.Thompson(inference)), 2) == play(new_agent(POLICY), 2)
+
+
+def test_a_subclass_of_a_built_in_one_may_add_settings_which_load_compares(tmp_path):
+    class Mine(bo.Laplace):
+        options: dict | None = None
+
+    def policy(power):
+        return bo.Thompson(Mine(prior_scale=2, options={"power": power}))
+
+    assert (policy(1).inference.prior_scale, policy(1).inference.options) == (2, {"power": 1})
+    new_agent(policy(1)).save(tmp_path / "agent.nc")
+    assert bo.load(tmp_path / "agent.nc", policies=policy(1)).budget == 3
+    with pytest.raises(ValueError, match="is not the policy that was saved"):
+        bo.load(tmp_path / "agent.nc", policies=policy(2))
+
+
+def test_forgetting_warns_of_a_state_that_it_cannot_discount():
+    with pytest.warns(UserWarning, match="PerItem defines `observe` but not `discount`"):
+        new_agent(POLICY, forgetting=0.1)
 
 
 def test_a_reported_failure_is_counted_and_warned_of():

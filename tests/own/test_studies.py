@@ -1,14 +1,13 @@
 """Users' classes in sweeps and on the command line."""
 
 import multiprocessing
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pandas as pd
 import pytest
 
 import bayes_oasm as bo
+from tests.command import main
 from tests.own.parts import SOURCE, Drifting, PerItem, example
 from tests.problems import small_problem
 
@@ -42,18 +41,15 @@ def test_a_sweep_gives_what_compare_does_and_notices_a_changed_start(tmp_path):
     assert bo.sweep(study, tmp_path, progress=False).reused == 0
 
 
-def test_the_command_line_runs_and_calibrates_them(tmp_path):
+def test_the_command_line_runs_and_calibrates_them(tmp_path, capsys):
     def command(*words):
-        program = "import sys; from bayes_oasm.__main__ import main; sys.exit(main())"
-        return subprocess.run(
-            [sys.executable, "-c", program, *words], capture_output=True, text=True
-        )
+        return main(words), capsys.readouterr().err
 
     (mine := tmp_path / "mine.py").write_text(SOURCE)
     specs = f"{mine}:Ensemble:members=5", f"{mine}:SelfTuningRadius:inference=ridge,rate=0.5"
     sizes = "--items", "40", "--episodes", "10", "--runs", "2", "--out", str(tmp_path)
     done = command("compare", *(f"--policy={spec}" for spec in specs), *sizes)
-    assert done.returncode == 0, done.stderr
+    assert done[0] == 0, done[1]
     policies = {
         "ensemble": bo.Thompson(example("Ensemble")(5)),
         "radius": bo.Policy(bo.Ridge(), example("SelfTuningRadius")(rate=0.5)),
@@ -64,9 +60,9 @@ def test_the_command_line_runs_and_calibrates_them(tmp_path):
     ).all()
 
     calibrate = "calibrate", str(tmp_path / "results.nc"), "--method", "laplace"
-    assert "--code FILE.py:Ensemble" in command(*calibrate).stderr
+    assert "--code FILE.py:Ensemble" in command(*calibrate)[1]
     done = command(*calibrate, "--code", f"{mine}:Ensemble")
-    assert done.returncode == 0, done.stderr
+    assert done[0] == 0, done[1]
     assert pd.read_csv(tmp_path / "calibration.csv")["method"].unique().tolist() == [
         "own",
         "laplace",

@@ -40,6 +40,9 @@ def g_prior(rows):
     [
         g_prior(lambda features: features),
         with_theta(lambda f, item, theta: numpyro.factor("x", -jnp.mean((f @ theta) ** 2))),
+        with_theta(lambda f, item, theta: numpyro.factor("x", theta[0] * (item == 3).sum())),
+        with_theta(lambda f, item, theta: numpyro.factor("x", -(abs(f @ theta) > 50).sum())),
+        with_theta(lambda f, item, theta: numpyro.factor("x", theta[0] * min(len(f), 5))),
         with_theta(lambda f, item, theta: numpyro.factor("x", -len(f) * theta @ theta)),
         with_theta(
             lambda f, item, theta: numpyro.sample("x", dist.Normal(theta[0]), obs=1.0 * item)
@@ -49,6 +52,16 @@ def g_prior(rows):
 def test_a_site_that_reads_the_rows_is_refused_by_name(model):
     with pytest.raises(ValueError, match="lets the site 'x' depend on the rows"):
         run(small_problem(), bo.Thompson(bo.Laplace(model=model)))
+
+
+def test_a_logit_that_one_unusual_item_changes_is_refused():
+    def model(features, item, n_items):
+        return features @ numpyro.sample("theta", dist.Normal().expand([3])) / abs(features).max()
+
+    features = np.clip(FEATURES, -1, 1)
+    features[:, 0], features[5, 1] = 1, 10
+    with pytest.raises(ValueError, match="depend on the other rows"):
+        run(small_problem(features=features), bo.Thompson(bo.Laplace(model=model)))
 
 
 @pytest.mark.slow
@@ -77,10 +90,10 @@ def test_sites_keep_names_that_the_posterior_uses_too(results, tmp_path):
     assert saved["chance"].shape == (4, 20, ITEMS)
 
 
-@pytest.mark.parametrize("name", ["draw", "chain", "scope/x"])
+@pytest.mark.parametrize("name", ["draw", "chain", "scope/x", 0])
 def test_a_name_that_no_posterior_can_hold_is_refused_at_the_start(name):
     model = with_theta(lambda features, item, theta: numpyro.deterministic(name, theta))
-    with pytest.raises(ValueError, match=f"has a site named '{name}'"):
+    with pytest.raises(ValueError, match=f"has a site named {name!r}"):
         run(small_problem(), bo.Thompson(bo.Laplace(model=model)))
 
 
