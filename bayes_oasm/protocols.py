@@ -308,8 +308,13 @@ class Inference(Component, abc.ABC):
 
     def prepare(self, setup: Setup) -> Self:
         """Return a copy that is ready for these items. Inferences in it are prepared too."""
-        inner = {k: x.prepare(setup) for k, x in vars(self).items() if isinstance(x, Inference)}
-        return evolve(self, **inner)
+
+        def prepared(part: Any) -> Any:
+            if type(part) in (list, tuple) and any(isinstance(x, Inference) for x in part):
+                return type(part)(map(prepared, part))
+            return part.prepare(setup) if isinstance(part, Inference) else part
+
+        return evolve(self, **{name: prepared(part) for name, part in vars(self).items()})
 
     def check(self, state: State, observations: Observations, name: str) -> None:
         """Warn of a fit that cannot be trusted. `compare` calls it at the end of the first run."""

@@ -1,7 +1,9 @@
 """An agent's items: their labels, features and objective, and which are retired."""
 
 import functools
-from collections.abc import Iterable
+import itertools
+import numbers
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -60,18 +62,22 @@ class AgentCatalogue:
 
     def subset(self, name: str, items: Any) -> list[int]:
         """Return the positions of a collection of items, or of those that a boolean mask marks."""
-        values = [x.item() if getattr(x, "shape", None) == () else x for x in listed(items)]
+        given = list(items.values()) if isinstance(items, Mapping) else listed(items)
+        values = [x.item() if getattr(x, "shape", None) == () else x for x in given]
         if values and all(isinstance(value, bool) for value in values):
-            if checks.is_pandas(items):
-                return self.positions(name, items.index[values])
             active = [place for place in range(len(self)) if place not in self.retired]
+            keys = list(items.keys()) if hasattr(items, "keys") else None
+            numbered = keys == list(range(len(values)))  # as pandas does where there are no labels
+            if keys and (not numbered or {*map(self.label, active)} <= set(keys)):
+                return self.positions(name, list(itertools.compress(keys, values)))
             places = range(len(self)) if len(values) == len(self) else active
             if len(values) != len(places):
                 raise ValueError(
                     f"{name} is a mask of {len(values)} items, but there are {len(active)}"
                 )
             return [place for place, marked in zip(places, values, strict=True) if marked]
-        if len(values) > 2 and all(isinstance(x, int | float) and x in (0, 1) for x in values):
+        values = listed(items)
+        if len(values) > 2 and all(isinstance(x, numbers.Real) and x in (0, 1) for x in values):
             raise ValueError(
                 f"{name} holds only 0 and 1, with repeats, so it may be a mask or a list of items. "
                 "Give a mask as booleans, or each item once"

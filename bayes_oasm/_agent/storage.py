@@ -80,7 +80,8 @@ def read_agent(
     with netcdf.unpacking(path):
         about, arrays = read_about(dataset), {str(name): x.values for name, x in dataset.items()}
         if "open" in arrays:  # version 1 has the open episodes' arrays as variables
-            arrays |= np.load(io.BytesIO(lzma.decompress(arrays["open"].tobytes())))
+            with np.load(io.BytesIO(lzma.decompress(arrays["open"].tobytes()))) as archive:
+                arrays |= archive
         names, retired = (about["labels"], about["columns"]), frozenset(about["retired"])
         agent = AgentState(
             AgentCatalogue(

@@ -25,8 +25,9 @@ def widened(tree: T) -> T:
 
     def widen(leaf: Any) -> jax.Array:
         array = jnp.asarray(leaf)
-        wide = {"f": float, "i": int}.get(getattr(array.dtype, "kind", ""))
-        return array.astype(wide) if wide else array
+        kinds = {jnp.floating: float, jnp.signedinteger: int}
+        wide = [wide for kind, wide in kinds.items() if jnp.issubdtype(array.dtype, kind)]
+        return array.astype(wide[0]) if wide else array
 
     return jax.tree.map(widen, tree)
 

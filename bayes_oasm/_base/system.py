@@ -15,6 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 PathLike = str | os.PathLike[str]
+STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def as_path(path: Any) -> Path:
@@ -120,7 +121,7 @@ def workers() -> Iterator[Executor]:
 def signals_held() -> Iterator[list[int]]:
     """Provide a list that collects the signals to stop which would else raise in the meantime."""
     held: list[int] = []
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     in_main = threading.current_thread() is threading.main_thread()
     handlers = {number: one for number, one in handlers.items() if callable(one) and in_main}
     for number in handlers:

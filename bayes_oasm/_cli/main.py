@@ -8,18 +8,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from bayes_oasm._base.system import STOP_SIGNALS
 from bayes_oasm._cli import cache
 from bayes_oasm._cli.arguments import parser
 from bayes_oasm._display.text import visible
-
-_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status.
 
-    That is 0, or 2 for bad input, 130 after Ctrl-C and 143 after SIGTERM. A sweep with a failed
-    cell exits with 1.
+    That is 0, or 2 for bad input, 1 for a sweep with a failed cell, or 128 plus the number of the
+    signal that stopped it.
     """
     arguments = parser().parse_args(argv)
     arguments.words = ["bayes-oasm", *(sys.argv[1:] if argv is None else argv)]
@@ -48,15 +47,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _set_up_process(signals: list[int]) -> None:
-    """Let any console show any label, and let a scheduler's SIGTERM act as Ctrl-C does."""
+    """Let any console show any label, and let SIGTERM and SIGHUP act as Ctrl-C does."""
 
     def stop(number: int, frame: object) -> None:
         signals.append(number)
+        if number not in (signal.SIGINT, signal.SIGTERM):  # the terminal is gone
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         if len(signals) == 1:
             os.write(2, b"\nbayes-oasm: stopping, and keeping what is finished\n")
         raise KeyboardInterrupt
 
-    for number in _STOPS:
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, stop)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -18,7 +18,8 @@ from bayes_oasm._base.pytree import key_bits, widened
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.user_code import UserFunction, is_user_code, name_of
 from bayes_oasm._base.warnings import NumericalWarning, warn
-from bayes_oasm._inference.beliefs import DRAW
+from bayes_oasm._inference.beliefs import DRAW, ModelBelief
+from bayes_oasm._inference.model import Model
 from bayes_oasm._policies.policy import Policy
 from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, Picker, PolicyState, Progress
 from bayes_oasm.observations import Batch
@@ -129,6 +130,10 @@ class UserCodeCheck:
         features = picker.features(picker.start())
         if not isinstance(belief := method(state.inference, features, state.observations), Belief):
             raise method.error(f"must return a bo.Belief, not {type(belief).__name__}")
+        logistic = isinstance(belief, ModelBelief) and belief.model.is_logistic
+        declared = getattr(self._policy.inference, "model", None)
+        if isinstance(declared, Model) and logistic:
+            raise method.error("must give its belief the model: pass self.prepared_model")
         estimate = UserFunction.from_method("belief", belief, "estimate")
         return estimate.numbers(estimate(), (len(features),), "a chance for each item")
 

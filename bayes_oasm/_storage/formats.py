@@ -70,7 +70,7 @@ def _check_results(data: xr.Dataset, settings: dict[str, Any]) -> None:
         if axis not in data.coords or (numbers != first + np.arange(len(numbers))).any():
             raise ValueError(
                 f"its {axis}s run from {numbers[0]} to {numbers[-1]}, and every figure needs them "
-                f"to count up from {first}. Load the whole file, and cut `results.data` instead"
+                f"to count up from {first}. Load the whole file, and select from `results.data`"
             )
     names, items = data["policy"].values.tolist(), np.sort(data["item"].values)
     if len(set(names)) < len(names) or set(names) - set(settings["policies"]):

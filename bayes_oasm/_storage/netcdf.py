@@ -9,6 +9,7 @@ from lzma import LZMAError
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -19,6 +20,8 @@ from bayes_oasm._base.user_code import ExplainedError
 VERSIONS = {"results": 3, "agent": 2}  # the newest of each kind
 _CHECKED_SINCE = {"results": 3, "agent": 2}
 _MAY_BE_CUT = {"policy", "run", "episode"}
+# After it comes the CRC of all that is before. netCDF readers ignore both, and writers drop them.
+_END = b"bayes-oasm CRC"
 _UNSAVABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
@@ -35,7 +38,7 @@ def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
     # Built in memory, since HDF5 does not recover from a disk that fills up under it.
     image = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
     with replacing(path) as temporary:
-        temporary.write_bytes(image)
+        temporary.write_bytes(bytes(image) + _END + zlib.crc32(image).to_bytes(4))
 
 
 def read(path: Path) -> tuple[str, xr.Dataset]:
@@ -44,6 +47,7 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
         cause = "it is a folder" if path.is_dir() else "there is no such file"
         raise ValueError(f"cannot read {path}: {cause}")
     try:
+        _check_bytes(path)
         dataset = xr.load_dataset(path, engine="h5netcdf")
     except BlockingIOError as error:
         cause = "another program has it open for writing, and has locked it"
@@ -66,7 +70,8 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
         )
     if version >= _CHECKED_SINCE[kind]:
         with unpacking(path):
-            saved = json.loads(dataset.attrs.pop("checksums"))
+            listed = dict(json.loads(dataset.attrs.pop("checksums"))).items()
+            saved = {name: (dict(sizes), checksum) for name, (sizes, checksum) in listed}
         _verify(path, saved, _checksums(dataset))
     return kind, dataset.drop_encoding()
 
@@ -79,6 +84,14 @@ def check_labels(labels: Labels | None) -> None:
                 f"the label {label!a} cannot be saved, since it has a NUL character or half of a "
                 "surrogate pair. It may have been read in a wrong encoding"
             )
+
+
+def _check_bytes(path: Path) -> None:
+    """Find damage before HDF5 reads on, since one wrong bit can keep it busy for ever."""
+    with h5py.File(path):  # which fails if the file is locked
+        data, end = memoryview(path.read_bytes()), -len(_END) - 4
+    if data[end:-4] == _END and data[-4:] != zlib.crc32(data[:end]).to_bytes(4):
+        raise ValueError("its bytes have changed since it was saved")
 
 
 def _checksums(dataset: xr.Dataset) -> dict[str, Any]:
@@ -99,10 +112,14 @@ def _verify(path: Path, saved: dict[str, Any], found: dict[str, Any]) -> None:
     for name, (sizes, checksum) in saved.items():
         if name not in found:
             raise ValueError(f"{path} is damaged or was edited: it has lost its {name}")
-        cut = {axis for axis in sizes if found[name][0].get(axis) != sizes[axis]}
-        if cut - _MAY_BE_CUT or not (cut or found[name][1] == checksum):
-            what = f"another {min(cut - _MAY_BE_CUT)} axis than was saved" if cut else "changed"
-            raise ValueError(f"{path} is damaged or was edited: its {name} has {what}")
+        now, cause = found[name][0], None
+        for axis, size in sizes.items():
+            if now.get(axis, 0) > size or (now.get(axis) != size and axis not in _MAY_BE_CUT):
+                cause = f"another {axis} axis than was saved"
+        if cause or (now == sizes and found[name][1] != checksum):
+            raise ValueError(
+                f"{path} is damaged or was edited: its {name} has {cause or 'changed'}"
+            )
 
 
 @contextmanager

@@ -60,7 +60,12 @@ def radius_for(points: Floats, neighbours: float | None) -> float:
             raise ValueError(f"neighbours is {neighbours:g}, but there are only {count:,} items")
         distances = cdist(_sample(points, max(_MOST_DISTANCES // count, 50)), points)
         rank = round(neighbours * len(distances)) - 1
-        return _rounded_up(np.partition(distances.ravel(), rank)[rank], 5)
+        reach = np.partition(distances.ravel(), rank)[rank]
+        # Where many distances are equal, stopping short of them may come closer than taking all.
+        radii = [
+            _rounded_up(x, 5) for x in (reach, distances[distances < reach * 0.9999].max(initial=0))
+        ]
+        return min(radii, key=lambda radius: abs(np.count_nonzero(distances <= radius) - rank - 1))
     if count == 1:
         return 0.0
     share = min(np.clip(_SHARE * (count - 1), _FEWEST, _MOST) / (count - 1), 0.5)

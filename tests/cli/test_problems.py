@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from bayes_oasm._cli import problems
-from bayes_oasm._cli.arguments import parser
-from bayes_oasm._spec.problems import from_options
+import bayes_oasm as bo
+from tests.command import compared, main
 from tests.datasets.tastes import write_ratings
 
 
@@ -25,7 +24,7 @@ def files(tmp_path, monkeypatch):
 
 
 def build(flags):
-    return problems.build(parser().parse_args(["compare", *flags.split()]))
+    return compared(*flags.split())[0]
 
 
 TABLES = "--features items.csv --states states.csv --ignore note --budget 2"
@@ -77,27 +76,35 @@ def test_every_flag_reaches_its_loader(files, flags, facts):
         ("--features a --states b --covers c --radius 1", "--radius does not apply with --covers"),
     ],
 )
-def test_flags_that_do_not_apply_are_refused(flags, message):
-    with pytest.raises(ValueError, match=message):
-        build(flags)
+def test_flags_that_do_not_apply_are_refused(flags, message, capsys):
+    assert main(["compare", *flags.split()]) == 2
+    assert message in capsys.readouterr().err
 
 
-def test_options_from_a_table(files, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path.parent)
+@pytest.mark.slow
+def test_options_in_a_study(files):
+    def sweep(options):
+        study = {"problems": {"it": options}, "policies": ["oasm"], "episodes": 1, "runs": 1}
+        return bo.sweep(study, progress=False)
+
     options = {"graph": "edges.txt", "budget": 1, "undirected": True}
-    assert from_options(options, tmp_path).objective.covers.nnz == 7
-    for columns in ("source=1, target=0", {"source": 1, "target": 0}):
-        assert "'b' to 'a'" in from_options(options | {"columns": columns}, tmp_path).description
+    found = sweep(options | {"columns": "source=1, target=0"})
+    results = bo.load(found.out / found.table()["cell"][0])
+    assert results.objective.covers.nnz == 7
+    assert "'b' to 'a'" in results.settings["description"]
     for wrong, message in [
-        ({"budgte": 1}, "no option 'budgte'"),
+        ({"budgte": 1}, "has no 'budgte'"),
         ({"unit": 1}, "'unit' applies only with 'faces'"),
         ({"states": 3}, "'states' must be the path"),
         ({"undirected": "false"}, "undirected must be True or False"),
     ]:
         with pytest.raises(ValueError, match=message):
-            from_options(options | wrong, tmp_path)
+            sweep(options | wrong)
 
 
 def test_the_flags_import_nothing_slow():
-    program = "import sys, bayes_oasm._cli.problems; sys.exit('numpy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+    command = [sys.executable, "-X", "importtime", "-m", "bayes_oasm", "compare", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "--ratings" in done.stdout
+    assert "argparse" in done.stderr
+    assert "numpy" not in done.stderr

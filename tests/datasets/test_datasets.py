@@ -1,10 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize
 from scipy.spatial.distance import cdist
 
 import bayes_oasm as bo
-from bayes_oasm.datasets._factorise import factorise
 from tests.datasets.tastes import write_ratings
 
 
@@ -57,11 +57,17 @@ def test_ties_for_the_last_place_go_by_id(tmp_path):
         bo.datasets.ratings(tmp_path / "r.csv")
 
 
+@pytest.mark.filterwarnings("ignore:the problem is degenerate:bayes_oasm.DataWarning")
 @pytest.mark.parametrize("rating", [0.0, 3.0])
 def test_equal_ratings_factorise_to_their_shrunken_value(rating):
     user, item = np.indices((4, 6)).reshape(2, -1)
-    users, items = factorise(user, item, np.full(24, rating), 3, 0.14)
-    np.testing.assert_allclose(users @ items.T, max(rating - 0.14, 0), atol=1e-4)
+    table, shrunken = (
+        pd.DataFrame({"user": user, "item": item, "rating": rating}),
+        max(rating - 0.14, 0),
+    )
+    for margin in (-1e-4, 1e-4):
+        problem = bo.datasets.ratings(table, rank=3, penalty=0.14, threshold=shrunken + margin)
+        assert (problem.states.table == (margin < 0)).all()
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,17 @@
 import gzip
+import os
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._base import system as memory
-from bayes_oasm.datasets._neighbours import within
+
+
+def give_the_machine(monkeypatch, size):
+    real, sizes = os.sysconf, {"SC_PAGE_SIZE": 1, "SC_PHYS_PAGES": size}
+    monkeypatch.setattr(os, "sysconf", lambda name: sizes.get(name) or real(name))
 
 
 @pytest.mark.parametrize(
@@ -17,12 +23,19 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, membership, file):
     (tmp_path / "memory").mkdir()
     (tmp_path / "a" / "b" / "memory.max").write_text("max\n")
     (tmp_path / file).write_text(f"{2**29}\n")
-    (tmp_path / "cgroup").write_text(f"3:pids:/\n{membership}\n")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
-    memory.require_memory("this", 2**29)
-    with pytest.raises(ValueError, match=r"need 1\.0 GiB, and this container allows 0\.5 GiB"):
-        memory.require_memory("this", 2**30)
+    read_text = Path.read_text
+
+    def read_ours(path, *arguments, **options):
+        if path == Path("/proc/self/cgroup"):
+            return f"3:pids:/\n{membership}\n"
+        if path.is_relative_to("/sys/fs/cgroup"):
+            path = tmp_path / path.relative_to("/sys/fs/cgroup")
+        return read_text(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "read_text", read_ours)
+    assert len(bo.datasets.synthetic(40).features) == 40
+    with pytest.raises(ValueError, match=r"need 1\.3 GiB, and this container allows 0\.5 GiB"):
+        bo.datasets.synthetic(10**6)
 
 
 @pytest.mark.parametrize(
@@ -41,15 +54,16 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, membership, file):
     ids=range(5),
 )
 def test_too_much_is_refused_with_its_size(tmp_path, monkeypatch, content, options, message):
-    monkeypatch.setattr(memory, "_machine", lambda: 2**20)
+    give_the_machine(monkeypatch, 2**20)
     (tmp_path / "r.csv").write_bytes(content)
     with pytest.raises(ValueError, match=f"{message}.* would need .* GiB"):
         bo.datasets.ratings(tmp_path / "r.csv", **options)
 
 
 def test_a_dense_coverage_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "_machine", lambda: 2**20)
-    points = np.arange(1000.0)[:, None]
-    assert within(points, 1).nnz == 2998
+    give_the_machine(monkeypatch, 2**20)
+    features = pd.DataFrame({"id": [f"i{n}" for n in range(1000)], "x": np.arange(1000.0)})
+    states = pd.DataFrame([np.arange(1000) % 2], columns=features["id"])
+    assert bo.datasets.tables(features, states, neighbours=3).objective.covers.nnz == 2998
     with pytest.raises(ValueError, match="1,000 items that each cover about 1,000"):
-        within(points, 1000)
+        bo.datasets.tables(features, states, radius=1000)

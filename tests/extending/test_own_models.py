@@ -56,7 +56,7 @@ def test_a_constrained_site_is_fitted_with_its_jacobian_across_blocks():
     states = random.random(700) < expit(features[:, 0])
     laplace, fit, _ = fitted(bo.Laplace(model=learned_scale), features, np.arange(700), states)
     found = optimize.minimize(lambda x: -log_joint(*x, features, states), [0, 1], tol=1e-6)
-    assert not laplace.prepared_model.regular
+    assert not laplace.prepared_model.can_be_whitened
     np.testing.assert_allclose(fit.mode, found.x, atol=1e-4)
 
 

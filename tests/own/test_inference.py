@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -149,6 +151,18 @@ def test_a_subclass_of_a_built_in_one_may_add_settings_which_load_compares(tmp_p
     assert bo.load(tmp_path / "agent.nc", policies=policy(1)).budget == 3
     with pytest.raises(ValueError, match="is not the policy that was saved"):
         bo.load(tmp_path / "agent.nc", policies=policy(2))
+
+
+def test_a_belief_that_leaves_out_the_model_is_refused():
+    class Forgetful(bo.Laplace):
+        def belief(self, fit, features, observations):
+            return bo.GaussianBelief(features, observations, fit)
+
+    def model(features, item, n_items):
+        return features @ numpyro.sample("theta", dist.LogNormal().expand([3]))
+
+    with pytest.raises(ValueError, match=r"pass self\.prepared_model"):
+        new_agent(bo.Thompson(Forgetful(model=model)))
 
 
 def test_forgetting_warns_of_a_state_that_it_cannot_discount():

@@ -26,29 +26,24 @@ def edited(path, change):
     return copy
 
 
-@pytest.mark.parametrize(
-    ("name", "piece"),
-    [
-        ("reward", lambda results: results.data["reward"].values.tobytes()),
-        ("features", lambda results: results.data["features"].values.tobytes()),
-        ("attribute settings", lambda results: b'3, "episodes": 40'),
-    ],
-)
-def test_one_flipped_bit_is_found(results, saved, name, piece):
-    image = bytearray(saved.read_bytes())
-    image[image.index(piece(results))] ^= 1
-    saved.write_bytes(image)
+@pytest.mark.parametrize("kind", ["results", "agent"])
+def test_a_flipped_bit_anywhere_is_found(saved, kind):
+    if kind == "agent":
+        play(agent := new_agent(), 2)
+        agent.save(saved)
+    whole = saved.read_bytes()
+    for place in range(0, len(whole) - 20, 211):
+        saved.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            bo.load(saved)
+
+
+@pytest.mark.parametrize("name", ["reward", "features", "candidate"])
+def test_an_edited_array_is_named(saved, name):
+    path = edited(
+        saved, lambda data: data.assign({name: (data[name].dims, data[name].values[::-1])})
+    )
     with pytest.raises(ValueError, match=f"damaged or was edited: its {name} has changed"):
-        bo.load(saved)
-
-
-def test_a_flipped_bit_in_an_agent_is_found(tmp_path):
-    play(agent := new_agent(), 2)
-    agent.save(path := tmp_path / "agent.nc")
-    image = bytearray(path.read_bytes())
-    image[image.index(agent.history()["predicted"].to_numpy().tobytes()) + 30] ^= 1
-    path.write_bytes(image)
-    with pytest.raises(ValueError, match=r"its history\.predicted has changed"):
         bo.load(path)
 
 
@@ -58,6 +53,7 @@ def test_a_flipped_bit_in_an_agent_is_found(tmp_path):
         ({"episode": slice(10, 20)}, "its episodes run from 11 to 20"),
         ({"episode": slice(None, None, 2)}, "its episodes run from 1 to 39"),
         ({"run": [2, 3]}, "its runs run from 2 to 3"),
+        ({"run": [0, 1, 2, 3, 4, 0]}, "another run axis"),
         ({"policy": 0}, "must have the axes"),
         ({"pick": [0, 1]}, "another pick axis"),
         ({"feature": [0]}, "another feature axis"),

@@ -31,6 +31,8 @@ def test_a_boolean_mask_marks_items_and_one_of_numbers_is_refused():
         agent.start(mask[1:])
     agent.retire(np.arange(6) == 4)
     assert offered(agent, mask) == offered(agent, [item > 2 for item in agent.items]) == [3, 5]
+    assert offered(agent, pd.Series(np.array(agent.items) > 2)) == [3, 5]
+    assert offered(agent, {item: item > 2 for item in (5, 0, 3)}) == [3, 5]
 
 
 def test_an_item_retired_while_it_waits_is_not_asked_again_but_may_be_told():
