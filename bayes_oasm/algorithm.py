@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from bayes_oasm import _greedy as greedy
-from bayes_oasm._base.jaxpr import hoist
+from bayes_oasm._base.jaxpr import hoist, repeat
 from bayes_oasm._base.pytree import cast_like, pytree, static
 from bayes_oasm._base.random import EpisodeKeys, uniform_at
 from bayes_oasm._base.status import Status
@@ -52,7 +52,7 @@ def play_episode(
     """Fit the belief, make K greedy picks, and learn their answers."""
     state, info = begin_episode(policy.inference, state, inputs.keys.inference)
     picker = Picker(problem, policy, state, inputs)
-    picks, reward, statuses = picker.picks(picker.start(), answer, problem.budget, assume_no_ties)
+    picks, reward, statuses = picker.picks(picker.start(), answer, assume_no_ties)
     record = EpisodeRecord(inputs.episode, *picks[:4], jnp.ones(problem.budget, bool), reward)
     state = end_episode(policy, state, record, picks.features)
 
@@ -97,13 +97,17 @@ class Picker:
     inputs: EpisodeInputs
 
     def picks(
-        self, progress: Progress, answer: Answerer, count: int, assume_no_ties: bool = False
+        self,
+        progress: Progress,
+        answer: Answerer,
+        assume_no_ties: bool = False,
+        count: Array | None = None,
     ) -> tuple[Pick, Array, Array]:
-        """Make `count` greedy picks (Equation 19). Return them, the reward and their statuses."""
+        """Make K greedy picks, or `count` (Equation 19). Return them, the reward and statuses."""
         scores_at = hoist(self.scores, progress)  # what no pick changes is computed once
 
         def play(choose: greedy.Chooser, unroll: bool) -> tuple[tuple[Pick, Array], Array]:
-            def pick(progress: Progress, _: None) -> tuple[Progress, tuple[Pick, Array]]:
+            def pick(progress: Progress) -> tuple[Progress, tuple[Pick, Array]]:
                 index, estimate, gains, available, features_t = scores_at(progress)
                 tie_breaker = partial(uniform_at, self.inputs.keys.ties, progress.pick)
                 item, status = choose(index, gains, available, tie_breaker, self.policy.scores)
@@ -112,7 +116,7 @@ class Picker:
                 made = Pick(item, hit, estimate[item], index[item], features, info.divergences)
                 return self.after(progress, item, hit), (made, status | info.status)
 
-            end, (picks, statuses) = lax.scan(pick, progress, length=count, unroll=unroll)
+            end, (picks, statuses) = repeat(pick, progress, self.problem.budget, unroll, count)
             return (picks, self.problem.objective.value(end.memory)), statuses
 
         (picks, reward), statuses = greedy.run(play, assume_no_ties)

@@ -75,6 +75,7 @@ def test_thompson_at_scale_zero_is_greedy(inference):
     np.testing.assert_array_equal(run(small_problem(), bo.Thompson(inference, 0.0))["item"], greedy)
 
 
+@pytest.mark.filterwarnings("ignore:features are too small:bayes_oasm.DataWarning")
 def test_thompson_keeps_one_draw_for_all_picks():
     """With one feature in use and equal gains, a draw ranks the items up or down, nothing else."""
     features = np.zeros((ITEMS, 3))

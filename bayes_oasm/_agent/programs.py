@@ -83,10 +83,12 @@ def ask(*episode: Any) -> Array:
         and progress.refitted is None
         and len(progress.seen.hit) <= _MOST_ITEMS_AHEAD
     )
-    count = min(problem.budget, _MOST_PICKS_AHEAD) if cheap else 1
-    picks, _, statuses = picker.picks(progress, lambda item, chance: likelier(chance), count)
+    count = jnp.minimum(problem.budget + 1 - progress.pick, _MOST_PICKS_AHEAD if cheap else 1)
+    picks, _, statuses = picker.picks(progress, lambda item, chance: likelier(chance), count=count)
     numbers = picks.item, statuses, picks.divergences, picks.predicted, picks.index
-    return jnp.column_stack([*numbers, *[picks.features] * features_change])
+    return jnp.column_stack([*numbers, *[picks.features] * features_change])[
+        : _MOST_PICKS_AHEAD if cheap else 1
+    ]
 
 
 def likelier(chance: Numbers) -> Numbers:
@@ -136,15 +138,14 @@ def features_at(transform: Partial, features_t: Array, seen: Seen, item: Array) 
 
 
 def _resume(
-    problem: KnownProblem,
-    policy: Policy,
+    fixed: tuple[KnownProblem, Policy],
     state: PolicyState,
     offered: Array,
     context: Array | None,
     packed: PackedEpisode,
 ) -> tuple[Picker, Progress]:
     time, count, answers = packed.answers()
-    picker = Picker(problem, policy, state, EpisodeInputs(time, packed.keys(), context, offered))
+    picker = Picker(*fixed, state, EpisodeInputs(time, packed.keys(), context, offered))
 
     def tell(place: Array, progress: Progress) -> Progress:
         return picker.after(progress, answers[place, 0], answers[place, 1] > 0)

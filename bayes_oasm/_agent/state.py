@@ -99,7 +99,7 @@ class AgentState:
     def start(self, offered: Numbers, context: Floats | None) -> OpenEpisode:
         """Fit the policy, and open an episode."""
         number, time = self.started + 1, self.finished + 1
-        self.steps.policy_at(time)  # a schedule's bad value is found before anything changes
+        self.steps.fixed_at(time)  # a schedule's bad value is found before anything changes
         learned, trouble = self.steps.begin(self.learned, number, time)
         warn_of_failures(number, *trouble)
         self.open[number] = OpenEpisode(number, time, learned, offered, context)

@@ -22,7 +22,7 @@ from bayes_oasm._base.warnings import warn
 from bayes_oasm._features.transforms import PolicyFeatures
 from bayes_oasm._policies.policy import BasePolicy, Policy
 from bayes_oasm._policies.prepare import keeps_observations, prepare
-from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.algorithm import KnownProblem, PolicyState
 from bayes_oasm.observations import Numbers, ObservationLog, Observations
 from bayes_oasm.protocols import Seen, Setup, State
 
@@ -62,6 +62,7 @@ class AgentSteps:
         self._problem = jax.device_put(self.prepared.known_problem(objective.steps))
         self._policy = jax.device_put(self.prepared.policy)
         self._programs: dict[Any, Any] = {}
+        self._leaves: dict[Any, tuple[Any, list[Array]]] = {}
         self._policy_of_block = functools.lru_cache(2)(self._with_schedules)
         self._keys_of_block = functools.lru_cache(2)(self._episode_keys)
         self._last_offer: tuple[bytes, Array | None] = b"", None
@@ -75,8 +76,8 @@ class AgentSteps:
         block, place = divmod(number - 1, _AHEAD)
         return PackedEpisode.from_keys(self._keys_of_block(block)[place], time, self._budget)
 
-    def policy_at(self, time: int) -> Policy:
-        """Return the prepared policy, with its schedules evaluated around that t."""
+    def fixed_at(self, time: int) -> tuple[KnownProblem, Policy]:
+        """Return the problem and the policy, with its schedules evaluated around that t."""
         return self._policy_of_block((time - 1) // _AHEAD)
 
     def offer(self, offered: Numbers) -> Array | None:
@@ -90,15 +91,14 @@ class AgentSteps:
         if self._policy.refit == "pick":
             state = self._with_room(state, self._budget)
         packed = self.pack(number, time)
-        fitted, info = self._run(programs.begin, state, self._policy.inference, state, packed)
+        fitted, info = self._run(programs.begin, self._policy.inference, state, packed)
         return state._replace(inference=fitted), np.asarray(info).tolist()
 
     def run(
         self, program: Callable[..., Array], time: int, state: PolicyState, *rest: Any
     ) -> Numbers:
         """Run `ask`, `explain` or `value`. `rest` starts with the offer, context and answers."""
-        policy = self.policy_at(time)
-        return np.asarray(self._run(program, state, self._problem, policy, state, *rest))
+        return np.asarray(self._run(program, self.fixed_at(time), state, *rest))
 
     def end(
         self, state: PolicyState, answers: Sequence[Answer], time: int, reward: float
@@ -110,7 +110,7 @@ class AgentSteps:
             table[: len(answers), :5] = [(a.item, 1, a.hit, a.predicted, a.index) for a in answers]
             table[: len(answers), 7:] = self._features(answers)
         state = self._with_room(state, len(answers))
-        return self._run(programs.end, state, self._policy, state, table)
+        return self._run(programs.end, self._policy, state, table)
 
     def observe(self, state: PolicyState, answers: Sequence[Answer]) -> PolicyState:
         """Return the state after logged answers."""
@@ -124,12 +124,12 @@ class AgentSteps:
         for start in range(0, len(table), budget):
             some = np.zeros((budget, table.shape[1]))
             some[: len(table) - start] = table[start : start + budget]
-            state = self._run(programs.observe, state, self._policy.inference, state, some)
+            state = self._run(programs.observe, self._policy.inference, state, some)
         return state
 
     def discount(self, state: PolicyState, keep: float) -> PolicyState:
         """Return the state with every answer's weight multiplied by `keep`."""
-        return self._run(programs.discount, state, self._policy.inference, state, keep)
+        return self._run(programs.discount, self._policy.inference, state, keep)
 
     def logged(self, items: list[int], hits: list[bool], context: Floats | None) -> list[Answer]:
         """Return answers that came in this order, with the features that they had."""
@@ -166,12 +166,14 @@ class AgentSteps:
             old = replace(old, gram=table.gram())
         return replace(old, table=table, row_of=_cut_or_padded(old.row_of, self.size, -1))
 
-    def _run(self, program: Callable[..., Any], state: PolicyState, *arguments: Any) -> Any:
-        """Run a program on arguments that hold this state, whose capacity decides their shapes."""
+    def _run(self, program: Callable[..., Any], fixed: Any, state: PolicyState, *rest: Any) -> Any:
+        """Run a program. The state's capacity decides its shapes, and `fixed` seldom changes."""
         key = program, len(state.observations.item)
         if key not in self._programs:
-            self._programs[key] = compiled(program, *arguments)
-        return self._programs[key](*arguments)
+            self._programs[key] = compiled(program, fixed, state, *rest)
+        if self._leaves.get(program, (None,))[0] is not fixed:  # to flatten it once is faster
+            self._leaves[program] = fixed, jax.tree.leaves(fixed)
+        return self._programs[key](self._leaves[program][1], state, *rest)
 
     def _features(self, answers: Sequence[Answer]) -> Any:
         if self.features_change:
@@ -188,12 +190,12 @@ class AgentSteps:
         table = jax.device_put(observations.table.padded(capacity_for(needed)))
         return state._replace(observations=replace(observations, table=table))
 
-    def _with_schedules(self, block: int) -> Policy:
+    def _with_schedules(self, block: int) -> tuple[KnownProblem, Policy]:
         if block == 0 or is_user_code(self._policy.index):
-            return self._policy
+            return self._problem, self._policy
         episodes = range(block * _AHEAD + 1, (block + 1) * _AHEAD + 1)
         index = self._declared.make_index(self.prepared.setup, episodes)
-        return evolve(self._policy, index=jax.device_put(index))
+        return self._problem, evolve(self._policy, index=jax.device_put(index))
 
     def _episode_keys(self, block: int) -> Numbers:
         numbers = block * _AHEAD + np.arange(1, _AHEAD + 1)

@@ -1,4 +1,4 @@
-"""Read and split traced code."""
+"""Read and split traced code, and keep loops short."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 from jax.extend import core
+from jax.flatten_util import ravel_pytree
 
 from bayes_oasm._base.pytree import key_bits
 
@@ -35,6 +37,22 @@ def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
         return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
 
     return rest
+
+
+def repeat(
+    step: Callable[[T], tuple[T, Any]], start: T, length: int, unroll: bool, count: Array | None
+) -> tuple[T, Any]:
+    """Scan `length` steps, or only the first `count`, after which the outputs are zeros."""
+    if count is None:
+        return lax.scan(lambda carry, _: step(carry), start, length=length, unroll=unroll)
+    row, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1]))
+
+    def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:
+        after, outputs = step(carry[0])  # stored as one row, which takes one operation
+        return after, carry[1].at[place].set(ravel_pytree(outputs)[0])
+
+    end, rows = lax.fori_loop(0, count, advance, (start, jnp.tile(row, (length, 1))))
+    return end, jax.vmap(unpack)(rows)
 
 
 def depends(function: Callable[[T], Any], example: T) -> bool:

@@ -1,7 +1,7 @@
 """One command at a time for each agent's file and each folder of results."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -15,4 +15,8 @@ def locked(lock: Path, what: str, cure: str) -> Iterator[None]:
     except filelock.Timeout:
         raise ValueError(f"{what} is in use by another command. Wait for it, or {cure}") from None
     with held:
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock tries again if it has locked a file that is gone
+                lock.unlink()

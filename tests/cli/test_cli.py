@@ -62,6 +62,7 @@ def test_bad_input_gives_one_line_and_status_2(arguments, message, tmp_path, mon
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_finished_episodes(tmp_path):
     # A shell that starts the tests in the background makes them ignore the signal.
     program = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "

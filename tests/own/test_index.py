@@ -16,6 +16,7 @@ from tests.problems import ITEMS, run, small_problem
 GENERATOR = np.random.default_rng(0)
 
 
+@pytest.mark.slow
 def test_scores_from_the_gains_give_the_picks_of_equation_19():
     def by_hand(belief, step):
         hit, miss = step.gains
@@ -37,6 +38,7 @@ def test_the_run_key_lasts_a_run_and_the_horizon_is_a_python_number():
     assert not items[0].equals(items[1].assign_coords(run=0))
 
 
+@pytest.mark.slow
 def test_an_index_sees_each_record_once():
     class ByReward(bo.Index):
         """Picks first the item whose position is the total reward so far, rounded."""

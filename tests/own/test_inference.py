@@ -112,6 +112,7 @@ def test_an_agent_picks_as_compare_does_also_after_saving_and_copying(refit, tmp
     np.testing.assert_allclose(agent.history()["predicted"], data["predicted"].values.ravel())
 
 
+@pytest.mark.slow
 def test_an_agent_grows_a_state_that_has_an_entry_for_each_item():
     agent = new_agent(POLICY, count=30)
     play(agent, 5)
@@ -170,6 +171,7 @@ def test_forgetting_warns_of_a_state_that_it_cannot_discount():
         new_agent(POLICY, forgetting=0.1)
 
 
+@pytest.mark.slow
 def test_a_reported_failure_is_counted_and_warned_of():
     class Failing(PerItem):
         def update(self, state, observations, key):

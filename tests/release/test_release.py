@@ -10,7 +10,7 @@ import bayes_oasm as bo
 from tests.release import cases
 
 RECORDED = json.loads((cases.FILES / "recorded.json").read_text())
-QUICK = ("linoasm", "thompson", "oasm", "population", "prior", "counts", "ridge", "laplace")
+QUICK = ("linoasm", "thompson", "oasm", "counts", "laplace")
 
 
 def each(names):
