@@ -75,9 +75,14 @@ def theoretical(size: int, norm_bound: float) -> bo.LinOASM:
     return bo.LinOASM("theory", regularization=size**2, norm_bound=norm_bound)
 
 
-def blind() -> bo.EpsilonGreedy:
-    """Return the greedy policy whose penalty holds every chance at 1/2, whatever it sees."""
-    return bo.EpsilonGreedy(0.0, regularization=1e30)
+def blind() -> bo.Policy:
+    """Return the greedy policy that takes every chance to be 1/2, whatever it sees."""
+    return bo.Policy(bo.Counts(), even_chances)
+
+
+def even_chances(belief: bo.Belief, step: bo.Step) -> Any:
+    """Return 1/2 for every item."""
+    return np.full(len(step.available), 0.5)
 
 
 def play(study: Study, name: str, problem: bo.Problem, *, headline: bool) -> Outcome:

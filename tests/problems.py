@@ -61,7 +61,9 @@ def with_rewards(results, rewards, oracle):
     data["reward"] = 0 * data["reward"] + np.reshape([*rewards.values()], (-1, 1, 1))
     data["oracle_reward"] = 0 * data["oracle_reward"] + oracle
     timing, *_ = results.timings.values()
-    return changed(results, data=data, timings=dict.fromkeys(rewards, timing))
+    policy, *_ = results.settings["policies"].values()
+    settings = results.settings | {"policies": dict.fromkeys(rewards, policy)}
+    return changed(results, data=data, settings=settings, timings=dict.fromkeys(rewards, timing))
 
 
 def radius(policy, problem, horizon, episode, pick):

@@ -143,7 +143,11 @@ def test_the_best_fit_is_the_mle_of_all_answers(scripts, population):
 
 
 def test_the_control_never_learns(scripts, population):
-    assert (run(population, scripts.claims.blind())["predicted"] == 0.5).all()
+    data = run(population, scripts.claims.blind())
+    with pytest.warns(bo.DataWarning, match="too alike"):  # the penalty holds theta at 0
+        fixed = run(population, bo.EpsilonGreedy(0.0, regularization=1e30))
+    assert (fixed["predicted"] == 0.5).all()
+    np.testing.assert_array_equal(data["item"], fixed["item"])
 
 
 def test_figure_1b_counts_liked_movies_near_a_liked_pick(scripts, outcome, population):

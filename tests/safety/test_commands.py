@@ -16,7 +16,9 @@ PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
 
 def start(*words, **environment):
-    command = [sys.executable, "-m", "bayes_oasm", *map(str, words)]
+    # A shell that starts the tests in the background makes them ignore SIGINT.
+    program = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    command = [sys.executable, "-c", f"{program}runpy.run_module('bayes_oasm')", *map(str, words)]
     return subprocess.Popen(command, env=os.environ | environment, text=True, **PIPES)
 
 
