@@ -15,6 +15,7 @@ from ._inference.beliefs import DrawsBelief as DrawsBelief
 from ._inference.beliefs import GaussianBelief as GaussianBelief
 from ._inference.counts import Counts as Counts
 from ._inference.glm import fit_logistic as fit_logistic
+from ._inference.hierarchical.inference import Hierarchical as Hierarchical
 from ._inference.laplace import Laplace as Laplace
 from ._inference.newton import Gaussian as Gaussian
 from ._inference.nuts import NUTS as NUTS
@@ -29,6 +30,7 @@ from ._objectives.top import TopK as TopK
 from ._policies.baselines import OASM as OASM
 from ._policies.baselines import EpsilonGreedy as EpsilonGreedy
 from ._policies.bayesian import BayesUCB as BayesUCB
+from ._policies.bayesian import HierarchicalThompson as HierarchicalThompson
 from ._policies.bayesian import MixtureUCB as MixtureUCB
 from ._policies.bayesian import Thompson as Thompson
 from ._policies.linoasm import LinOASM as LinOASM

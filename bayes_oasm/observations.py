@@ -1,7 +1,8 @@
 """The answers that a policy has seen, as rows of (features, item, pulls, wins).
 
 While the features are fixed, all answers about an item share one row. Where they change, each
-answer has its own. Both forms keep the Gram matrix of Equation 18.
+answer has its own. A model with latent types also needs to know which answers came from one user,
+so each episode gets K rows. All forms keep the Gram matrix of Equation 18.
 """
 
 import abc
@@ -17,7 +18,7 @@ from jax import Array, lax
 from bayes_oasm._base import linalg
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import capacity_for
-from bayes_oasm._base.pytree import pytree
+from bayes_oasm._base.pytree import pytree, static
 
 T = TypeVar("T")
 Numbers = Any  # an array: NumPy's on the host, and JAX's in compiled code
@@ -50,6 +51,10 @@ class Batch(NamedTuple):
     def largest(self, function: Callable[["Batch"], Array]) -> Array:
         """Return the largest of the rows' values."""
         return jnp.max(function(self))
+
+    def by_episode(self, budget: int) -> "Batch":
+        """Return rows of an `EpisodeLog` with the leading axes (episodes, picks)."""
+        return Batch(*(part.reshape(-1, budget, *part.shape[1:]) for part in self))
 
     def gram(self) -> Floats:
         """Return the sum of x x^T over the observations, on the host."""
@@ -164,6 +169,10 @@ class Observations(abc.ABC):
         """Return the largest of the rows' values, which are not negative."""
         return self._reduce(lambda batch: batch.largest(function), jnp.maximum, 1024)
 
+    def with_room(self, rows: int) -> Self:
+        """Return the same observations on the host, with a capacity of at least so many rows."""
+        return replace(self, table=self.table.padded(capacity_for(rows)))
+
     def _block_size(self, size: int) -> int:
         return min(max(size, self._BLOCK), len(self.item))
 
@@ -251,3 +260,37 @@ class ObservationLog(Observations):
 
     def largest_norm(self) -> Array:
         return self.norm
+
+
+@pytree
+class EpisodeLog(ObservationLog):
+    """K rows for each episode, so that one user's answers stay together and in order.
+
+    An episode with fewer answers is padded. All its answers have the same weight in `pulls`.
+    """
+
+    budget: int = static()
+
+    @classmethod
+    def from_episodes(cls, batches: Batch, items: int, room: int = 0) -> "EpisodeLog":
+        """Return the log of batches with the leading axes (episodes, picks)."""
+        episodes, budget = batches.item.shape
+        rows = Batch(*(part.reshape(episodes * budget, *part.shape[2:]) for part in batches))
+        log = ObservationLog.from_batch(rows, items)
+        table = rows.padded(_episode_capacity(len(rows.item) + room, budget))
+        total = np.float64(np.count_nonzero(rows.pulls))
+        return cls(table, log.count, log.gram, total, log.counts, log.norm, budget)
+
+    def add(self, batch: Batch) -> Self:
+        return replace(super().add(batch), count=self.count + self.budget * batch.pulls.any())
+
+    def with_room(self, rows: int) -> Self:
+        return replace(self, table=self.table.padded(_episode_capacity(rows, self.budget)))
+
+    def _block_size(self, size: int) -> int:
+        episodes = capacity_for(max(size, self._BLOCK) // self.budget)
+        return min(episodes * self.budget, len(self.item))
+
+
+def _episode_capacity(rows: int, budget: int) -> int:
+    return budget * capacity_for(-(-max(rows, 1024) // budget))

@@ -40,6 +40,9 @@ class Setup(NamedTuple):
     summaries : bool
         Whether the index asks a set of draws for a mean, a standard deviation or a quantile.
         A sampler can then keep more draws.
+    initial_items : int or None
+        For an agent, how many items it began with. They are the first rows of `features`, so what
+        is computed from them alone stays the same when items are added.
     """
 
     features: Floats
@@ -47,6 +50,7 @@ class Setup(NamedTuple):
     horizon: int | None = None
     contexts: Floats | None = None
     summaries: bool = False
+    initial_items: int | None = None
 
     @property
     def context(self) -> Floats | None:
@@ -327,6 +331,12 @@ class Inference(Component, abc.ABC):
     def rereads_observations(self) -> bool:
         """Whether `update` reads old answers, so that every one of them must be kept."""
         return True
+
+    @property
+    def reads_episodes(self) -> bool:
+        """Whether the observations must have K rows for each episode, as latent types need."""
+        parts = [x if type(x) in (list, tuple) else [x] for x in vars(self).values()]
+        return any(isinstance(x, Inference) and x.reads_episodes for each in parts for x in each)
 
 
 _FITTING = ("init", "update", "belief", "observe")

@@ -135,23 +135,23 @@ class Agent:
     def learn(self, items: Any, states: Any, context: Any = None) -> None:
         """Take logged or late observations. Episodes that are open do not see them.
 
-        Their order does not matter, and items may repeat. With features that change, one call is
-        one episode, in order.
+        Their order does not matter, and items may repeat. With latent types, or features that
+        change, one call is one user's episode, in order.
         """
         positions = self._state.catalogue.positions("items", items)
         hits = [checks.state("states", state) for state in listed(states)]
         if len(positions) != len(hits):
             raise ValueError(f"items has {len(positions)} values, but states has {len(hits)}")
         context = self._state.ensure_compiled(context)
-        if (
-            self._state.steps.features_change
-            and not len(positions) == len(set(positions)) <= self.budget
-        ):
+        steps = self._state.steps
+        one_episode = len(positions) == len(set(positions)) <= self.budget
+        if (steps.features_change or steps.reads_episodes) and not one_episode:
+            cause = "the features change" if steps.features_change else "each has its user's type"
             raise ValueError(
-                "items must be one episode's, since the features change: distinct, in order, and "
+                f"items must be one episode's, since {cause}: distinct, in order, and "
                 f"at most {self.budget}"
             )
-        self._state.learn(self._state.steps.logged(positions, hits, context))
+        self._state.learn(steps.logged(positions, hits, context))
 
     @float64()
     def add(self, features: Any, objective: Any = None) -> list[Label]:

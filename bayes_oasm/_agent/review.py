@@ -42,13 +42,19 @@ def posterior(
     features, transform, first = own.features.for_context(context)  # which may be padded
     transformed = PolicyFeatures(features[: len(catalogue)], transform, first[: len(catalogue)])
     width = transformed.at_first_pick.shape[1]
+    prepared = prepare_inference(inference, own.setup, transformed)
+    episodes = columns["episode"]
+    if prepared.policy.inference.reads_episodes:
+        # A call of `learn` is known to be one user's only if the agent itself required that.
+        unrelated = (episodes == 0) & (not agent.steps.reads_episodes)
+        episodes = np.cumsum((columns["pick"] == 1) | unrelated)
     history = AnswerHistory(
         transformed.at_first_pick,
         columns["item"],
         columns["state"].astype(bool),
         columns["features"].reshape(-1, width) if agent.steps.features_change else None,
         (1 - agent.forgetting) ** (agent.finished - columns["finished"]),
-        columns["episode"],
+        episodes,
     )
     names = np.array(catalogue.columns or range(catalogue.features.shape[1]))
     contexts = range(0 if context is None else len(context))
@@ -57,7 +63,6 @@ def posterior(
         column_names(agent.policy.transform, width, names, contexts),
         {"episode": columns["episode"], "pick": columns["pick"], "weight": history.weights},
     )
-    prepared = prepare_inference(inference, own.setup, transformed)
 
     def last_state() -> PolicyState:
         if using is None:

@@ -56,9 +56,11 @@ class AgentSteps:
         transformed = PolicyFeatures.from_transform(
             policy.transform, features, budget, context, measured
         )
-        setup = Setup(features, self._budget, horizon, None if context is None else context[None])
+        contexts = None if context is None else context[None]
+        setup = Setup(features, budget, horizon, contexts, initial_items=catalogue.initial_count)
         self.prepared = prepare(policy, setup, range(1, _AHEAD + 1), transformed)
         self.features_change, self.size = transformed.transform is not None, len(features)
+        self.reads_episodes = self.prepared.policy.inference.reads_episodes
         self._problem = jax.device_put(self.prepared.known_problem(objective.steps))
         self._policy = jax.device_put(self.prepared.policy)
         self._programs: dict[Any, Any] = {}
@@ -157,14 +159,18 @@ class AgentSteps:
         if (type(old), old.gram.shape) != (type(fresh), fresh.gram.shape):
             raise ValueError("the transform's width must not change with the number of items")
         if isinstance(old, ObservationLog):
-            return replace(old, counts=_cut_or_padded(old.counts, self.size, 0))
+            old = replace(old, counts=_cut_or_padded(old.counts, self.size, 0))
+        else:
+            old = replace(old, row_of=_cut_or_padded(old.row_of, self.size, -1))
+        if self.features_change:
+            return old
         table = old.table.padded(max(len(old.item), len(fresh.item)))
         used = np.arange(len(table.item))[:, None] < old.count
         features = np.where(used, self.prepared.setup.features[table.item], 0)
         if not np.array_equal(features, table.features):  # a transform has moved old items
             table = table._replace(features=features)
             old = replace(old, gram=table.gram())
-        return replace(old, table=table, row_of=_cut_or_padded(old.row_of, self.size, -1))
+        return replace(old, table=table)
 
     def _run(self, program: Callable[..., Any], fixed: Any, state: PolicyState, *rest: Any) -> Any:
         """Run a program. The state's capacity decides its shapes, and `fixed` seldom changes."""
@@ -183,12 +189,12 @@ class AgentSteps:
     def _with_room(self, state: PolicyState, more: int) -> PolicyState:
         observations, capacity = state.observations, len(state.observations.item)
         most = self.size
-        if self.features_change:  # each answer has a row, unless the inference never reads it
+        if isinstance(observations, ObservationLog):  # a row for each answer, if any is read
             most = 2**62 if keeps_observations(self._policy.inference) else 0
+        more = max(more, self._budget * self.reads_episodes)
         if capacity >= most or (needed := min(int(observations.count) + more, most)) <= capacity:
             return state
-        table = jax.device_put(observations.table.padded(capacity_for(needed)))
-        return state._replace(observations=replace(observations, table=table))
+        return state._replace(observations=jax.device_put(observations.with_room(needed)))
 
     def _with_schedules(self, block: int) -> tuple[KnownProblem, Policy]:
         if block == 0 or is_user_code(self._policy.index):

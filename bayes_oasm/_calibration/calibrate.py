@@ -149,8 +149,8 @@ def calibrate(
         population the norm of the best logistic fit.
     methods : list of str, optional
         Any of "theory", "tuned", "laplace", "mcmc" and "mixture", which are the default, and "own":
-        the interval of the policy's own belief. For an inference that you wrote, "own" takes the
-        place of "laplace" and "mcmc".
+        the interval of the policy's own belief. For `Hierarchical` and for an inference that you
+        wrote, "own" takes the place of "laplace" and "mcmc".
     policies : list of str, optional
         The default is all.
     episodes : int or list of int, optional

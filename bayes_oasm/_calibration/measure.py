@@ -31,6 +31,7 @@ from bayes_oasm._inference.beliefs import DrawsBelief, has_parameter_draws
 from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm._inference.ridge import Ridge
+from bayes_oasm._inference.typed_model import TypedModel
 from bayes_oasm._policies.linoasm import TheoryRadius, tuned_radius
 from bayes_oasm._policies.policy import Schedule
 from bayes_oasm._policies.prepare import prepare_inference
@@ -135,21 +136,21 @@ class RunCalibration:
             )
         model, methods = self._model.own_model or self._model.logistic, self._methods
         observations, fit, usable = history.observations(), ridge.fit, True
+        typed = isinstance(model, TypedModel)
+        rows = history.by_episode(self._model.setup.budget) if typed else observations
         checks: dict[str, Any] = {"failures": int(np.count_nonzero(errors.status))}
         draws, sizes = {}, (jax.random.fold_in(self._key, episode), self._plan.draws)
         needs_fit = LAPLACE in methods or (MCMC in methods and model.can_be_whitened)
         if self._model.own_model and needs_fit:
-            fit, status = jax.device_get(call(fit_laplace, model, observations))
+            fit, status = jax.device_get(call(fit_laplace, model, rows))
             usable = status != Status.NOT_POSITIVE_DEFINITE
             checks["laplace_failures"] = int(status != 0)
         if LAPLACE in methods:
-            draws[LAPLACE.name], statistics = diagnostics.sample_laplace(
-                model, observations, fit, *sizes
-            )
+            draws[LAPLACE.name], statistics = diagnostics.sample_laplace(model, rows, fit, *sizes)
             checks["pareto_k"] = arviz_bridge.pareto_k(statistics["log_weight"])
         if MCMC in methods:
             frame = fit if model.can_be_whitened else model.start(self._features.shape[1])
-            sampled = diagnostics.sample_nuts(model, observations, frame, *sizes)
+            sampled = diagnostics.sample_nuts(model, rows, frame, *sizes)
             draws[MCMC.name] = np.concatenate(sampled.points)
             checks |= diagnostics.chain_diagnostics(sampled)
         if OWN in methods:

@@ -15,6 +15,7 @@ from bayes_oasm._calibration.intervals import METHODS, OWN, Method, Target
 from bayes_oasm._features.transforms import PolicyFeatures
 from bayes_oasm._inference.bayesian import BayesianInference, fit_laplace
 from bayes_oasm._inference.glm import GLM
+from bayes_oasm._inference.hierarchical.inference import Hierarchical
 from bayes_oasm._inference.model import Model
 from bayes_oasm._policies.prepare import Prepared, policy_features, prepare_inference
 from bayes_oasm._results.results import Results, results_setup
@@ -108,9 +109,15 @@ class PolicyModel:
         return prepare_inference(self.inference, self.setup, self.features)
 
     @property
+    def judged_by_belief(self) -> bool:
+        """Whether its credible interval is its own belief's, in place of Laplace's and NUTS's."""
+        return is_own_inference(self.inference) or isinstance(self.inference, Hierarchical)
+
+    @property
     def plain(self) -> bool:
         """Whether it fits the built-in model to the problem's own features."""
-        return self.own_model is None and not self.transformed
+        hierarchical = isinstance(self.inference, Hierarchical)
+        return self.own_model is None and not self.transformed and not hierarchical
 
     def target(
         self,
@@ -179,8 +186,8 @@ class Plan:
         return norm_bound is not None and self.true_norm > norm_bound * (1 + 1e-9)
 
     def methods_of(self, policy: str) -> list[Method]:
-        """Return a policy's intervals. A user's inference is never replaced by Laplace or NUTS."""
-        own, asked = is_own_inference(self.models[policy].inference), map(METHODS.get, self.methods)
+        """Return a policy's intervals."""
+        own, asked = self.models[policy].judged_by_belief, map(METHODS.get, self.methods)
         return list(dict.fromkeys(OWN if own and one.credible else one for one in asked if one))
 
     @property

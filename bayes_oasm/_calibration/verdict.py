@@ -14,6 +14,10 @@ from bayes_oasm._statistics import RANK_BAND, RANK_SOURCES
 from bayes_oasm.protocols import is_own_inference
 
 Tables = dict[str, pd.DataFrame]
+_CURE = (
+    "The cure is a model with item effects and types of user: bo.Hierarchical(), which "
+    "bo.HierarchicalThompson() and --policy ts-hierarchical use."
+)
 
 
 def sentences(plan: Plan, tables: Tables) -> Iterator[str]:
@@ -131,7 +135,7 @@ def _misfit(plan: Plan, last: pd.DataFrame) -> str:
     if misfits.empty:
         return (
             f"{text} At these widths that is not the main cause of any clear shortfall in "
-            "coverage, though it will be once the intervals are narrow enough."
+            f"coverage, though it will be once the intervals are narrow enough. {_CURE}"
         )
     methods = ", ".join(misfits["method"].unique())
     text += f" Misfit of the model, not the width, is why coverage fails for {methods}."
@@ -139,7 +143,7 @@ def _misfit(plan: Plan, last: pd.DataFrame) -> str:
         if METHODS[method] is not MIXTURE:
             covered = _shares(rows["best_fit_coverage"])
             text += f" Even centred on that best fit, {method} would cover {covered}."
-    return text
+    return f"{text} {_CURE}"
 
 
 def _ranks(ranks: pd.DataFrame, runs: int) -> str:

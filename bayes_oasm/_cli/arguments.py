@@ -121,7 +121,9 @@ def _add_code(command: argparse.ArgumentParser, *aliases: str) -> None:
 
 def _add_compare(command: argparse.ArgumentParser) -> None:
     policies.add_flags(
-        command, "Repeat it for more; differences are from the first (default: the first seven)"
+        command,
+        "Repeat it for more; differences are from the first (default: the first seven, and "
+        "for a population of users the eighth too)",
     )
     add = command.add_argument_group("the comparison").add_argument
     add("--episodes", type=int, default=1000, metavar="N", help="episodes per run (default: 1000)")

@@ -36,9 +36,9 @@ def compare(arguments: Namespace) -> bool:
     checks.integer("--episodes", arguments.episodes, 1)
     checks.integer("--runs", arguments.runs, 1)
     checks.seed(arguments.seed)
-    specs = arguments.policy or list(policies.DEFAULT_POLICIES)
     with recorded() as warned:
         problem = problems.build(arguments)
+    specs = arguments.policy or policies.defaults(problem.states)
     chosen = policies.build(arguments, specs, problem.states)
     baseline, out = next(iter(chosen)), writable_folder(arguments.out)
     with locked(out / _LOCK, f"the folder {out}", "give another --out"):

@@ -11,6 +11,7 @@ import bayes_oasm as bo
 DEFAULT_POLICIES = (
     *("linoasm", "ts-laplace", "ts-nuts", "ucb-laplace", "ucb-nuts", "oasm", "epsilon-greedy"),
 )
+POPULATION_POLICIES = ("ts-hierarchical",)  # join the defaults on real users
 OTHER_POLICIES = ("linoasm-theory", "mixture-ucb", "ts-svi", "ucb-svi", "greedy")
 _FEATURE_FLAGS = {
     "adaptive_features": "let every model use what the episode has seen; implies the next two",
@@ -21,12 +22,13 @@ _FEATURE_FLAGS = {
 
 def add_flags(command: ArgumentParser, default: str) -> None:
     """Add the flags that `build` reads."""
+    names = ", ".join(DEFAULT_POLICIES + POPULATION_POLICIES + OTHER_POLICIES)
     add = command.add_argument_group("the policies").add_argument
     add(
         "--policy",
         action="append",
         metavar="NAME",
-        help=f"one of {', '.join(DEFAULT_POLICIES + OTHER_POLICIES)}, or FILE.py:NAME for an "
+        help=f"one of {names}, or FILE.py:NAME for an "
         "index, an inference or a policy of your own. Options follow a colon, as in "
         f"linoasm:rho=0.5 or ts-laplace:prior_scale=2,scale=0.5. {default}",
     )
@@ -40,6 +42,11 @@ def add_flags(command: ArgumentParser, default: str) -> None:
     )
     for name, words in _FEATURE_FLAGS.items():
         add(f"--{name.replace('_', '-')}", action="store_true", help=words)
+
+
+def defaults(states: Any) -> list[str]:
+    """Return the policies that are compared if none is named."""
+    return [*DEFAULT_POLICIES, *POPULATION_POLICIES * isinstance(states, bo.PopulationStates)]
 
 
 def build(arguments: Namespace, specs: list[str], states: Any = None) -> dict[str, Any]:

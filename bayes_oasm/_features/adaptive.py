@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from bayes_oasm._base import checks
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.scaling import Scaling
 from bayes_oasm._features.transforms import Transform
 from bayes_oasm.protocols import Seen
 
@@ -51,8 +52,8 @@ class AdaptiveFeatures(Transform):
         self._set(**{name: checks.flag(name, value) for name, value in vars(self).items()})
 
     def prepare(self, features: Floats, budget: int) -> Partial:
-        standard = _Scaling.from_features(features, centred=True)
-        own = standard if self.intercept else _Scaling.from_features(features, centred=False)
+        standard = Scaling.from_features(features, centred=True)
+        own = standard if self.intercept else Scaling.from_features(features, centred=False)
         places = standard.for_distances() if self.dependence else None
         parts = _Parts(own if self.scale else None, places, self.intercept, budget)
         return Partial(_columns, parts)
@@ -72,42 +73,9 @@ class AdaptiveFeatures(Transform):
 
 
 @pytree
-class _Scaling:
-    """The map (x / size - centre) * factor. Dividing first keeps any unit from overflowing."""
-
-    size: Floats
-    centre: Floats
-    factor: Floats
-
-    @classmethod
-    def from_features(cls, features: Floats, centred: bool) -> "_Scaling":
-        """Return the map to a root mean square of 1. A column with nothing to scale goes to 0."""
-        size = np.maximum(features.max(axis=0), -features.min(axis=0))
-        size[size < np.finfo(float).tiny] = 1.0  # compiled code takes smaller numbers for zero
-        values = features / size
-        centre = values.mean(axis=0) * centred
-        values -= centre
-        spread = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
-        varies = spread > 1e-12  # by more than rounding
-        return cls(size, centre, np.divide(1, spread, out=np.zeros_like(spread), where=varies))
-
-    def for_distances(self) -> "_Scaling":
-        """Return the map to the features' own shape, with a mean squared distance of 1."""
-        if not (varies := self.factor > 0).any():
-            return self
-        spreads = np.divide(self.size, self.factor, out=np.zeros_like(self.size), where=varies)
-        spreads /= spreads.max()
-        factor = self.factor * spreads / np.sqrt(2 * spreads @ spreads)
-        return _Scaling(self.size, self.centre, factor)
-
-    def __call__(self, features: Array) -> Array:
-        return (features / self.size - self.centre) * self.factor
-
-
-@pytree
 class _Parts:
-    scaling: _Scaling | None
-    places: _Scaling | None  # None without dependence
+    scaling: Scaling | None
+    places: Scaling | None  # None without dependence
     intercept: bool = static()
     budget: int = static()
 

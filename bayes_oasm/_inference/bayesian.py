@@ -21,7 +21,8 @@ from bayes_oasm._inference import newton
 from bayes_oasm._inference.glm import GLM
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
-from bayes_oasm._inference.numpyro_model import NumPyroModel
+from bayes_oasm._inference.predictor import Predictor
+from bayes_oasm._inference.typed_model import TypedModel, model_of, with_catalogue
 from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Inference, Setup
 
@@ -32,6 +33,14 @@ class Draws(NamedTuple):
     """Points of shape (..., draws, size), and the statistics of each under ArviZ's names."""
 
     points: Numbers
+    statistics: dict[str, Numbers]
+
+
+class ModelDraws(NamedTuple):
+    """Draws of a model's parameters, or without a model of the items' chances."""
+
+    model: Predictor | None
+    points: Floats
     statistics: dict[str, Numbers]
 
 
@@ -57,7 +66,7 @@ class BayesianInference(Inference):
         The built-in logistic model's prior is theta ~ N(0, prior_scale^2 I).
     model : function of (features, item, n_items), optional
         A NumPyro model in place of the built-in one. It declares continuous latent sites, and
-        returns the logit of each row.
+        returns the logit of each row, or of each row and type of user.
     """
 
     prior_scale: float = 1.0
@@ -67,7 +76,7 @@ class BayesianInference(Inference):
         self._set(prior_scale=checks.positive("prior_scale", self.prior_scale))
         if self.model is None:
             return
-        checks.function("model", self.model, "(features, item, n_items)")
+        checks.function("model", with_catalogue(self.model, None), "(features, item, n_items)")
         if self.prior_scale != 1:
             raise ValueError(
                 f"prior_scale belongs to the built-in model; {name_of(self.model)!r} declares "
@@ -77,8 +86,11 @@ class BayesianInference(Inference):
     def prepare(self, setup: Setup) -> Self:
         if self.model is None or isinstance(self.model, Model):
             return super().prepare(setup)
-        model = NumPyroModel.from_function(self.model, setup.features)
-        return evolve(super().prepare(setup), model=model)
+        return evolve(super().prepare(setup), model=model_of(self.model, setup))
+
+    @property
+    def reads_episodes(self) -> bool:
+        return isinstance(self.model, TypedModel) or super().reads_episodes
 
     @property
     def prepared_model(self) -> Model:

@@ -19,7 +19,7 @@ from bayes_oasm._inference.mixture import Mixture
 from bayes_oasm._inference.model import Model
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm.observations import Observations
-from bayes_oasm.protocols import Belief, NotOffered
+from bayes_oasm.protocols import Belief, NotOffered, Seen
 
 # Labels in traced code, by which a policy finds out what its index asks of a set of draws.
 SUMMARY, DRAW = "summary of draws", "draw among "
@@ -46,6 +46,10 @@ class ModelBelief(Belief):
 
     def gram_norm(self) -> Array:
         return norms(self.observations.whitener(self.model.regularization), self.features.T)
+
+    def given(self, seen: Seen) -> Belief:
+        model = self.model.given(seen)
+        return self if model is self.model else evolve(self, model=model)
 
     def not_offered(self, name: str) -> NotOffered:
         if not self.model.is_logistic:

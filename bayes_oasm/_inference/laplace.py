@@ -52,7 +52,7 @@ class Laplace(BayesianInference):
         LinOASM's estimate when `regularization` is 1 / prior_scale^2.
     model : function of (features, item, n_items), optional
         A NumPyro model in place of the built-in one. It declares continuous latent sites, and
-        returns the logit of each row.
+        returns the logit of each row, or of each row and type of user.
     recursive : bool
         Fit each episode's answers once, with the last Gaussian as the prior. With features that
         change, an episode's cost then stays constant. The result is approximate, and depends on

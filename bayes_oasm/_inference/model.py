@@ -1,8 +1,4 @@
-"""What the fits ask of a model.
-
-A model's parameters are one unconstrained vector, here called a point. `features_t` is the
-transpose (d, items) of the features, the layout in which products over the items vectorise.
-"""
+"""What the fits ask of a model, whose parameters are one unconstrained vector."""
 
 import abc
 from collections.abc import Callable
@@ -10,20 +6,22 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
-from jax import Array, lax
-from jax.tree_util import Partial
+from jax import Array
 from numpyro.infer.util import potential_energy
 
 from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call
 from bayes_oasm._inference.links import Binomial
 from bayes_oasm._inference.newton import Gaussian
+from bayes_oasm._inference.predictor import Predictor
 from bayes_oasm.observations import Batch, Observations
+from bayes_oasm.protocols import Seen
+
+ANSWERS = "bayes-oasm/answers"
 
 
-class Model(abc.ABC):
+class Model(Predictor):
     """The negative log posterior of a NumPyro model, and its predictions."""
 
     convex: ClassVar[bool] = False  # whether Newton may count on a positive definite Hessian
@@ -39,7 +37,7 @@ class Model(abc.ABC):
         """Whether this is the built-in model with the logistic link."""
         return False
 
-    def check_site_names(self) -> None:  # noqa: B027
+    def check_site_names(self) -> None:
         """Raise if a posterior could not hold one of the sites under its name."""
 
     @property
@@ -64,13 +62,9 @@ class Model(abc.ABC):
     def named(self, point: Array) -> dict[str, Array]:
         """Return the point's unconstrained values by site."""
 
-    @abc.abstractmethod
-    def sites(self, point: Array, features_t: Array) -> dict[str, Array]:
-        """Return the value of every latent and deterministic site."""
-
-    @abc.abstractmethod
-    def logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
-        """Return the logit of each column. They are all items in order, unless `items` says."""
+    def given(self, seen: Seen) -> "Model":
+        """Return the model whose logits are those of the user who gave these answers."""
+        return self
 
     def along(self, point: Array, directions: Array, features_t: Array, items: Any = None) -> Array:
         """Return the logits' derivatives along each direction, as (directions, columns)."""
@@ -86,14 +80,6 @@ class Model(abc.ABC):
         """Return each logit's mean and standard deviation over these points."""
         logits = jax.vmap(self.logits, (0, None))(points, features_t)
         return logits.mean(axis=0), logits.std(axis=0, ddof=1)
-
-    def logits_on_host(self, points: Floats, features: Floats, items: Any = None) -> Floats:
-        """Return the logits of these rows at each point, as (..., rows)."""
-        return _at_each(type(self).logits, self, points, features.T, items)
-
-    def sites_on_host(self, points: Floats, features: Floats) -> dict[str, Floats]:
-        """Return the value of every site at each point, as (..., the site's shape)."""
-        return _at_each(type(self).sites, self, points, features.T)
 
     def logit_moments_on_host(self, fit: Gaussian, features: Floats) -> tuple[Floats, Floats]:
         """Return what `logit_moments` does, as NumPy arrays."""
@@ -144,19 +130,14 @@ class Model(abc.ABC):
         def joint() -> None:
             with numpyro.handlers.scale(scale=1 / blocks.astype(float)):
                 logits = self.declare(batch)
-            answers = Binomial(logits, batch.pulls, validate_args=False)
-            numpyro.sample("bayes-oasm/answers", answers, obs=batch.wins)
+            self.declare_answers(logits, batch)
 
         return potential_energy(joint, (), {}, self.named(point))
 
-
-def _at_each(method: Callable[..., Any], model: Model, points: Floats, *more: Any) -> Any:
-    values = call(_mapped, Partial(method), model, points.reshape(-1, points.shape[-1]), *more)
-    return jax.tree.map(lambda x: np.asarray(x).reshape(points.shape[:-1] + x.shape[1:]), values)
-
-
-def _mapped(method: Partial, model: Model, points: Array, *more: Any) -> Any:
-    return lax.map(lambda point: method(model, point, *more), points)
+    def declare_answers(self, logits: Array, batch: Batch) -> None:
+        """Declare the likelihood of the rows' answers, given what `declare` returned."""
+        answers = Binomial(logits, batch.pulls, validate_args=False)
+        numpyro.sample(ANSWERS, answers, obs=batch.wins)
 
 
 def second_order(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array, Array]:

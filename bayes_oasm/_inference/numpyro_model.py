@@ -2,16 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array, lax
-from numpy.typing import NDArray
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_feasible
@@ -41,25 +39,22 @@ class NumPyroModel(Model):
     function: UserFunction
     filler: Numbers  # (d,) real features, in place of the zeros that pad the rows
     items: int = static()
-    layout: _Layout = static()
-    gaussian_glm: bool = static()
+    budget: int = static()
+    layout: _Layout = static(default=())
+    gaussian_glm: bool = static(default=False)
 
     block_size: ClassVar[int] = 512  # the prior is evaluated once for each
 
-    @classmethod
-    def from_function(
-        cls, function: Callable[..., Any], features: NDArray[np.float64]
-    ) -> "NumPyroModel":
+    def examined(self, features: Floats) -> Self:
         """Trace and check the function, on items with these features."""
-        model = cls(UserFunction("model", function), features[0], len(features), (), False)
         with TRACING:
-            layout, other = (model._layout(n) for n in (len(features), len(features) + 1))
+            layout, other = (self._layout(n) for n in (len(features), len(features) + 1))
         if changed := [name for name, _ in set(layout) ^ set(other)]:
-            raise model.function.error(
+            raise self.function.error(
                 f"sizes the site {changed[0]!r} by the rows, which are any number of the items. "
                 "Give it the size n_items, and index it by `item`"
             )
-        model = replace(model, layout=layout)
+        model = replace(self, layout=layout)
         require_memory(f"a model with {model.size} parameters", 80 * model.size**2)
         some = np.linspace(0, len(features) - 1, 9).astype(np.int32)
         require_pure(model.function, model.logits, model.start(0).mode, features[some].T, some)
@@ -140,7 +135,7 @@ class NumPyroModel(Model):
     def declare(self, batch: Batch) -> Array:
         real = batch.pulls > 0
         features = jnp.where(real[:, None], batch.features, self.filler)
-        return jnp.where(real, self._call(features, batch.item), 0.0)
+        return jnp.where(real, self._call(features, batch.item).T, 0.0).T
 
     def named(self, point: Array) -> dict[str, Array]:
         ends = np.cumsum([math.prod(shape) for _, shape in self.layout])
@@ -152,6 +147,10 @@ class NumPyroModel(Model):
         return {name: jnp.asarray(value) for name, value in values.items() if name != _LOGITS}
 
     def logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
+        return self.returned(point, features_t, items)
+
+    def returned(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
+        """Return the function's own value at the point."""
         return self._values(point, features_t, items)[_LOGITS]
 
     def _values(self, point: Array, features_t: Array, items: Array | None) -> dict[str, Array]:
@@ -205,8 +204,9 @@ def _examine(
         return jnp.allclose(left, right, rtol=1e-7, atol=1e-9, equal_nan=True)
 
     def prior(point: Array) -> Array:
-        nothing = jnp.zeros(len(items))
-        return model.batch_energy(point, Batch(features, items, nothing, nothing), jnp.ones(()))
+        rows, nothing = np.zeros(model.budget, int), jnp.zeros(model.budget)
+        padding = Batch(features[rows], items[rows], nothing, nothing)
+        return model.batch_energy(point, padding, jnp.ones(()))
 
     first = jnp.asarray(model.start(0).mode)
     among_all, features = model.logits(first, features.T)[items], features[items]

@@ -12,6 +12,7 @@ from bayes_oasm._base import checks
 from bayes_oasm._base.checks import instance_hint
 from bayes_oasm._base.user_code import MissingCode
 from bayes_oasm._features.transforms import AnyTransform
+from bayes_oasm._inference.hierarchical.inference import Hierarchical
 from bayes_oasm._inference.laplace import Laplace
 from bayes_oasm._policies.policy import BasePolicy, Schedule, constant, tabulated
 from bayes_oasm.protocols import Belief, Inference, Setup, Step, posterior_inference
@@ -50,7 +51,7 @@ class Thompson(BasePolicy):
 
     Parameters
     ----------
-    inference : Laplace, NUTS, SVI or an Inference of your own
+    inference : Laplace, NUTS, SVI, Hierarchical or an Inference of your own
     scale : float, at least 0
         Stretches each draw about the mode. 1 is the posterior itself, and 0 is pure greedy.
     transform, refit : optional
@@ -73,6 +74,36 @@ class Thompson(BasePolicy):
         return Partial(index, scale=self.scale)
 
 
+@dataclass(frozen=True, kw_only=True)
+class HierarchicalThompson(BasePolicy):
+    """Thompson sampling on the model with item effects and latent types, for real users.
+
+    It needs no tuning, and the features' units do not matter. Theorem 1 does not cover it.
+
+    Parameters
+    ----------
+    inference : Hierarchical
+    scale : float, at least 0
+        Stretches each draw about the mode. With an effect for every item, the posterior itself
+        (1) would explore for longer than thousands of episodes can repay.
+    """
+
+    inference: Inference = field(default_factory=Hierarchical)
+    scale: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.inference, Hierarchical | MissingCode):
+            raise ValueError(
+                f"inference must be a bo.Hierarchical(), not {instance_hint(self.inference)}. "
+                "bo.Thompson takes any"
+            )
+        self._set(scale=checks.number("scale", self.scale, 0))
+
+    def make_index(self, setup: Setup, episodes: range) -> Partial:
+        return Partial(thompson, scale=self.scale)
+
+
 @dataclass(frozen=True)
 class BayesUCB(BasePolicy):
     """Bayes-UCB: each item's index is a posterior quantile of its chance.
@@ -82,7 +113,7 @@ class BayesUCB(BasePolicy):
 
     Parameters
     ----------
-    inference : Laplace, NUTS, SVI or an Inference of your own
+    inference : Laplace, NUTS, SVI, Hierarchical or an Inference of your own
     quantile : float or function of t, optional
         The level, strictly between 0 and 1. The default is 1 - 1 / (t + 1).
     transform, refit : optional
@@ -163,6 +194,6 @@ def check_bayesian(name: str, value: Any) -> None:
         return
     if not isinstance(value, Inference) or posterior_inference(value) is not value:
         raise ValueError(
-            f"{name} must be bo.Laplace(), bo.NUTS() or bo.SVI(), or a bo.Inference of your own, "
-            f"not {instance_hint(value)}"
+            f"{name} must be bo.Laplace(), bo.NUTS() or bo.SVI(), bo.Hierarchical(), or a "
+            f"bo.Inference of your own, not {instance_hint(value)}"
         )

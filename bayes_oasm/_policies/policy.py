@@ -65,7 +65,7 @@ class Policy(BasePolicy):
 
     Parameters
     ----------
-    inference : Laplace, NUTS, SVI, Ridge, Counts or an Inference of your own
+    inference : Laplace, NUTS, SVI, Hierarchical, Ridge, Counts or an Inference of your own
     index : function of (belief, step), or an Index
         Plain JAX. It returns a number for each item, which the greedy step uses in place of the
         item's chance. `check_index` tries one out.

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from bayes_oasm._base.compile import TRACING, capacity_for
 from bayes_oasm._base.component import evolve, snapshot
 from bayes_oasm._base.linalg import largest_norm
+from bayes_oasm._base.pytree import key_bits
 from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.user_code import is_user_code, require_code
@@ -18,12 +19,13 @@ from bayes_oasm._base.warnings import DataWarning, warn
 from bayes_oasm._features.transforms import PolicyFeatures
 from bayes_oasm._inference.bayesian import BayesianInference
 from bayes_oasm._inference.beliefs import SUMMARY
+from bayes_oasm._inference.hierarchical.inference import Hierarchical
 from bayes_oasm._inference.ridge import Ridge
 from bayes_oasm._objectives.top import Sum
 from bayes_oasm._policies.policy import AnyIndex, BasePolicy, Policy
 from bayes_oasm._policies.user_code import UserCodeCheck, initial_state
 from bayes_oasm.algorithm import KnownProblem, PolicyState
-from bayes_oasm.observations import Batch, ObservationLog, Observations
+from bayes_oasm.observations import Batch, EpisodeLog, ObservationLog, Observations
 from bayes_oasm.protocols import (
     Index,
     Inference,
@@ -68,18 +70,25 @@ class Prepared(NamedTuple):
                 initial_state(index, self.setup, second) if isinstance(index, Index) else None
             )
             parts = jax.device_put((initial_state(inference, self.setup, first), of_index))
+            if not states:
+                size = sum(key_bits(leaf).nbytes for leaf in jax.tree.leaves(parts))
+                require_memory(f"the policy's state in {len(keys):,} runs", size * len(keys))
             states.append(PolicyState(observations, *parts))
         return states * (len(keys) // len(states))
 
     def _no_observations(self, room: int, copies: int) -> Observations:
         """Return empty observations with room for so many answers, if all copies fit in memory."""
-        features = self.setup.features
-        if self.features.transform is None:
+        features, by_episode = self.setup.features, self.policy.inference.reads_episodes
+        if self.features.transform is None and not by_episode:
             return Observations.from_answers(features, room=room)
         room *= keeps_observations(self.policy.inference)
         size = 8 * (features.shape[1] + 3) * capacity_for(room) * (copies + 2)
         require_memory(f"a row for each of {room} observations in {copies} runs", size)
         none = Batch(features[:0], np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
+        if by_episode:
+            shape = 0, self.setup.budget
+            episodes = Batch(*(part.reshape(shape + part.shape[1:]) for part in none))
+            return EpisodeLog.from_episodes(episodes, len(features), room)
         return ObservationLog.from_batch(none, len(features), room)
 
 
@@ -100,6 +109,7 @@ def prepare(
     ready = assemble_policy(
         inference.prepare(setup), index, features.transform, policy.refit, policy.scores
     )
+    _check_latent_types(ready)
     prepared = Prepared(ready, features, setup, policy.traces_user_code)
     if not (is_user_code(ready.inference) or is_user_code(index)):
         return prepared
@@ -113,6 +123,22 @@ def prepare(
     return prepared._replace(policy=ready, setup=setup)
 
 
+def _check_latent_types(policy: Policy) -> None:
+    """Refuse the other ways of following an episode, beside a model that does so by its types."""
+    if not policy.inference.reads_episodes:
+        return
+    if policy.refit == "pick":
+        raise ValueError(
+            'refit="pick" does not go with latent types, whose belief already follows each answer '
+            'of the episode. Use refit="episode"'
+        )
+    if policy.transform is not None:
+        raise ValueError(
+            "a model with latent types needs fixed features, but the transform reads the episode "
+            "or its context. The types already follow the answers, so leave the transform out"
+        )
+
+
 def prepare_inference(inference: Inference, problem: Setup, features: PolicyFeatures) -> Prepared:
     """Return an inference alone, ready to be fitted to a history."""
     return prepare(_Greedy(inference), problem, range(1, 2), features)
@@ -123,6 +149,8 @@ def check_scale(policies: Iterable[Prepared]) -> None:
     faults = []
     for prepared in policies:
         features, inference = prepared.setup.features, prepared.policy.inference
+        if isinstance(inference, Hierarchical):  # which scales them itself
+            continue
         if (norm := largest_norm(features)) == 0:
             faults.append("features are all zero, so the model puts every chance at 1/2 for ever")
         elif norm > _HUGE:

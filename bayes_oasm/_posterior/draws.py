@@ -17,13 +17,13 @@ from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.system import require_memory
 from bayes_oasm._base.user_code import name_of
 from bayes_oasm._base.warnings import NumericalWarning, warn
-from bayes_oasm._inference.bayesian import BayesianInference, check_site_names
+from bayes_oasm._inference.bayesian import BayesianInference, ModelDraws, check_site_names
 from bayes_oasm._inference.beliefs import has_parameter_draws
 from bayes_oasm._inference.glm import GLM
-from bayes_oasm._inference.model import Model
+from bayes_oasm._inference.latent_types import TypedPredictor
 from bayes_oasm._policies.prepare import Prepared
 from bayes_oasm._policies.user_code import method_of
-from bayes_oasm._posterior.history import AnswerHistory
+from bayes_oasm._posterior.history import AnswerHistory, bytes_per_draw
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import Inference, inherited_method_applies
@@ -57,14 +57,6 @@ class PosteriorRequest(NamedTuple):
         return RunKeys.from_seed(self.seed, self.run).posterior()
 
 
-class _Sampled(NamedTuple):
-    """Draws of a model's parameters, or without a model of the items' chances."""
-
-    model: Model | None
-    points: Floats
-    statistics: dict[str, Numbers]
-
-
 def posterior(
     prepared: Prepared,
     history: AnswerHistory,
@@ -74,12 +66,13 @@ def posterior(
 ) -> Any:
     """Return the inference's own sample, or else draws from its belief in its `last_state`."""
     features, items, (chains, draws, _, _) = history.at_first_pick, history.items, request
-    per_answer = 9 if history.features is None else 32
+    inference = prepared.policy.inference
+    per_answer, per_item = bytes_per_draw(inference.reads_episodes, history.features is not None)
     require_memory(
         f"{chains} chains of {draws} draws for {len(features)} items and {len(items)} observations",
-        chains * draws * (per_answer * len(items) + 24 * len(features)),
+        chains * draws * (per_answer * len(items) + per_item * len(features)),
     )
-    check_site_names(inference := prepared.policy.inference)
+    check_site_names(inference)
     model, points, statistics = _by_sample(prepared, history, request) or _by_belief(
         inference, last_state(), features, request
     )
@@ -92,39 +85,47 @@ def posterior(
     if len(items):
         groups["observed_data"] = {"state": history.hits.astype(np.int8)}
         groups["constant_data"] = {"item": items} | labels.answers
-        if history.features is None:
+        if isinstance(model, TypedPredictor):
+            episodes = history._replace(weights=None).batches(budget := prepared.setup.budget)
+            logits = model.answer_logits_on_host(points, features, episodes)
+            groups |= _predictions(logits, history.places(budget), history.hits, request)
+        elif history.features is None:
             groups |= _predictions(logits, items, history.hits, request)
         elif model is not None:
             logits = model.logits_on_host(points, history.features, items)
             groups |= _predictions(logits, np.arange(len(items)), history.hits, request)
     by_answer = {name: ["observation"] for name in ("state", "item", *labels.answers)}
     axes = {group: ({"observation": np.arange(len(items))}, by_answer) for group in groups}
-    axes |= {"posterior": _posterior_axes(groups["posterior"], labels), "sample_stats": ({}, {})}
+    axes["posterior"] = _posterior_axes(groups["posterior"], labels, inference.reads_episodes)
+    axes["sample_stats"] = {}, {}
     return arviz_bridge.build({name: (values, *axes[name]) for name, values in groups.items()})
 
 
 def _by_sample(
     prepared: Prepared, history: AnswerHistory, request: PosteriorRequest
-) -> _Sampled | None:
+) -> ModelDraws | None:
     inference, setup, sizes = prepared.policy.inference, prepared.setup, request[:2]
     if not inherited_method_applies(inference, "sample"):
         return None
-    arguments = jax.device_put(history.observations()), setup, request.key, *sizes
+    answers = (
+        history.by_episode(setup.budget) if inference.reads_episodes else history.observations()
+    )
+    arguments = jax.device_put(answers), setup, request.key, *sizes
     method = method_of(inference, "sample")
     with TRACING:
         found = (method if overrides(inference, ["sample"]) else inference.sample)(*arguments)
-    if found is None:
-        return None
+    if found is None or isinstance(found, ModelDraws):
+        return found
     points, statistics = found if isinstance(found, tuple) else (found, {})
     model = inference.prepared_model if isinstance(inference, BayesianInference) else GLM(1.0)
     shape = *sizes, len(model.start(setup.features.shape[1]).mode)
     points = method.numbers(points, shape, "draws of the model's parameters")
-    return _Sampled(model, np.asarray(points), jax.device_get(statistics))
+    return ModelDraws(model, np.asarray(points), jax.device_get(statistics))
 
 
 def _by_belief(
     inference: Inference, state: PolicyState, features: Floats, request: PosteriorRequest
-) -> _Sampled:
+) -> ModelDraws:
     count, model = request.chains * request.draws, None
     with TRACING:
         belief = inference.belief(state.inference, jnp.asarray(features), state.observations)
@@ -138,7 +139,7 @@ def _by_belief(
                 "and its belief offers no `draw`. Pass using=bo.NUTS() to fit the logistic model "
                 "to the same answers"
             )
-    return _Sampled(model, np.asarray(points, float).reshape(*request[:2], -1), {})
+    return ModelDraws(model, np.asarray(points, float).reshape(*request[:2], -1), {})
 
 
 def _warn_of_failures(name: str, points: Floats, statistics: dict[str, Numbers]) -> None:
@@ -184,7 +185,7 @@ def _with_chance(sites: dict[str, Floats], chance: Floats) -> dict[str, Floats]:
 
 
 def _posterior_axes(
-    sites: dict[str, Floats], labels: PosteriorLabels
+    sites: dict[str, Floats], labels: PosteriorLabels, typed: bool
 ) -> tuple[dict[str, Labels], dict[str, list[str]]]:
     """Return the coordinates, and each site's dimensions, none of which is named like a site."""
     items, features = len(labels.items), len(labels.features)
@@ -197,6 +198,8 @@ def _posterior_axes(
             dimensions[name] = [by_feature]
         else:
             dimensions[name] = [_unused(f"{name}_dim_{n}", sites) for n in range(values.ndim - 2)]
+        if typed and name != "theta" and values.shape[2:3] == (items,):
+            dimensions[name][0] = by_item
     return {by_item: labels.items, by_feature: labels.features}, dimensions
 
 

@@ -17,7 +17,7 @@ from bayes_oasm._base.random import RunKeys
 from bayes_oasm._features.transforms import PolicyFeatures
 from bayes_oasm._policies.prepare import Prepared
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.observations import Batch, Numbers, ObservationLog, Observations
+from bayes_oasm.observations import Batch, EpisodeLog, Numbers, ObservationLog, Observations
 from bayes_oasm.protocols import Inference, State, UpdateInfo
 
 _CHUNK = 256  # episodes in one call
@@ -59,8 +59,14 @@ class AnswerHistory(NamedTuple):
             )
         return ObservationLog.from_batch(self._rows(), len(self.at_first_pick))
 
-    def batches(self, budget: int) -> Batch:
-        """Return a batch for each episode along the first axis. Fixed features are left out."""
+    def by_episode(self, budget: int) -> EpisodeLog:
+        """Return the answers as a model with latent types takes them. The features are fixed."""
+        batches = self.batches(budget)
+        rows = batches._replace(features=self.at_first_pick[batches.item])
+        return EpisodeLog.from_episodes(rows, len(self.at_first_pick))
+
+    def places(self, budget: int) -> Numbers:
+        """Return each answer's row, if every episode has `budget` rows."""
         places = np.arange(len(self.items))
         if self.episodes is not None:  # logged answers go in groups of distinct items
             group, last, items = -1, None, set[int]()
@@ -69,6 +75,11 @@ class AnswerHistory(NamedTuple):
                     group, last, items = group + 1, episode, set()
                 places[number] = group * budget + len(items)
                 items.add(item)
+        return places
+
+    def batches(self, budget: int) -> Batch:
+        """Return a batch for each episode along the first axis. Fixed features are left out."""
+        places = self.places(budget)
         size = -(-(places.max(initial=-1) + 1) // budget) * budget
 
         def placed(values: Numbers) -> Numbers:
@@ -81,6 +92,13 @@ class AnswerHistory(NamedTuple):
     def _rows(self) -> Batch:
         weights = np.ones(len(self.items)) if self.weights is None else self.weights
         return Batch(self.features, self.items.astype(np.int32), weights, weights * self.hits)
+
+
+def bytes_per_draw(typed: bool, features_change: bool) -> tuple[int, int]:
+    """Return the memory that one draw of a posterior needs for each answer, and for each item."""
+    if typed:
+        return 40, 160
+    return 32 if features_change else 9, 24
 
 
 def _status(state: State, info: UpdateInfo) -> Array:
@@ -113,7 +131,7 @@ class Replay:
         self._batches = jax.tree.map(
             lambda x: np.pad(x, [(1, _CHUNK)] + [(0, 0)] * (x.ndim - 1)), batches
         )
-        self._state = prepared.init_state(keys, len(history.items) + budget)
+        self._state = prepared.init_state(keys, (self.episodes + 1) * budget)
         self._summaries: list[Floats] = []
         self._updates = 0
 

@@ -11,14 +11,15 @@ import xarray as xr
 from bayes_oasm._display.sections import PosteriorSection
 from bayes_oasm._display.text import percent, shortened
 from bayes_oasm._inference.bayesian import BayesianInference
+from bayes_oasm._inference.hierarchical.inference import Hierarchical
 from bayes_oasm._inference.laplace import Laplace
 from bayes_oasm._policies.policy import BasePolicy
+from bayes_oasm._posterior.history import bytes_per_draw
 from bayes_oasm.protocols import Inference, is_own_inference, posterior_inference
 
 _POLICIES, _ENTRIES, _FEATURES = 8, 12, 1000
 _FEWEST_DRAWS, _MOST_DRAWS = 200, 1000
-# A posterior holds this many bytes per draw for each answer and each item.
-_PER_ANSWER, _PER_ITEM, _BYTES = 9, 24, 200e6
+_BYTES = 200e6  # for one posterior
 _QUANTILES = (0.025, 0.5, 0.975)
 
 
@@ -30,7 +31,10 @@ def posterior_section(
 ) -> PosteriorSection:
     """Fit the first few of the named policies by `Results.posterior`, in bounded memory."""
     sizes = data.sizes
-    for_items, per_episode = _PER_ITEM * sizes["candidate"], _PER_ANSWER * sizes["pick"]
+    inferences = (policies[name].inference for name in names[:_POLICIES])
+    typed = any(isinstance(one, Hierarchical) for one in inferences)
+    per_answer, per_item = bytes_per_draw(typed, features_change=False)
+    for_items, per_episode = per_item * sizes["candidate"], per_answer * sizes["pick"]
     room = _BYTES / _FEWEST_DRAWS
     episodes = min(sizes["episode"], max(1, int(room / per_episode)))
     draws = np.clip(_BYTES / (for_items + per_episode * episodes), _FEWEST_DRAWS, _MOST_DRAWS)
@@ -87,6 +91,8 @@ def _add(
 
 def _quick_fit(inference: Inference) -> tuple[Inference | None, str]:
     """Return Laplace for the built-in model, or None for the policy's own, and name the prior."""
+    if isinstance(inference, Hierarchical) and not is_own_inference(inference):
+        return None, "learned"
     if is_own_inference(inference) or not isinstance(inference, BayesianInference):
         return None, "its own inference's"
     if inference.model is not None:

@@ -162,7 +162,7 @@ class Results:
         episode : int, optional
             Use this many episodes from the run's start. 0 gives the prior, and the default is all.
         run : int
-        using : Laplace, NUTS, SVI or an Inference of your own, optional
+        using : Laplace, NUTS, SVI, Hierarchical or an Inference of your own, optional
             The default is the policy's own inference. For a frequentist policy it is NUTS with
             the prior that matches its penalty. An inference of your own gives its `sample`, or
             else draws from its belief after the history was replayed through it.

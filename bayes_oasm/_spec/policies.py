@@ -13,12 +13,13 @@ from bayes_oasm._base.user_code import name_of
 from bayes_oasm._features.adaptive import AdaptiveFeatures
 from bayes_oasm._features.transforms import Interactions
 from bayes_oasm._inference.counts import Counts
+from bayes_oasm._inference.hierarchical.inference import Hierarchical
 from bayes_oasm._inference.laplace import Laplace
 from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm._inference.ridge import Ridge
 from bayes_oasm._inference.svi import SVI
 from bayes_oasm._policies.baselines import OASM, EpsilonGreedy
-from bayes_oasm._policies.bayesian import BayesUCB, MixtureUCB, Thompson
+from bayes_oasm._policies.bayesian import BayesUCB, HierarchicalThompson, MixtureUCB, Thompson
 from bayes_oasm._policies.linoasm import LinOASM
 from bayes_oasm._policies.policy import BasePolicy, Policy
 from bayes_oasm._spec.sources import Sources
@@ -32,6 +33,7 @@ _POLICIES: dict[str, BasePolicy] = {
     "ts-laplace": Thompson(Laplace()),
     "ts-nuts": Thompson(NUTS()),
     "ts-svi": Thompson(SVI()),
+    "ts-hierarchical": HierarchicalThompson(),
     "ucb-laplace": BayesUCB(Laplace()),
     "ucb-nuts": BayesUCB(NUTS()),
     "ucb-svi": BayesUCB(SVI()),
@@ -40,7 +42,14 @@ _POLICIES: dict[str, BasePolicy] = {
     "greedy": EpsilonGreedy(0.0),
     "mixture-ucb": MixtureUCB(),
 }
-_INFERENCES = {"laplace": Laplace, "nuts": NUTS, "svi": SVI, "ridge": Ridge, "counts": Counts}
+_INFERENCES = {
+    "laplace": Laplace,
+    "nuts": NUTS,
+    "svi": SVI,
+    "hierarchical": Hierarchical,
+    "ridge": Ridge,
+    "counts": Counts,
+}
 _TRANSFORMS = {
     "adaptive": AdaptiveFeatures(),
     "scaled": AdaptiveFeatures(dependence=False),

@@ -21,19 +21,29 @@ from bayes_oasm._base.user_code import ExplainedError, MissingCode, name_of
 from bayes_oasm._features.adaptive import AdaptiveFeatures
 from bayes_oasm._features.transforms import Interactions
 from bayes_oasm._inference.counts import Counts
+from bayes_oasm._inference.hierarchical.inference import Hierarchical
 from bayes_oasm._inference.laplace import Laplace
 from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm._inference.ridge import Ridge
 from bayes_oasm._inference.svi import SVI
 from bayes_oasm._policies.baselines import OASM, EpsilonGreedy
-from bayes_oasm._policies.bayesian import BayesUCB, MixtureUCB, Thompson
+from bayes_oasm._policies.bayesian import BayesUCB, HierarchicalThompson, MixtureUCB, Thompson
 from bayes_oasm._policies.linoasm import LinOASM
 from bayes_oasm._policies.policy import BasePolicy, Policy
 from bayes_oasm.protocols import States
 
 # These classes' names are part of the file formats.
-_POLICIES = Policy, LinOASM, Thompson, BayesUCB, MixtureUCB, OASM, EpsilonGreedy
-_PARTS = Counts, Ridge, Laplace, NUTS, SVI, AdaptiveFeatures, Interactions
+_POLICIES = (
+    Policy,
+    LinOASM,
+    Thompson,
+    HierarchicalThompson,
+    BayesUCB,
+    MixtureUCB,
+    OASM,
+    EpsilonGreedy,
+)
+_PARTS = Counts, Ridge, Laplace, NUTS, SVI, Hierarchical, AdaptiveFeatures, Interactions
 _BUILT_IN = {kind.__name__: kind for kind in (*_POLICIES, *_PARTS)}
 Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
 

@@ -1,0 +1,75 @@
+"""Sum an episode's type out of a model that gives a logit for each of several types.
+
+All types are equally likely before the first answer, and given the type the states are independent.
+Types are on the last axis of `logits`.
+"""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import logit
+
+from bayes_oasm._base.checks import Floats
+from bayes_oasm._inference.predictor import Predictor, at_each
+from bayes_oasm.observations import Batch
+from bayes_oasm.protocols import Seen
+
+_LARGEST_LOGIT = 30.0  # so that no chance rounds to 0 or 1
+
+
+def chances(logits: Array) -> Array:
+    """Return each type's chance of a hit."""
+    return jax.nn.sigmoid(jnp.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT))
+
+
+def answers_in(seen: Seen, budget: int) -> tuple[Array, Array]:
+    """Return K items, and a sign for each: 1 for a hit, -1 for a miss and 0 if it is not picked."""
+    (items,) = jnp.nonzero(seen.picked, size=budget, fill_value=-1)
+    return items, jnp.where(items < 0, 0.0, 2.0 * jnp.asarray(seen.hit)[items] - 1)
+
+
+def weights_given(logits: Array, signs: Array) -> Array:
+    """Return each type's probability, given answers with those logits (picks, types)."""
+    return jax.nn.softmax(jnp.abs(signs) @ jax.nn.log_sigmoid(signs[:, None] * logits))
+
+
+def mean_logit(logits: Array, weights: Array) -> Array:
+    """Return the logit of each row's chance, which is its weighted mean over the types."""
+    return logit(chances(logits) @ weights)
+
+
+def pick_by_pick(likelihoods: Array) -> tuple[Array, Array, Array]:
+    """Follow episodes, given each type's probability of each answer as (picks, episodes, types).
+
+    Return each answer's probability given the earlier ones, the types' weights before each pick,
+    and their weights at the end.
+    """
+
+    def answer(weights: Array, likelihood: Array) -> tuple[Array, tuple[Array, Array]]:
+        probability = jnp.sum(weights * likelihood, axis=-1)
+        return weights * likelihood / probability[:, None], (probability, weights)
+
+    equal = jnp.full(likelihoods.shape[1:], 1 / likelihoods.shape[-1])
+    last, (probabilities, before) = lax.scan(answer, equal, likelihoods)
+    return probabilities, before, last
+
+
+class TypedPredictor(Predictor):
+    """A predictor whose `logits` come from a mean over types."""
+
+    @abc.abstractmethod
+    def type_logits(self, point: Array, features_t: Array) -> Array:
+        """Return the logit of every item for every type."""
+
+    def answer_logits(self, point: Array, features_t: Array, episodes: Batch) -> Array:
+        """Return the logit of a hit at each row of the episodes, given their earlier answers."""
+        of_hit = chances(self.type_logits(point, features_t))[episodes.item.T]
+        hits = episodes.wins.T[..., None] > 0
+        before = pick_by_pick(jnp.where(hits, of_hit, 1 - of_hit))[1]
+        return logit(jnp.sum(before * of_hit, axis=-1)).T.ravel()
+
+    def answer_logits_on_host(self, points: Floats, features: Floats, episodes: Batch) -> Floats:
+        """Return the same at each point, as (..., rows)."""
+        return at_each(type(self).answer_logits, self, points, features.T, episodes)
