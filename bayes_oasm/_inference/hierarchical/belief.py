@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.scipy.special import ndtri
+from jax.scipy.special import logit, ndtri
 
 from bayes_oasm._base.component import evolve
 from bayes_oasm._base.linalg import norms
 from bayes_oasm._base.pytree import pytree
 from bayes_oasm._base.random import normal
-from bayes_oasm._inference import latent_types
+from bayes_oasm._inference import latent_types, links
 from bayes_oasm._inference.beliefs import SUMMARY, chance_moments
 from bayes_oasm._inference.hierarchical.design import SCALES, Design
 from bayes_oasm._inference.hierarchical.fit import Fit
@@ -40,6 +40,7 @@ class HierarchicalBelief(Belief):
         super().__init__(features, observations)
         self._design, self._fit, self._covariances = design, fit, covariances
         self._budget, self._terms = observations.budget, design.terms(fit.mode)
+        self._chances = latent_types.chances(design.type_logits(self._terms))
         self._picks, self._signs = jnp.zeros(0, int), jnp.zeros(0)
 
     def given(self, seen: Seen) -> Belief:
@@ -47,7 +48,7 @@ class HierarchicalBelief(Belief):
         return evolve(self, _picks=picks, _signs=signs)
 
     def estimate(self) -> Array:
-        return jax.nn.sigmoid(self._logits(self._terms, self._terms[self._picks]))
+        return jax.nn.sigmoid(self._logits(self._chances, self._terms[self._picks]))
 
     def mean(self) -> Array:
         return chance_moments(*self._logit_moments())[0]
@@ -60,31 +61,37 @@ class HierarchicalBelief(Belief):
         return jax.nn.sigmoid(mean + ndtri(jnp.asarray(q, float)) * std)
 
     def draw(self, key: Array, scale: float = 1.0) -> Array:
-        at, move = self._terms, self._move(normal(key, len(self._fit.mode)))
-        centre, change = jax.jvp(self._logits, (at, at[self._picks]), (move, move[self._picks]))
+        move = self._move(normal(key, len(self._fit.mode)))
+        of_chances = self._chances * (1 - self._chances) * self._design.type_logits(move)
+        at = self._chances, self._terms[self._picks]
+        centre, change = jax.jvp(self._logits, at, (of_chances, move[self._picks]))
         return jax.nn.sigmoid(centre + scale * change)
 
     def gram_norm(self) -> Array:
         return norms(self.observations.whitener(1.0), self.features.T)
 
-    def _logits(self, terms: Array, of_picks: Array) -> Array:
-        """Return the logit of every item's chance, given its terms and those of the picks."""
-        weights = latent_types.weights_given(self._design.type_logits(of_picks), self._signs)
-        return latent_types.mean_logit(self._design.type_logits(terms), weights)
+    def _weights(self, of_picks: Array) -> Array:
+        """Return the types' weights, given the terms of the episode's picks."""
+        return latent_types.weights_given(self._design.type_logits(of_picks), self._signs)
+
+    def _logits(self, chances: Array, of_picks: Array) -> Array:
+        """Return the logit of every item's chance, given each type's."""
+        return logit(chances @ self._weights(of_picks))
 
     def _move(self, white: Array) -> Array:
         return self._design.terms(self._fit.offset(white))
 
     def _logit_moments(self) -> tuple[Array, Array]:
         """Return each logit, and its standard deviation through its own terms and the picks'."""
-        terms, of_picks = checkpoint_name(self._terms, SUMMARY), self._terms[self._picks]
-        centre, pull_back = jax.vjp(lambda terms: self._logits(terms, of_picks), terms)
-        (by_own,) = pull_back(jnp.ones_like(centre))
+        chances, of_picks = self._chances, self._terms[self._picks]
+        centre = checkpoint_name(self._logits(chances, of_picks), SUMMARY)
+        weighted = self._weights(of_picks)[:, None] * self._design.extended_cloud()
+        by_own = (chances * (1 - chances)) @ weighted / links.slope(centre)[:, None]
         own = self._covariances
         own = term_covariances(self._design, self._fit) if own is None else own
         variance = jnp.sum(by_own[:, :, None] * own * by_own[:, None], axis=(1, 2))
         if len(self._picks):
-            by_picks = jax.jacfwd(self._logits, 1)(terms, of_picks).reshape(len(terms), -1)
+            by_picks = jax.jacfwd(self._logits, 1)(chances, of_picks).reshape(len(centre), -1)
             with_own, among = self._covariances_with_picks(by_own)
             variance += jnp.sum(by_picks * (2 * with_own.T + by_picks @ among), axis=1)
         return centre, jnp.sqrt(jnp.maximum(variance, 0))

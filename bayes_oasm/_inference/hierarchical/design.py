@@ -27,7 +27,7 @@ SCALES = {
 SCALE_SPREAD = 0.5  # the standard deviation of each scale's logarithm
 _BANDWIDTH = 0.5  # of the typical distance between items
 _LANDMARKS, _KERNEL_COLUMNS = 500, 40
-_TYPED_FEATURES, _TYPED_KERNEL_COLUMNS = 20, 40  # a fit costs the square of W's size
+_TYPED_FEATURES, _TYPED_KERNEL_COLUMNS = 20, 20  # a fit costs the square of W's size
 
 
 @pytree
