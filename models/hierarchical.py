@@ -22,7 +22,7 @@ def hierarchical(
     n_items: int,
     *,
     catalogue: np.ndarray,
-    rank: int = 5,
+    rank: int = 6,
     types: int = 64,
 ) -> Array:
     """Declare logit(i, c) = b_i . (theta + W c) + u_i, non-centred, with log-normal scales."""

@@ -16,18 +16,18 @@ from bayes_oasm.observations import Numbers
 
 # Each scale is log-normal with this median. The first three are theta's, and the next three W's.
 SCALES = {
-    "intercept_scale": 3.0,
-    "feature_scale": 5.0,
-    "kernel_scale": 2.0,
-    "type_intercept_scale": 2.0,
-    "type_feature_scale": 1.5,
-    "type_kernel_scale": 1.5,
-    "effect_scale": 0.8,
+    "intercept_scale": 4.0,
+    "feature_scale": 7.0,
+    "kernel_scale": 2.5,
+    "type_intercept_scale": 2.5,
+    "type_feature_scale": 2.0,
+    "type_kernel_scale": 2.0,
+    "effect_scale": 0.9,
 }
 SCALE_SPREAD = 0.5  # the standard deviation of each scale's logarithm
-_BANDWIDTH = 0.5  # of the typical distance between items
+_BANDWIDTH = 0.6  # of the typical distance between items
 _LANDMARKS, _KERNEL_COLUMNS = 500, 40
-_TYPED_FEATURES, _TYPED_KERNEL_COLUMNS = 20, 20  # a fit costs the square of W's size
+_TYPED_FEATURES, _TYPED_KERNEL_COLUMNS = 20, 16  # a fit costs the square of W's size
 
 
 @pytree

@@ -61,7 +61,7 @@ class Hierarchical(Inference):
         Whether the scales are learned, or stay at their priors' medians.
     """
 
-    rank: int = 5
+    rank: int = 6
     types: int = 64
     effects: bool = True
     learn_scales: bool = True
