@@ -11,6 +11,7 @@ from scipy import optimize, special, stats
 
 import bayes_oasm as bo
 from models.heavy_tailed import heavy_tailed
+from models.hierarchical import hierarchical
 from models.horseshoe import horseshoe
 from models.learned_scale import learned_scale
 from models.logistic import logistic
@@ -95,6 +96,27 @@ def test_density_and_chances_are_scipys(name, x64):
     assert theta.shape == (SIZE,)  # which `belief.theta` needs
     assert float(density) == pytest.approx(log_prior, abs=1e-6)
     np.testing.assert_allclose(special.expit(np.asarray(logits)), chances, rtol=1e-9)
+
+
+def test_the_hierarchical_model_is_its_formula(x64):
+    catalogue = small_problem().features[: len(UNITS)]
+    design, random = bo.Hierarchical(rank=2).design(catalogue), np.random.default_rng(1)
+    values = {name: random.uniform(0.5, 2) for name in design.scales}
+    log_prior = sum(stats.lognorm.logpdf(x, 0.5, scale=design.scales[n]) for n, x in values.items())
+    theta, w = random.normal(size=len(design.block)), random.normal(size=(2, design.typed))
+    values |= {"unit_theta": theta, "unit_w": w, "unit_effect": UNITS}
+    model, rows = partial(hierarchical, catalogue=catalogue, rank=2), (X, ITEM, len(UNITS))
+    log_prior += normal(theta).sum() + normal(w).sum() + normal(UNITS).sum()
+    assert float(log_density(model, rows, {}, values)[0]) == pytest.approx(log_prior)
+
+    expected = np.outer(values["effect_scale"] * UNITS, np.ones(len(design.cloud)))
+    for column, block in enumerate(design.block):
+        name = ("intercept_scale", "feature_scale", "kernel_scale")[block]
+        weight = values[name] * theta[column]
+        if column < design.typed:
+            weight = weight + values[f"type_{name}"] * design.cloud @ w[:, column]
+        expected += design.basis[:, column, None] * weight
+    np.testing.assert_allclose(handlers.substitute(model, values)(*rows), expected[ITEM])
 
 
 def test_probit_and_its_slope_stay_right_in_the_tails(x64):

@@ -153,7 +153,8 @@ class BayesianInference(Inference):
         # A Gaussian that is far too wide has bounded weights, but few of its draws count.
         shares = np.exp(weights - weights.max()) if shape < np.inf else np.ones(1)
         effective = shares.sum() ** 2 / (shares @ shares)
-        if shape > PARETO_K or effective < len(weights) / 100:
+        # k ignores the weights' scale, so it can be large although they are all but equal.
+        if effective / len(weights) < (0.99 if shape > PARETO_K else 0.01):
             warn(
                 f"{who}: the {name_of(self)} fit misses the posterior (Pareto k is {shape:.2f}, "
                 f"and {effective:.0f} of {len(weights)} draws are effective). That is usual for a "

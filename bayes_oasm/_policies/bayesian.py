@@ -194,6 +194,6 @@ def check_bayesian(name: str, value: Any) -> None:
         return
     if not isinstance(value, Inference) or posterior_inference(value) is not value:
         raise ValueError(
-            f"{name} must be bo.Laplace(), bo.NUTS() or bo.SVI(), bo.Hierarchical(), or a "
+            f"{name} must be bo.Laplace(), bo.NUTS(), bo.SVI(), bo.Hierarchical() or a "
             f"bo.Inference of your own, not {instance_hint(value)}"
         )

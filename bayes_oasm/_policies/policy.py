@@ -89,8 +89,9 @@ class Policy(BasePolicy):
         self._set(scores=checks.flag("scores", self.scores))
         if not isinstance(self.inference, Inference | MissingCode):
             raise ValueError(
-                "inference must be bo.Laplace(), bo.NUTS(), bo.SVI(), bo.Ridge() or bo.Counts(), "
-                f"or a bo.Inference of your own, not {instance_hint(self.inference)}"
+                "inference must be bo.Laplace(), bo.NUTS(), bo.SVI(), bo.Hierarchical(), "
+                "bo.Ridge(), bo.Counts() or a bo.Inference of your own, not "
+                f"{instance_hint(self.inference)}"
             )
         stateful = isinstance(self.index, Index)
         checks.function(
