@@ -13,7 +13,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("speed", "extending", "live", "startup", "scale", "gpu")
+PARTS = ("speed", "extending", "live", "startup", "scale", "hierarchical", "gpu")
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=3000)
     parser.add_argument("--runs", type=int, default=20, help="of the package, in each round")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--ratings", type=Path, help="for changing features (default: generated)")
+    parser.add_argument("--ratings", type=Path, help="for dependent states (default: generated)")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")

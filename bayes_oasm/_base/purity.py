@@ -65,7 +65,7 @@ def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: An
 def _python_state(function: Any) -> tuple[list[Any], list[Any]]:
     """Return a summary of the values that a function can reach, and its generators' states."""
     values: list[Any] = []
-    generators: list[Any] = [random.getstate(), _bits(np.random.get_bit_generator())]
+    generators: list[Any] = [random.getstate(), _bits(np.random.mtrand.get_bit_generator())]
     for value in _reachable(function, _DEPTH, set()):
         if isinstance(value, np.random.Generator):
             generators.append(_bits(value.bit_generator))

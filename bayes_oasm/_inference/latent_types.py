@@ -17,6 +17,7 @@ from bayes_oasm.observations import Batch
 from bayes_oasm.protocols import Seen
 
 _LARGEST_LOGIT = 30.0  # so that no chance rounds to 0 or 1
+_MOST_FACTORS = 10  # so that a product of such chances, and its square, cannot underflow
 
 
 def chances(logits: Array) -> Array:
@@ -52,8 +53,15 @@ def pick_by_pick(likelihoods: Array) -> tuple[Array, Array, Array]:
         return weights * likelihood / probability[:, None], (probability, weights)
 
     equal = jnp.full(likelihoods.shape[1:], 1 / likelihoods.shape[-1])
-    last, (probabilities, before) = lax.scan(answer, equal, likelihoods)
-    return probabilities, before, last
+    last, by_pick = lax.scan(answer, equal, likelihoods)
+    return *by_pick, last
+
+
+def log_likelihoods(likelihoods: Array) -> Array:
+    """Return each episode's, given each type's probability of answers (episodes, picks, types)."""
+    if likelihoods.shape[1] > _MOST_FACTORS:
+        return jnp.log(pick_by_pick(likelihoods.swapaxes(0, 1))[0]).sum(axis=0)
+    return jnp.log(likelihoods.prod(axis=1).mean(axis=-1))
 
 
 class TypedPredictor(Predictor):

@@ -19,7 +19,7 @@ from bayes_oasm._base.compile import TRACING, call
 from bayes_oasm._base.pytree import pytree, static
 from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._base.warnings import warn
-from bayes_oasm._inference import latent_types, links
+from bayes_oasm._inference import latent_types
 from bayes_oasm._inference.latent_types import TypedPredictor
 from bayes_oasm._inference.model import ANSWERS
 from bayes_oasm._inference.numpyro_model import NumPyroModel
@@ -64,11 +64,9 @@ class TypedModel(NumPyroModel, TypedPredictor):
 
     def declare_answers(self, logits: Array, batch: Batch) -> None:
         """Declare each episode's mean over the types of the product over its picks."""
-        losses = links.loss(
-            logits, 1.0 * (batch.pulls > 0)[:, None], 1.0 * (batch.wins > 0)[:, None]
-        )
-        given_type = -losses.reshape(-1, self.budget, self.types).sum(axis=1)
-        episodes = jax.nn.logsumexp(given_type, axis=1) - np.log(self.types)
+        of_answer = latent_types.chances(jnp.where(batch.wins[:, None] > 0, logits, -logits))
+        of_answer = jnp.where(batch.pulls[:, None] > 0, of_answer, 1.0)
+        episodes = latent_types.log_likelihoods(of_answer.reshape(-1, self.budget, self.types))
         numpyro.factor(ANSWERS, batch.pulls[:: self.budget] @ episodes)
 
     def _call(self, features: Array, items: Array) -> Array:

@@ -63,7 +63,8 @@ class Prepared(NamedTuple):
     def init_states(self, keys: Sequence[RunKeys], room: int) -> list[PolicyState]:
         """Return the same for each of several runs. Built-in parts start alike in all."""
         inference, index = self.policy.inference, self.policy.index
-        differ, states = self.policy.init_depends_on_run, []
+        differ = self.policy.init_depends_on_run
+        states: list[PolicyState] = []
         observations = jax.device_put(self._no_observations(room, len(keys)))
         for first, second in (own.init() for own in keys[: None if differ else 1]):
             of_index = (

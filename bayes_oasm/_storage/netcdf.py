@@ -99,7 +99,7 @@ def _checksums(dataset: xr.Dataset) -> dict[str, Any]:
 
     def crc(values: Any) -> int:
         if values.dtype.kind in "biuf":
-            return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+            return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
         return zlib.crc32(json.dumps(values.tolist(), default=str).encode())
 
     found = {str(name): [dict(x.sizes), crc(x.values)] for name, x in dataset.variables.items()}

@@ -29,7 +29,10 @@ def script(monkeypatch):
 
 
 def test_the_tables_show_planted_rewards(script, monkeypatch, tmp_path, capsys):
-    study, planted = script("hierarchical"), {"LinOASM": 50, "Thompson, adaptive": 80, "greedy": 85}
+    study, planted = (
+        script("hierarchical_study"),
+        {"LinOASM": 50, "Thompson, adaptive": 80, "greedy": 85},
+    )
 
     def compare(self, problem, policies):
         cheap = bo.compare(two_kinds(), {"it": bo.OASM()}, self.episodes, self.runs, progress=False)
@@ -47,7 +50,7 @@ def test_the_tables_show_planted_rewards(script, monkeypatch, tmp_path, capsys):
 
 def test_coverage_is_that_of_calibrate(script):
     results = bo.compare(two_kinds(), {"it": bo.Thompson()}, 200, 3, progress=False)
-    found = script("hierarchical").coverage(results, "it", [200]).mean()
+    found = script("hierarchical_study").coverage(results, "it", [200]).mean()
     theirs = bo.calibrate(results, methods="laplace", episodes=200, progress=False).table()
     assert found["held"] == pytest.approx(theirs["coverage"].item(), abs=0.04)
     assert found["width"] == pytest.approx(theirs["width"].item(), rel=0.05)
@@ -56,7 +59,7 @@ def test_coverage_is_that_of_calibrate(script):
 
 def test_the_checks_prior_is_the_declared_models(script, x64):
     check, random = script("hierarchical_check"), np.random.default_rng(0)
-    design, items = check.FITS["fast fit"].design(FEATURES), np.arange(len(FEATURES))
+    design, items = check.FAST.design(FEATURES), np.arange(len(FEATURES))
     own = [check.prior_draw(design, random)[0] for _ in range(1000)]
     declared = Predictive(check.MODEL, num_samples=1000)(
         jax.random.key(0), FEATURES, items, len(items), catalogue=FEATURES, **check.SIZE

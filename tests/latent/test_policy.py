@@ -53,7 +53,9 @@ def test_saved_results_give_the_same_posterior_and_calibrate_names_the_cure(resu
     assert loaded.policies["it"] == POLICY
     before, after = (one.posterior("it", draws=10).posterior for one in (results, loaded))
     np.testing.assert_array_equal(before["chance"], after["chance"])
-    table = bo.calibrate(loaded, policies="it", methods="mcmc", episodes=300, progress=False).table()
+    table = bo.calibrate(
+        loaded, policies="it", methods="mcmc", episodes=300, progress=False
+    ).table()
     assert table["method"].tolist() == ["own"]
     assert table["coverage"].item() > 0.85
     plain = bo.calibrate(loaded, policies="plain", methods="laplace", progress=False)

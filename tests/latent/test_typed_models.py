@@ -67,6 +67,16 @@ def test_short_episodes_and_forgotten_ones_count_as_they_should():
 
 
 @pytest.mark.slow
+def test_long_episodes_are_summed_alike():
+    items, states = np.arange(30), FEATURES[:30, 0] > 0.1
+    policy = bo.Thompson(bo.Laplace(model=three_types))
+    agent = bo.Agent(FEATURES, two_kinds().objective, len(items), policy)
+    agent.learn(items, states)
+    chances = expit(logits_at_the_mode(episodes=(items, states))).mean(axis=1)
+    np.testing.assert_allclose(agent.start().explain()["chance"].sort_index(), chances, atol=1e-5)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [bo.NUTS, bo.SVI])
 def test_the_posterior_of_a_run_is_that_of_quadrature(kind):
     policies = {"it": bo.Thompson(kind(model=three_types))}

@@ -62,7 +62,7 @@ class Design:
     def from_features(cls, features: Floats, measured: int, rank: int, types: int) -> "Design":
         """Return the design whose constants come from the first `measured` items."""
         scaling = Scaling.from_features(features[:measured], centred=True)
-        linear = scaling(features) / np.sqrt(max(np.count_nonzero(scaling.factor), 1))
+        linear = scaling(features) / np.sqrt(np.count_nonzero(scaling.factor) or 1)
         kernel = _kernel_columns(linear / np.sqrt(2), measured)
         if linear.shape[1] > _TYPED_FEATURES:  # a rotation, so that the first columns tell most
             linear = linear @ _eigenvectors(linear[:measured].T @ linear[:measured])[1]
