@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from nbclient import NotebookClient
 from traitlets.config import Config
 
 FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
+DATA = "BAYES_OASM_DATA"
 
 
 def execute(path: Path, save: bool) -> None:
     """Run one notebook from a fresh kernel."""
     notebook = nbformat.read(path, as_version=4)
+    if DATA not in os.environ and any(DATA in cell.source for cell in notebook.cells):
+        print(f"skipped, since {DATA} is not set")
+        return
     local = Config(KernelManager={"transport": "ipc"})  # opens no port
     NotebookClient(notebook, config=local, record_timing=False, store_widget_state=False).execute()
     for cell in notebook.cells:
