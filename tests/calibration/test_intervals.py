@@ -88,6 +88,7 @@ def test_needed_rho(report, by_hand):
     assert not np.allclose(rows["needed"], rows["needed_projected"])
 
 
+@pytest.mark.slow
 def test_simultaneous_coverage_sees_misses_between_the_listed_episodes():
     problem = small_problem(states=bo.PriorStates())
     results = bo.compare(problem, {"ts": bo.Thompson()}, 40, 30, progress=False)
@@ -142,6 +143,7 @@ def test_plots_draw_each_policy_in_its_colour(results, report, kind):
     assert colours - {"k"} == {results.plot().lines[2].get_color()}
 
 
+@pytest.mark.slow
 def test_one_run_of_one_episode():
     results = bo.compare(
         small_problem(states=bo.PriorStates()), {"a": bo.OASM()}, 1, 1, progress=False

@@ -85,6 +85,7 @@ def test_ctrl_c_keeps_the_finished_episodes(tmp_path):
     assert f"after {results.data.sizes['episode']} episodes" in out
 
 
+@pytest.mark.slow
 def test_calibrate_prints_and_writes_beside_the_results(results, tmp_path, capsys):
     results.save(tmp_path / "results.nc")
     (tmp_path / "calibration-ranks.png").touch()
