@@ -47,12 +47,11 @@ def play_episode(
     state: PolicyState,
     inputs: EpisodeInputs,
     answer: Answerer,
-    assume_no_ties: bool = False,
 ) -> tuple[PolicyState, EpisodeRecord, UpdateInfo]:
     """Fit the belief, make K greedy picks, and learn their answers."""
     state, info = begin_episode(policy.inference, state, inputs.keys.inference)
     picker = Picker(problem, policy, state, inputs)
-    picks, reward, statuses = picker.picks(picker.start(), answer, assume_no_ties)
+    picks, reward, statuses = picker.picks(picker.start(), answer)
     record = EpisodeRecord(inputs.episode, *picks[:4], jnp.ones(problem.budget, bool), reward)
     state = end_episode(policy, state, record, picks.features)
 
@@ -97,30 +96,25 @@ class Picker:
     inputs: EpisodeInputs
 
     def picks(
-        self,
-        progress: Progress,
-        answer: Answerer,
-        assume_no_ties: bool = False,
-        count: Array | None = None,
+        self, progress: Progress, answer: Answerer, count: Array | None = None
     ) -> tuple[Pick, Array, Array]:
         """Make K greedy picks, or `count` (Equation 19). Return them, the reward and statuses."""
         scores_at = hoist(self.scores, progress)  # what no pick changes is computed once
 
-        def play(choose: greedy.Chooser, unroll: bool) -> tuple[tuple[Pick, Array], Array]:
-            def pick(progress: Progress) -> tuple[Progress, tuple[Pick, Array]]:
-                index, estimate, gains, available, features_t = scores_at(progress)
-                tie_breaker = partial(uniform_at, self.inputs.keys.ties, progress.pick)
-                item, status = choose(index, gains, available, tie_breaker, self.policy.scores)
-                hit, features = answer(item, estimate[item]), features_t[:, item]
-                info = UpdateInfo() if progress.refitted is None else progress.refitted[1]
-                made = Pick(item, hit, estimate[item], index[item], features, info.divergences)
-                return self.after(progress, item, hit), (made, status | info.status)
+        def pick(progress: Progress) -> tuple[Progress, tuple[Pick, Array]]:
+            index, estimate, features_t = scores_at(progress)
+            tie_breaker = partial(uniform_at, self.inputs.keys.ties, progress.pick)
+            step = partial(self.step, progress)
+            item, status, outright = greedy.choose(index, step, tie_breaker, self.policy.scores)
+            hit, features = answer(item, estimate[item]), features_t[:, item]
+            info = UpdateInfo() if progress.refitted is None else progress.refitted[1]
+            made = Pick(
+                item, hit, estimate[item], index[item], features, info.divergences, outright
+            )
+            return self.after(progress, item, hit), (made, status | info.status)
 
-            end, (picks, statuses) = repeat(pick, progress, self.problem.budget, unroll, count)
-            return (picks, self.problem.objective.value(end.memory)), statuses
-
-        (picks, reward), statuses = greedy.run(play, assume_no_ties)
-        return picks, reward, statuses
+        end, (picks, statuses) = repeat(pick, progress, self.problem.budget, count)
+        return picks, self.problem.objective.value(end.memory), statuses
 
     def start(self) -> Progress:
         """Return the episode before its first pick."""
@@ -136,7 +130,7 @@ class Picker:
         if isinstance(index, Index):
             index = partial(index, self.state.index)
         values, estimate = (jnp.asarray(x, float) for x in (index(belief, step), belief.estimate()))
-        return ItemValues(values, estimate, step.gains, step.available, features.T)
+        return ItemValues(values, estimate, features.T)
 
     def after(self, progress: Progress, item: Array, hit: Array) -> Progress:
         """Return the episode after one more answer."""
@@ -221,8 +215,6 @@ class ItemValues(NamedTuple):
 
     index: Array  # type: ignore[assignment]
     estimate: Array
-    gains: Gains
-    available: Array
     features_t: Array
 
 
@@ -235,3 +227,4 @@ class Pick(NamedTuple):
     index: Array  # type: ignore[assignment]
     features: Array
     divergences: Array
+    outright: Array  # whether its score was finite, and above all the others

@@ -167,7 +167,7 @@ class Observations(abc.ABC):
 
     def largest(self, function: Callable[[Batch], Array]) -> Array:
         """Return the largest of the rows' values, which are not negative."""
-        return self._reduce(lambda batch: batch.largest(function), jnp.maximum, 1024)
+        return self._reduce(lambda batch: batch.largest(function), jnp.maximum, 0)
 
     def with_room(self, rows: int) -> Self:
         """Return the same observations on the host, with a capacity of at least so many rows."""
@@ -190,16 +190,12 @@ class Observations(abc.ABC):
         )
 
     def _written(self, batch: Batch, rows: Array, new_rows: Array) -> Self:
-        rows = jnp.where(batch.pulls > 0, rows, len(self.item))
-        table = Batch(
-            self.features.at[rows].set(batch.features, mode="drop"),
-            self.item.at[rows].set(batch.item, mode="drop"),
-            self.pulls.at[rows].add(batch.pulls, mode="drop"),
-            self.wins.at[rows].add(batch.wins, mode="drop"),
-        )
+        real = (batch.pulls > 0) & (rows < len(self.item))
+        pulls, wins = (jnp.take(x, rows, mode="clip") for x in (self.pulls, self.wins))
+        totals = batch._replace(pulls=pulls + batch.pulls, wins=wins + batch.wins)
         return replace(
             self,
-            table=table,
+            table=linalg.put_rows(self.table, rows, totals, real),
             count=self.count + new_rows.sum(dtype=jnp.int32),
             gram=self.gram + (batch.features.T * batch.pulls) @ batch.features,
             total=self.total + batch.pulls.sum(),
@@ -216,9 +212,8 @@ class ItemCounts(Observations):
         known, real = self.row_of[batch.item], batch.pulls > 0
         unseen = real & (known < 0)
         rows = jnp.where(unseen, self.count + jnp.cumsum(unseen, dtype=jnp.int32) - 1, known)
-        items = jnp.where(real, batch.item, len(self.row_of))
         added = self._written(batch, rows, unseen)
-        return replace(added, row_of=self.row_of.at[items].set(rows, mode="drop"))
+        return replace(added, row_of=linalg.put_rows(self.row_of, batch.item, rows, real))
 
     def per_item(self) -> tuple[Array, Array]:
         seen = self.row_of >= 0

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from bayes_oasm._base.checks import Floats, Labels
 from bayes_oasm._base.component import Component, evolve, overrides, settings_of
-from bayes_oasm._base.random import below, uniform_at
+from bayes_oasm._base.random import RunKeys, below, uniform_at
 from bayes_oasm._base.user_code import name_of, require_code
 from bayes_oasm.observations import Batch, Numbers, Observations
 
@@ -72,8 +72,8 @@ class Seen(NamedTuple):
 
     def after(self, item: Array, hit: Array) -> "Seen":
         """Return the episode after one more answer."""
-        chosen = jnp.arange(len(self.picked), dtype=jnp.int32) == item  # faster than a scatter
-        return Seen(self.picked | chosen, self.hit | (chosen & hit), self.context)
+        picked, hits = (jnp.asarray(mask) for mask in self[:2])
+        return Seen(picked.at[item].set(True), hits.at[item].set(hit), self.context)
 
 
 class Gains(NamedTuple):
@@ -239,7 +239,7 @@ class Belief(abc.ABC):
             return self.quantile(tails[0]), self.quantile(tails[1])
         if not hasattr(self, "draw"):
             return (jnp.full(len(self.features), jnp.nan),) * 2
-        draws = lax.map(self.draw, jax.random.split(jax.random.key(0, impl="threefry2x32"), 1000))
+        draws = lax.map(self.draw, jax.random.split(RunKeys.from_seed(0, 0).of_seed(), 1000))
         low, high = jnp.quantile(draws, jnp.array(tails), axis=0)
         return low, high
 

@@ -101,7 +101,8 @@ def explain(*arguments: Any) -> Array:
     *episode, level = arguments
     picker, progress = _resume(*episode)
     scores, belief = picker.scores(progress), picker.belief(progress, picker.features(progress))
-    return jnp.stack([scores.estimate, *belief.interval(level), scores.index, *scores.gains])
+    gains = picker.step(progress).gains
+    return jnp.stack([scores.estimate, *belief.interval(level), scores.index, *gains])
 
 
 def value(*episode: Any) -> Array:

@@ -4,12 +4,16 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
-from bayes_oasm._base.jaxpr import constants_of
+from bayes_oasm._base.jaxpr import constants_of, jit_is_disabled
+from bayes_oasm._base.kernel import choose_kernels, kernel, kernels_are_wanted, unmark
+from bayes_oasm._base.system import cores, workers
 from bayes_oasm._base.user_code import has_user_code
 
 T = TypeVar("T")
@@ -17,6 +21,14 @@ T = TypeVar("T")
 # NumPyro's handler stack is global, so two threads must never trace a model at once.
 TRACING = threading.RLock()
 _MOST_PROGRAMS = 128
+_OPTIONS: dict[str, Any] = {
+    # Handing tiny operations to other threads and libraries costs more than they do.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    # Sums in one pass, which vectorises.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 
 
 @contextmanager
@@ -33,6 +45,27 @@ def float64() -> Iterator[None]:
         jax.numpy_dtype_promotion("standard"),
     ):
         yield
+
+
+@contextmanager
+def jax_workers() -> Iterator[Executor]:
+    """Provide `workers` that keep to this thread's device. Without jit there is one, to debug in."""
+    device, eager = default_device(), jit_is_disabled()
+    own = threading.local()
+
+    def inherit() -> None:  # for as long as the thread lives
+        own.settings = ExitStack()
+        for setting in (float64(), jax.default_device(device), jax.disable_jit(eager)):
+            own.settings.enter_context(setting)
+
+    with workers(1 if eager else cores(), inherit) as pool:
+        yield pool
+
+
+def default_device() -> Any:
+    """Return the device that JAX uses in this thread."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
 class Program:
@@ -74,11 +107,16 @@ def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
     user's function among them, it is reused only if it traces to the same code and constants.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    key = (function, structure, tuple(jax.typeof(leaf) for leaf in leaves))
+    if jit_is_disabled():
+        return lambda *given: function(
+            *structure.unflatten(map(jnp.asarray, jax.tree.leaves(given)))
+        )
+    target = default_device(), kernels_are_wanted()
+    key = (function, structure, tuple(jax.typeof(leaf) for leaf in leaves), target)
 
     def by_trace() -> Program:
         lowered, digest = _identified(function, arguments)
-        return _BY_TRACE.fetch(digest or object(), lambda: Program(lowered))
+        return _BY_TRACE.fetch((digest or object(), target), lambda: Program(lowered))
 
     with TRACING:
         if has_user_code(arguments):
@@ -101,7 +139,7 @@ def _traced(function: Callable[..., Any], arguments: Any, keep_unused: bool = Fa
     leaves, structure = jax.tree.flatten(arguments)
 
     def program(*leaves: Any) -> Any:
-        return function(*jax.tree.unflatten(structure, leaves))
+        return kernel(function)(*jax.tree.unflatten(structure, leaves))
 
     return jax.jit(program, keep_unused=keep_unused).trace(*leaves)
 
@@ -118,18 +156,18 @@ def _identified(function: Callable[..., Any], arguments: Any) -> tuple[Any, str 
 
 
 def _compile(lowered: Any) -> Any:
-    # These leave XLA fewer tiny operations to hand to other threads and libraries, which costs more
-    # than they do. Only speed depends on the options, so a version that lacks one goes without.
-    options: dict[str, Any] = {
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-        "xla_cpu_multi_thread_eigen": False,
-        "xla_cpu_experimental_ynn_fusion_type": "",
-    }
-    while options:
+    """Compile with kernels and `_OPTIONS`. Only speed depends on them, so both may be dropped."""
+    on_cpu, options = default_device().platform == "cpu", dict(_OPTIONS)
+    kernels = choose_kernels(lowered.compiler_ir()) if on_cpu and kernels_are_wanted() else []
+    while on_cpu and options:
         try:
             return lowered.compile(options)
-        except jax.errors.JaxRuntimeError:
-            options.popitem()
+        except jax.errors.JaxRuntimeError as error:
+            if unknown := [name for name in options if name in str(error)]:
+                del options[unknown[0]]
+            else:
+                break
+    unmark(kernels)
     return lowered.compile()
 
 

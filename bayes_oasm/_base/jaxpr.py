@@ -11,10 +11,16 @@ from jax import Array, lax
 from jax.extend import core
 from jax.flatten_util import ravel_pytree
 
+from bayes_oasm._base.kernel import kernel
 from bayes_oasm._base.pytree import key_bits
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def jit_is_disabled() -> bool:
+    """Tell whether the user has asked for code to run in Python, on real numbers, to debug it."""
+    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
 
 
 def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
@@ -23,6 +29,8 @@ def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
     An index is called at each of the K picks, yet most of its work, such as a posterior draw,
     is the same for all of them. XLA does not move such work out of a loop on the CPU.
     """
+    if jit_is_disabled():
+        return function
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(example)
     whole = traced.jaxpr
     once, always, varying = _split(whole)
@@ -39,12 +47,17 @@ def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
     return rest
 
 
+@kernel
 def repeat(
-    step: Callable[[T], tuple[T, Any]], start: T, length: int, unroll: bool, count: Array | None
+    step: Callable[[T], tuple[T, Any]], start: T, length: int, count: Array | None
 ) -> tuple[T, Any]:
     """Scan `length` steps, or only the first `count`, after which the outputs are zeros."""
     if count is None:
-        return lax.scan(lambda carry, _: step(carry), start, length=length, unroll=unroll)
+        return lax.scan(lambda carry, _: step(carry), start, length=length)
+    if jit_is_disabled():
+        end, outputs = repeat(step, start, int(count), None)
+        padded = [(0, length - int(count))]
+        return end, jax.tree.map(lambda x: jnp.pad(x, padded + [(0, 0)] * (x.ndim - 1)), outputs)
     row, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1]))
 
     def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:

@@ -1,5 +1,8 @@
 """Inverse Cholesky factors, norms, and sets stored as bits."""
 
+from typing import TypeVar
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -7,8 +10,12 @@ from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
 
 from bayes_oasm._base.checks import Floats
+from bayes_oasm._base.kernel import kernel
+
+T = TypeVar("T")
 
 _BLOCK = 1000  # no power of two, whose rows would share their places in the cache
+_SMALL = 24  # Up to this size, plain operations beat a call to LAPACK or BLAS.
 
 
 def whitener(matrix: Array) -> Array:
@@ -16,19 +23,96 @@ def whitener(matrix: Array) -> Array:
 
     It is all NaN unless the matrix is finite and positive definite beyond rounding.
     """
-    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    inverse = solve_triangular(factor, jnp.eye(len(matrix)), lower=True)
+    if len(matrix) <= _SMALL:
+        inverse, pivots = _eliminate(matrix)
+    else:
+        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        inverse = solve_triangular(factor, jnp.eye(len(matrix)), lower=True)
+        pivots = _diagonal(factor) ** 2
     # The share of each diagonal entry that elimination left. Near 1e-16 it is rounding error.
-    left = jnp.diagonal(factor) ** 2 / jnp.diagonal(matrix)
-    return jnp.where((left > 1e-14).all(), inverse, jnp.nan)
+    valid = (pivots > 0) & (pivots / _diagonal(matrix) > 1e-14)
+    return jnp.where(valid.all(), inverse, jnp.nan)
 
 
-def norms(matrix: Array, columns: Array) -> Array:
-    """Return ||matrix x_i|| for every column x_i. Many go in blocks that stay in the cache."""
-    if (count := columns.shape[1]) <= 4 * _BLOCK:
+@kernel
+def _eliminate(matrix: Array) -> tuple[Array, Array]:
+    """Return the inverse Cholesky factor and the pivots, by Gaussian elimination.
+
+    The row operations that make the matrix triangular make an identity into the inverse factor,
+    but for its scale. That is kept below the diagonal, where the matrix becomes zero.
+    """
+    size = len(matrix)
+    rows, columns = jnp.arange(size), jnp.arange(size + -size % 4)  # whole vectors of four
+
+    def with_pivot(table: Array, pivot: Array | int) -> tuple[Array, Array, Array]:
+        row = at(table, pivot)
+        multiples = jnp.where(rows > pivot, row[:size], 0) / at(row, pivot)
+        return table, multiples, jnp.where(columns == pivot, 1, row)
+
+    def eliminate(pivot: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        table, multiples, row = carry
+        cleared = jnp.where((columns == pivot) & (rows[:, None] > pivot), 0, table)
+        return with_pivot(cleared - multiples[:, None] * row, pivot + 1)
+
+    start = with_pivot(jnp.pad(matrix, ((0, 0), (0, len(columns) - size))), 0)
+    table = lax.fori_loop(0, size - 1, eliminate, start)[0][:, :size]
+    pivots = _diagonal(table)
+    unscaled = jnp.where(rows[:, None] > rows, table, jnp.eye(size))
+    return unscaled * lax.rsqrt(pivots)[:, None], pivots
+
+
+def solve_transposed(lower: Array, right: Array) -> Array:
+    """Return x with x @ lower = right, for a lower triangular matrix."""
+    if (size := len(lower)) > _SMALL:
+        return solve_triangular(lower, right, lower=True, trans="T")
+
+    def substitute(number: Array, rest: Array) -> Array:  # its solved entries come last
+        row = at(lower, place := size - 1 - number)
+        solved = at(rest, place) / at(row, place)
+        return jnp.where(jnp.arange(size) == place, solved, rest - solved * row)
+
+    return lax.fori_loop(0, size, substitute, right)
+
+
+def _diagonal(matrix: Array) -> Array:
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
+def at(values: Array, position: Array | int, axis: int = 0) -> Array:
+    """Index by a position that is not negative, which saves the code that would wrap it."""
+    return lax.dynamic_index_in_dim(values, position, axis, False, allow_negative_indices=False)
+
+
+def put_rows(arrays: T, rows: Array, values: T, real: Array) -> T:
+    """Write the `real` ones of `values` into those rows of each array. A kernel has no scatter."""
+
+    def put(number: Array, arrays: T) -> T:
+        row, writes = at(rows, number), at(real, number)
+
+        def written(array: Array, new: Array) -> Array:
+            value = jnp.where(writes, at(new, number).astype(array.dtype), at(array, row))
+            return lax.dynamic_update_index_in_dim(
+                array, value, row, 0, allow_negative_indices=False
+            )
+
+        return jax.tree.map(written, arrays, values)
+
+    return lax.fori_loop(0, len(rows), put, jax.tree.map(jnp.asarray, arrays))
+
+
+def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
+    """Return ||matrix x_i|| for every column x_i. `lower` promises a lower triangular matrix."""
+    size, count = columns.shape
+    if size <= _SMALL and lower:
+        rows = ((matrix[n, : n + 1, None] * columns[: n + 1]).sum(axis=0) for n in range(size))
+        return jnp.sqrt(sum(row**2 for row in rows))
+    if size <= _SMALL // 2:
+        product = sum(matrix[:, n, None] * columns[n] for n in range(size))
+        return jnp.sqrt(jnp.sum(product**2, axis=0))
+    if count <= 4 * _BLOCK:
         return jnp.sqrt(jnp.sum((matrix @ columns) ** 2, axis=0))
 
-    def block(number: Array, found: Array) -> Array:
+    def block(number: Array, found: Array) -> Array:  # which stays in the cache
         start = jnp.minimum(number * _BLOCK, count - _BLOCK)
         some = norms(matrix, lax.dynamic_slice_in_dim(columns, start, _BLOCK, axis=1))
         return lax.dynamic_update_slice_in_dim(found, some, start, axis=0)

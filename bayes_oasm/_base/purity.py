@@ -18,7 +18,7 @@ import jax
 import numpy as np
 
 from bayes_oasm._base.compile import TRACING
-from bayes_oasm._base.jaxpr import constants_of
+from bayes_oasm._base.jaxpr import constants_of, jit_is_disabled
 from bayes_oasm._base.user_code import KEEPS_STATE, UserFunction
 from bayes_oasm._base.warnings import warn
 
@@ -41,6 +41,8 @@ class PythonStateWarning(UserWarning):
 
 def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: Any) -> None:
     """Trace `use(*arguments)`, which calls the function, and raise if the function is not pure."""
+    if jit_is_disabled():  # It then runs at every call, and may do as it likes.
+        return
 
     def trace() -> Any:
         traced = jax.make_jaxpr(lambda *given: use(*given))(*arguments)  # a new one, so not cached

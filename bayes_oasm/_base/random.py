@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from bayes_oasm._base.pytree import pytree
 
@@ -29,11 +31,22 @@ class EpisodeKeys(NamedTuple):
 class RunKeys:
     """The keys of one run. They are the same for every policy."""
 
-    root: Array
+    seed: NDArray[np.uint32]  # the bits of the seed's key
+    run: np.uint32
 
     @classmethod
     def from_seed(cls, seed: int, run: int) -> "RunKeys":
-        return cls(jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), run))
+        """`jax.random.key` would add `jax_random_seed_offset` to the seed."""
+        return cls(np.array(divmod(seed, 2**32), np.uint32), np.uint32(run))
+
+    @property
+    def root(self) -> Array:
+        """The key from which all the others follow."""
+        return jax.random.fold_in(self.of_seed(), self.run)
+
+    def of_seed(self) -> Array:
+        """Return the key that all runs share."""
+        return jax.random.wrap_key_data(jnp.asarray(self.seed), impl="threefry2x32")
 
     def world(self) -> Array:
         """Return the key from which the states draw this run's world."""
@@ -48,12 +61,14 @@ class RunKeys:
         return jax.random.fold_in(self.root, _POSTERIOR)
 
     def episode(self, episode: Array, budget: int) -> EpisodeKeys:
-        def key(stream: int) -> Array:
-            return jax.random.fold_in(jax.random.fold_in(self.root, stream), episode)
-
-        picks = jax.random.split(key(_PICKS), budget)
-        run = jax.random.fold_in(self.root, _RUN)
-        return EpisodeKeys(key(_USERS), key(_INFERENCE), key(_INDEX), picks, key(_TIES), run)
+        # Each call of the generator compiles to a loop of its own, so all streams go in one.
+        fold_in = jax.vmap(jax.random.fold_in)
+        numbers = jnp.array([_USERS, _INFERENCE, _INDEX, _PICKS, _TIES, _RUN])
+        streams = fold_in(jnp.broadcast_to(self.root, numbers.shape), numbers)
+        user, inference, index, picks, ties = fold_in(streams[:-1], jnp.full(5, episode))
+        return EpisodeKeys(
+            user, inference, index, jax.random.split(picks, budget), ties, streams[-1]
+        )
 
 
 def uniform_at(key: Array, position: Array | int) -> Array:
@@ -82,5 +97,11 @@ def below(uniform: Array, count: Array | int) -> Array:
 
 def among(uniform: Array, mask: Array) -> Array:
     """Turn a uniform number into the position of one of the mask's true entries."""
-    counts = jnp.cumsum(mask, dtype=jnp.int32)
-    return jnp.sum(counts <= below(uniform, counts[-1]), dtype=jnp.int32)
+    wanted, places = below(uniform, mask.sum(dtype=jnp.int32)), jnp.arange(len(mask), dtype="i4")
+    bits = (len(mask) - 1).bit_length()
+
+    def narrow(number: Array, found: Array) -> Array:  # by bisection, which compiles to little
+        further = found + (1 << (bits - 1 - number)).astype(jnp.int32)
+        return jnp.where((mask & (places < further)).sum(dtype="i4") <= wanted, further, found)
+
+    return jax.lax.fori_loop(0, bits, narrow, jnp.int32(0))

@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -105,12 +105,12 @@ def cores() -> int:
 
 
 @contextmanager
-def workers() -> Iterator[Executor]:
-    """Provide a thread per core. On an error or Ctrl-C, work that has not begun is dropped.
+def workers(count: int, initializer: Callable[[], None]) -> Iterator[Executor]:
+    """Provide so many threads. On an error or Ctrl-C, work that has not begun is dropped.
 
     Ctrl-C does not wait for the work in progress, which ends in the background.
     """
-    pool = ThreadPoolExecutor(cores(), thread_name_prefix="bayes-oasm")
+    pool = ThreadPoolExecutor(count, "bayes-oasm", initializer)
     try:
         yield pool
     finally:

@@ -9,8 +9,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from bayes_oasm._base import checks
-from bayes_oasm._base.compile import float64
-from bayes_oasm._base.system import workers
+from bayes_oasm._base.compile import float64, jax_workers
 from bayes_oasm._calibration import tables, theorem, verdict
 from bayes_oasm._calibration.diagnostics import rank_table, reliability_table
 from bayes_oasm._calibration.intervals import METHODS, OWN
@@ -192,7 +191,7 @@ def calibrate(
         (name, run) for name in plan.policies for run in range(results.data.sizes["run"])
     ]
     # The runs already fill the cores, and BLAS's idle threads would spin on them.
-    with threadpool_limits(1, "blas"), workers() as pool:
+    with threadpool_limits(1, "blas"), jax_workers() as pool:
         pending = pool.map(lambda trial: measure(plan, *trial), policy_runs)
         found = list(
             tqdm(pending, "calibrating", len(policy_runs), unit="run", disable=not progress)

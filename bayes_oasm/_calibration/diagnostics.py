@@ -15,7 +15,7 @@ from bayes_oasm._base.checks import Floats
 from bayes_oasm._base.compile import call
 from bayes_oasm._inference.bayesian import ChainRequest, Draws, gaussian_draws
 from bayes_oasm._inference.model import Model
-from bayes_oasm._inference.newton import Gaussian, whiten
+from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.nuts import WhitenedState, nuts_draws
 from bayes_oasm._statistics import RANK_BAND, RANK_QUANTITIES, reliability_bins
 from bayes_oasm.observations import Observations
@@ -91,7 +91,7 @@ def ranks_of_truth(
     Runs take turns with the entries of theta: those of one run are not independent.
     """
     theta = np.vstack([truth, draws])
-    white = whiten(fit, theta, solve_triangular)
+    white = solve_triangular(fit.root, (theta - fit.mode).T, lower=True, trans="T").T
     values = theta[:, run % theta.shape[1]], theta @ most_picked, (white**2).sum(axis=1)
     return {
         name: ((x < x[0]).sum() + random.random() * (x == x[0]).sum()) / len(x)

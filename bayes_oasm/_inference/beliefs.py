@@ -45,7 +45,8 @@ class ModelBelief(Belief):
         return jax.nn.sigmoid(self._logits(self.point))
 
     def gram_norm(self) -> Array:
-        return norms(self.observations.whitener(self.model.regularization), self.features.T)
+        whitener = self.observations.whitener(self.model.regularization)
+        return norms(whitener, self.features.T, lower=True)
 
     def given(self, seen: Seen) -> Belief:
         model = self.model.given(seen)

@@ -118,12 +118,13 @@ class GLM(Model):
             parts = [
                 function(linear, pulls, wins) for function in (self.link.residual, self.link.loss)
             ]
-            return jnp.column_stack([weighted, *parts]).T @ jnp.pad(
-                features, ((0, 0), (0, 1)), constant_values=1
-            )
+            left = jnp.pad(jnp.column_stack([weighted, *parts]), ((0, 0), (0, width - size - 2)))
+            return left.T @ jnp.pad(features, ((0, 0), (0, width - size)), constant_values=1)
 
+        size = len(point)
+        width = size + 2 + -(size + 2) % 4  # whole vectors of four
         sums = observations.sum(of_batch)  # all three in one product
-        likelihood = sums[-1, -1], sums[-2, :-1], sums[:-2, :-1]
+        likelihood = sums[size + 1, size], sums[size, :size], sums[:size, :size]
         return jax.tree.map(jnp.add, likelihood, self._prior(point))
 
     def _prior(self, point: Array) -> tuple[Array, Array, Array]:

@@ -1,15 +1,13 @@
 """The posterior's mode, which is also the regularised MLE (Equation 15), by damped Newton."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
-from jax.scipy.linalg import solve_triangular
 
-from bayes_oasm._base.linalg import whitener
+from bayes_oasm._base.linalg import solve_transposed, whitener
 from bayes_oasm._base.pytree import pytree, select
 from bayes_oasm._base.status import Status
 from bayes_oasm.observations import Batch, Numbers, Observations
@@ -46,11 +44,9 @@ class Gaussian:
         return cls(mode, whitener(precision))
 
 
-def whiten(
-    fit: Gaussian, points: Numbers, solve: Callable[..., Numbers] = solve_triangular
-) -> Numbers:
-    """Return the z of each point. The fit's W must be lower triangular, as Newton's is."""
-    return solve(fit.root, (points - fit.mode).T, lower=True, trans="T").T
+def whiten(fit: Gaussian, point: Array) -> Array:
+    """Return the point's z. The fit's W must be lower triangular, as Newton's is."""
+    return solve_transposed(fit.root, point - fit.mode)
 
 
 class NewtonModel(Protocol):

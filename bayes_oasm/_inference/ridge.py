@@ -95,7 +95,7 @@ class RidgeBelief(ModeBelief):
 
     def gram_norm(self) -> Array:
         """Return ||x||_{M^-1}, the width in Equation 20."""
-        return norms(self._whitener, self.features.T)
+        return norms(self._whitener, self.features.T, lower=True)
 
     def interval(self, level: Array | float) -> tuple[Array, Array]:
         """Return Wald's interval from the Hessian, around the estimate."""

@@ -66,7 +66,7 @@ class Prepared(NamedTuple):
         differ = self.policy.init_depends_on_run
         states: list[PolicyState] = []
         observations = jax.device_put(self._no_observations(room, len(keys)))
-        for first, second in (own.init() for own in keys[: None if differ else 1]):
+        for first, second in (own.init() for own in (keys if differ else keys[:1])):
             of_index = (
                 initial_state(index, self.setup, second) if isinstance(index, Index) else None
             )

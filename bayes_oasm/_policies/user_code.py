@@ -12,14 +12,15 @@ from jax import Array
 
 from bayes_oasm._base.compile import TRACING
 from bayes_oasm._base.component import Component, evolve
-from bayes_oasm._base.jaxpr import named_sizes
+from bayes_oasm._base.jaxpr import jit_is_disabled, named_sizes
 from bayes_oasm._base.purity import require_pure
 from bayes_oasm._base.pytree import key_bits, widened
 from bayes_oasm._base.random import RunKeys
-from bayes_oasm._base.user_code import UserFunction, is_user_code, name_of
+from bayes_oasm._base.user_code import ExplainedError, UserFunction, is_user_code, name_of
 from bayes_oasm._base.warnings import NumericalWarning, warn
 from bayes_oasm._inference.beliefs import DRAW, ModelBelief
 from bayes_oasm._inference.model import Model
+from bayes_oasm._inference.nuts import NUTS
 from bayes_oasm._policies.policy import Policy
 from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, Picker, PolicyState, Progress
 from bayes_oasm.observations import Batch
@@ -95,14 +96,30 @@ class UserCodeCheck:
             parts: Any = np.int64(1), items, hits, numbers, numbers, hits, np.float64(0)
             self._check_update(index, "update", EpisodeRecord(*parts))
         self._check_pick(self._index_function(), lambda picker: self._index(picker, picker.start()))
+        asked = self._count_draws()
+        self._warn_of_repeats(asked)
+        return asked
+
+    def _count_draws(self) -> Counter[str]:
         asked: Counter[str] = Counter()
 
         def count(picker: Picker) -> None:
-            picks = 1 if self._policy.refit == "pick" else budget  # that share one belief
+            picks = 1 if self._policy.refit == "pick" else self._setup.budget  # that share a belief
             asked.update(named_sizes(partial(self._index, picker), picker.start(), picks))
 
-        jax.eval_shape(partial(self._at_first_pick, count), *self._arguments)
-        self._warn_of_repeats(asked)
+        trace = partial(jax.eval_shape, partial(self._at_first_pick, count), *self._arguments)
+        if not jit_is_disabled():
+            trace()
+        elif isinstance(self._policy.inference, NUTS):  # whose default window depends on the count
+            try:
+                with jax.disable_jit(False):
+                    trace()
+            except ExplainedError:
+                warn(
+                    f"{self._index_function().title} cannot be traced, so NUTS takes it to ask "
+                    "for no mean, std or quantile. If it does, give NUTS(window=256)",
+                    UserWarning,
+                )
         return asked
 
     def _check_update(self, owner: Inference | Index, name: str, *arguments: Any) -> None:

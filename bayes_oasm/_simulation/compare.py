@@ -12,24 +12,24 @@ import xarray as xr
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
 from bayes_oasm._base.component import snapshot
-from bayes_oasm._base.random import RunKeys
 from bayes_oasm._base.system import signals_held
 from bayes_oasm._base.warnings import NumericalWarning, recorded, warn
 from bayes_oasm._inference.bayesian import check_site_names
 from bayes_oasm._inference.nuts import NUTS
-from bayes_oasm._policies.baselines import OASM
 from bayes_oasm._policies.policy import BasePolicy, check_policy
 from bayes_oasm._policies.prepare import Prepared, check_scale, prepare
 from bayes_oasm._problem import Problem, objective_in, setup_of
 from bayes_oasm._results.results import Results
-from bayes_oasm._simulation.loop import MOST_UNROLLED, Outcomes, Simulation
-from bayes_oasm._simulation.runner import PolicyRunner, play_all
+from bayes_oasm._simulation.loop import Outcomes, Simulation, simulate_chunk
+from bayes_oasm._simulation.oracle import DecisionTree, oracle_chunk
+from bayes_oasm._simulation.runner import Runner, Runs, play_all
 from bayes_oasm._simulation.sizing import ComparisonSize
 from bayes_oasm._simulation.users import truths_of_runs, users_of_runs
 from bayes_oasm._statistics import Timings, failure_messages
 from bayes_oasm._storage import netcdf
 from bayes_oasm._storage.settings import describe
 from bayes_oasm._version import __version__
+from bayes_oasm.algorithm import KnownProblem
 from bayes_oasm.protocols import inherited_method_applies
 
 
@@ -81,7 +81,7 @@ def compare(
     size.require_memory()
     policies = {name: snapshot(policy) for name, policy in policies.items()}
     with recorded() as warnings:
-        comparison = _Comparison(problem, policies, size, seed)
+        comparison = _Comparison(problem, policies, size, Runs(seed, runs, progress))
         settings = comparison.settings(policies)
         done = play_all([*comparison.runners.values(), comparison.oracle], episodes, progress)
         with signals_held():  # a second Ctrl-C must not cost what the first one kept
@@ -114,10 +114,9 @@ class _Comparison:
     """The runners of all policies and of the oracle, and what results are made of."""
 
     def __init__(
-        self, problem: Problem, policies: Mapping[str, BasePolicy], size: ComparisonSize, seed: int
+        self, problem: Problem, policies: Mapping[str, BasePolicy], size: ComparisonSize, keys: Runs
     ) -> None:
-        self._problem, self._size, self._seed = problem, size, seed
-        self._keys = [RunKeys.from_seed(seed, run) for run in range(size.runs)]
+        self._problem, self._size, self._keys = problem, size, keys
         self._users = users_of_runs(problem, self._keys, size.episodes)
         self._truths = truths_of_runs(self._users, self._keys, size.episodes)
         objective = objective_in(problem)
@@ -128,26 +127,35 @@ class _Comparison:
         check_scale(self._prepared.values())
         for prepared in self._prepared.values():
             check_site_names(prepared.policy.inference)
-        counts = prepare(OASM(), setup, episodes)  # the oracle has counts, and does not use them
-        self._plain = jax.device_put(counts.known_problem(self._objective))
+        self._plain = KnownProblem(
+            jax.device_put(np.ascontiguousarray(problem.features.T)),
+            self._objective,
+            problem.budget,
+            horizon=None,
+        )
         self.runners = {name: self._runner(one) for name, one in self._prepared.items()}
-        self.oracle = self._runner(counts, is_oracle=True)
+        self.oracle = self._oracle()
 
-    def _runner(self, prepared: Prepared, is_oracle: bool = False) -> PolicyRunner:
-        size, policy, batch = self._size, prepared.policy, self._size.batch()
-        known = replace(self._plain, horizon=prepared.horizon)
+    def _runner(self, prepared: Prepared) -> Runner:
+        size, known = self._size, replace(self._plain, horizon=prepared.horizon)
         if prepared.features.features is not self._problem.features:
             known = jax.device_put(prepared.known_problem(self._objective))
-        cheap_picks = policy.transform is None and policy.refit == "episode"
-        many_ties = is_oracle and self._truths[0].population
-        assume_no_ties = (
-            cheap_picks and batch == 1 and size.budget <= MOST_UNROLLED and not many_ties
+        simulation = Simulation(known, jax.device_put(prepared.policy))
+        runs = (
+            self._users,
+            self._keys,
+            prepared.init_states(self._keys, size.episodes * size.budget),
         )
-        simulation = Simulation(
-            known, None if is_oracle else jax.device_put(policy), assume_no_ties
+        outcomes = Outcomes.empty((size.runs, size.episodes), size.budget)
+        return Runner(simulate_chunk, simulation, runs, outcomes, Outcomes.unpacked, size.batch())
+
+    def _oracle(self) -> Runner:
+        size = self._size
+        trees = [jax.device_put(DecisionTree.empty(size.budget))] * size.runs
+        runs, rewards = (self._users, self._keys, trees), np.zeros((size.runs, size.episodes))
+        return Runner(
+            oracle_chunk, self._plain, runs, [rewards], lambda rows: [rows[..., 0]], size.batch()
         )
-        states = prepared.init_states(self._keys, size.episodes * size.budget)
-        return PolicyRunner(simulation, self._users, self._keys, states, size.episodes, batch)
 
     def check_fits(self) -> None:
         """Let each inference warn of the first run's last fit."""
@@ -159,12 +167,10 @@ class _Comparison:
     def data(self, done: int) -> xr.Dataset:
         """Return the first `done` episodes, with the features and the truth."""
         problem, variables = self._problem, dict[str, Any]()
-        for name in Outcomes._fields:
-            values = np.stack(
-                [getattr(one.outcomes, name)[:, :done] for one in self.runners.values()]
-            )
+        for place, name in enumerate(Outcomes._fields):
+            values = np.stack([one.outcomes[place][:, :done] for one in self.runners.values()])
             variables[name] = (("policy", "run", "episode", "pick")[: values.ndim], values)
-        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes.reward[:, :done])
+        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes[0][:, :done])
         coordinates = {
             "policy": list(self.runners),
             "run": np.arange(self._size.runs),
@@ -180,7 +186,7 @@ class _Comparison:
         return xr.Dataset(variables | self._truth(done), coordinates)
 
     def _truth(self, done: int) -> dict[str, Any]:
-        truths, runs = self._truths, list(zip(self._users, self._keys, strict=True))
+        truths, users = self._truths, self._users
         if done < self._size.episodes:
             truths = truths_of_runs(self._users, self._keys, done)
         chance, has_contexts = (
@@ -194,10 +200,13 @@ class _Comparison:
         if truths[0].population or has_contexts:
             variables["user"] = (
                 ("run", "episode"),
-                np.stack([one.rows(keys, done) for one, keys in runs]),
+                np.stack(
+                    [one.rows(keys, done) for keys, one in zip(self._keys, users, strict=True)]
+                ),
             )
         if has_contexts and not truths[0].population:
-            first = np.stack([one.mean_chances(keys, 1) for one, keys in runs])
+            runs = zip(self._keys, users, strict=True)
+            first = np.stack([one.mean_chances(keys, 1) for keys, one in runs])
             if not np.array_equal(first, chance):
                 variables["opening_chance"] = (("run", "candidate"), first)
         return variables
@@ -206,7 +215,7 @@ class _Comparison:
         inferences = {name: one.policy.inference for name, one in self._prepared.items()}
         truth = self._truths[0]
         return {
-            "seed": self._seed,
+            "seed": self._keys.seed,
             "episodes": self._size.episodes,
             "policies": {name: describe(policy) for name, policy in policies.items()},
             "windows": {name: x.window for name, x in inferences.items() if isinstance(x, NUTS)},

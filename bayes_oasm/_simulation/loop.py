@@ -1,6 +1,7 @@
 """The compiled loop over episodes, which is Algorithm 1's outer loop against simulated users."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,15 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_oasm import algorithm
-from bayes_oasm._base.pytree import pytree, static
+from bayes_oasm._base.linalg import at
+from bayes_oasm._base.pytree import pytree
 from bayes_oasm._base.random import EpisodeKeys, RunKeys
 from bayes_oasm._policies.policy import Policy
 from bayes_oasm._simulation.users import SimulatedUsers
 from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, PolicyState
 from bayes_oasm.observations import Numbers
 
-CHUNK = 256  # episodes in one call
-MOST_UNROLLED = 8  # Unrolled picks need far fewer operations, but take longer to compile.
+T = TypeVar("T")
+CHUNK = 1024  # episodes in one call
 
 
 @pytree
@@ -24,8 +26,7 @@ class Simulation:
     """What all runs of one policy share."""
 
     problem: KnownProblem
-    policy: Policy | None  # None for the oracle
-    assume_no_ties: bool = static(default=False)
+    policy: Policy
 
 
 class Outcomes(NamedTuple):
@@ -48,10 +49,12 @@ class Outcomes(NamedTuple):
         """Return one episode's outcomes as one row, which takes one operation to store."""
         return jnp.concatenate([jnp.ravel(part).astype(float) for part in self])
 
-    @classmethod
-    def unpacked(cls, rows: Any) -> "Outcomes":
+    @staticmethod
+    def unpacked(rows: Any) -> tuple[Numbers, ...]:
         """Undo `packed` along the last axis."""
-        return cls(*np.split(rows[..., :-3], 3, axis=-1), *np.moveaxis(rows[..., -3:], -1, 0))
+        budget = rows.shape[-1] // 3 - 1
+        per_pick = (rows[..., n * budget : (n + 1) * budget] for n in range(3))
+        return (*per_pick, rows[..., -3], rows[..., -2], rows[..., -1])
 
 
 def simulate_episode(
@@ -65,11 +68,10 @@ def simulate_episode(
     user = users.user(episode, keys.user)
     state, record, info = algorithm.play_episode(
         simulation.problem,
-        simulation.policy or users.oracle(user),
+        simulation.policy,
         state,
         EpisodeInputs(episode, keys, user.context),
         users.answerer(user),
-        simulation.assume_no_ties,
     )
     return state, Outcomes(record.item, record.hit, record.predicted, record.reward, *info)
 
@@ -83,12 +85,30 @@ def simulate_chunk(
     count: Array,
 ) -> tuple[PolicyState, Array]:
     """Play `count` episodes after the first `done`. Only so many packed outcomes mean anything."""
-    budget, episodes = simulation.problem.budget, done + 1 + jnp.arange(CHUNK)
-    all_keys = jax.vmap(lambda episode: keys.episode(episode, budget))(episodes)
 
-    def advance(place: Array, carry: tuple[PolicyState, Array]) -> tuple[PolicyState, Array]:
-        own = jax.tree.map(lambda each: each[place], all_keys)
-        state, outcomes = simulate_episode(simulation, users, carry[0], done + 1 + place, own)
-        return state, lax.dynamic_update_index_in_dim(carry[1], outcomes.packed(), place, 0)
+    def play(state: PolicyState, episode: Array, keys: EpisodeKeys) -> tuple[PolicyState, Array]:
+        state, outcomes = simulate_episode(simulation, users, state, episode, keys)
+        return state, outcomes.packed()
 
-    return lax.fori_loop(0, count, advance, (state, jnp.zeros((CHUNK, 3 * budget + 3))))
+    budget = simulation.problem.budget
+    return each_episode(play, state, keys, budget, done, count, width=3 * budget + 3)
+
+
+def each_episode(
+    play: Callable[[T, Array, EpisodeKeys], tuple[T, Array]],
+    state: T,
+    keys: RunKeys,
+    budget: int,
+    done: Array,
+    count: Array,
+    width: int,
+) -> tuple[T, Array]:
+    """Return the last state, and a table whose first `count` rows are what `play` gave."""
+    all_keys = jax.vmap(lambda episode: keys.episode(episode, budget))(done + 1 + jnp.arange(CHUNK))
+
+    def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:
+        own = jax.tree.map(lambda each: at(each, place), all_keys)
+        state, row = play(carry[0], done + 1 + place, own)
+        return state, lax.dynamic_update_index_in_dim(carry[1], row, place, 0)
+
+    return lax.fori_loop(0, count, advance, (state, jnp.zeros((CHUNK, width))))

@@ -3,30 +3,54 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from tqdm import tqdm
 
-from bayes_oasm._base.compile import compiled, float64
+from bayes_oasm._base.compile import compiled, jax_workers
 from bayes_oasm._base.pytree import key_bits, with_key_type
 from bayes_oasm._base.random import RunKeys
-from bayes_oasm._base.system import workers
-from bayes_oasm._simulation.loop import CHUNK, Outcomes, Simulation, simulate_chunk
+from bayes_oasm._base.system import cores
+from bayes_oasm._simulation.loop import CHUNK
 from bayes_oasm._simulation.users import SimulatedUsers
-from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.observations import Numbers
 
-# A round is what Ctrl-C can lose. Rounds double in length while they take less than this.
-_ROUND_SECONDS = 1.0
+_ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
+_FIRST_ROUND, _MOST_GROWTH = 8, 8
 
 
-class PolicyRunner:
-    """All runs of one policy, with their outcomes so far.
+@dataclass(frozen=True)
+class Runs(Sequence[RunKeys]):
+    """Each run's keys. A loop over them shows its progress, if it is slow."""
+
+    seed: int
+    total: int
+    progress: bool
+
+    def __len__(self) -> int:
+        return self.total
+
+    def __getitem__(self, place: Any) -> Any:
+        run = range(self.total)[place]
+        return RunKeys.from_seed(self.seed, run) if isinstance(run, int) else [self[n] for n in run]
+
+    def __iter__(self) -> Iterator[RunKeys]:
+        keys = map(self.__getitem__, range(self.total))
+        return iter(_bar_if_slow(keys, self.total, "going through the runs", self.progress))
+
+
+class Runner:
+    """All runs of one policy or of the oracle, with their outcomes so far.
+
+    `function(shared, users, keys, state, done, count)` returns the next state, and a row for each
+    episode. `unpack` splits the rows into one part for each array of `outcomes`.
 
     Runs advance in groups of `batch`. One suits a CPU, whose cores take a group each. A GPU needs
     many in one program.
@@ -34,51 +58,50 @@ class PolicyRunner:
 
     def __init__(
         self,
-        simulation: Simulation,
-        users: Sequence[SimulatedUsers],
-        keys: Sequence[RunKeys],
-        states: Sequence[PolicyState],
-        episodes: int,
+        function: Callable[..., Any],
+        shared: Any,
+        runs: tuple[Sequence[SimulatedUsers], Sequence[RunKeys], Sequence[Any]],
+        outcomes: Sequence[Numbers],
+        unpack: Callable[[Numbers], Sequence[Numbers]],
         batch: int,
     ) -> None:
-        self._simulation, self._batch = simulation, batch
-        self.groups = range(-(-len(keys) // batch))
-        self._keys = [self._group(keys, n) for n in self.groups]
-        self._states = [self._group(states, n) for n in self.groups]
-        # Users that all runs share are not stacked.
-        shared = batch > 1 and users[0] is users[-1]
-        self._users = [users[0] if shared else self._group(users, n) for n in self.groups]
-        self._function = simulate_chunk if batch == 1 else _batched(shared)
-        self._program: Callable[..., tuple[PolicyState, Array]]
-        self.outcomes = Outcomes.empty((len(keys), episodes), simulation.problem.budget)
+        self._shared, self._batch = shared, batch
+        self.groups = range(-(-len(outcomes[0]) // batch))
+        users, self._keys, states = runs
+        same_users = batch > 1 and users[0] is users[-1]  # which are then not stacked
+        self._users = users if same_users else self._grouped(users)
+        self._keys, self._states = self._grouped(self._keys), list(self._grouped(states))
+        self._function = function if batch == 1 else _batched(function, same_users)
+        self._program: Callable[..., Any]
+        self.outcomes, self._unpack = outcomes, unpack
         self.seconds = self.compile_seconds = 0.0
 
-    @float64()
     def compile(self) -> None:
         """Get the program ready, compiling it unless these shapes have been compiled before."""
-        self._program = compiled(self._function, *self._arguments(0), 0, 0)
+        program = compiled(self._function, self._shared, *self._arguments(0), 0, 0)
+        self._program = functools.partial(program, jax.tree.leaves(self._shared))
 
-    @float64()
     def advance(self, group: int, done: int, count: int) -> None:
         """Play the `count` episodes after a group's first `done`. Groups may go in parallel."""
         self._states[group], packed = self._program(*self._arguments(group), done, count)
         rows = np.asarray(packed).reshape(self._batch, CHUNK, -1)[:, :count]
-        for kept, new in zip(self.outcomes, Outcomes.unpacked(rows), strict=True):
+        for kept, new in zip(self.outcomes, self._unpack(rows), strict=True):
             place = kept[group * self._batch : (group + 1) * self._batch, done : done + count]
             place[:] = new[: len(place)]
 
-    def state_of_first_run(self) -> PolicyState:
+    def state_of_first_run(self) -> Any:
         """Return what run 0 has learned so far."""
         state = self._states[0]
         return state if self._batch == 1 else jax.tree.map(lambda x: x[0], state)
 
-    def _arguments(self, group: int) -> tuple[Simulation, SimulatedUsers, RunKeys, PolicyState]:
-        return self._simulation, self._users[group], self._keys[group], self._states[group]
+    def _arguments(self, group: int) -> tuple[SimulatedUsers, RunKeys, Any]:
+        return self._users[group], self._keys[group], self._states[group]
+
+    def _grouped(self, each: Sequence[Any]) -> Sequence[Any]:
+        return each if self._batch == 1 else [self._group(each, n) for n in self.groups]
 
     def _group(self, each: Sequence[Any], number: int) -> Any:
         """Return a group's part, stacked. The last group repeats its last run to fill up."""
-        if self._batch == 1:
-            return each[number]
         some = [each[min(number * self._batch + n, len(each) - 1)] for n in range(self._batch)]
         if some[0] is some[-1]:
             return jax.tree.map(
@@ -93,65 +116,82 @@ def _stack(*leaves: Any) -> Any:
 
 
 @functools.cache
-def _batched(shared_users: bool) -> Callable[..., tuple[PolicyState, Array]]:
-    return jax.vmap(simulate_chunk, (None, None if shared_users else 0, 0, 0, None, None))
+def _batched(function: Callable[..., Any], same_users: bool) -> Callable[..., Any]:
+    return jax.vmap(function, (None, None if same_users else 0, 0, 0, None, None))
 
 
-def play_all(runners: Sequence[PolicyRunner], episodes: int, progress: bool) -> int:
+def play_all(runners: Sequence[Runner], episodes: int, progress: bool) -> int:
     """Play every runner, and return how many episodes all have finished.
 
     That is fewer than `episodes` after Ctrl-C. With none finished, the interrupt is raised.
     """
-    done, count = 0, 8
+    done, count = 0, _FIRST_ROUND
     _compile_all(runners, progress)
     try:
         with (
-            workers() as pool,
+            jax_workers() as pool,
             tqdm(total=episodes, desc="episodes", unit="", disable=not progress) as bar,
         ):
             while done < episodes:
                 count, round_seconds = min(count, episodes - done), 0.0
                 for runner in runners:
                     began = time.perf_counter()
-                    _play_round(pool, runner, done, done + count)
+                    finished = _play_round(pool, runner, done, done + count)
+                    for _ in _bar_if_slow(finished, len(runner.groups), "this round", progress):
+                        pass
                     seconds = time.perf_counter() - began
                     runner.seconds += seconds
                     round_seconds += seconds
                 done += count
                 bar.update(count)
-                if round_seconds < _ROUND_SECONDS:
-                    count *= 2
+                count = int(count * np.clip(_ROUND_SECONDS / round_seconds, 1, _MOST_GROWTH))
     except KeyboardInterrupt:
         if done == 0:
             raise
     return done
 
 
-def _play_round(pool: Executor, runner: PolicyRunner, done: int, end: int) -> None:
-    """Take every group to `end`. Each queues again after a chunk, so no core waits between them."""
+def _bar_if_slow(runs: Iterator[Any], total: int, title: str, progress: bool) -> Any:
+    """Return the runs, with a progress bar that appears only if they take seconds."""
+    if not progress:
+        return runs
+    return tqdm(runs, title, total, leave=False, unit="run", delay=2 * _ROUND_SECONDS)
 
-    def submit(group: int, done: int) -> tuple[int, int, Future[None]]:
+
+def _play_round(pool: Executor, runner: Runner, done: int, end: int) -> Iterator[int]:
+    """Take every group to `end`, and yield it when it is there.
+
+    A group queues again after each chunk, so that no core waits long for the last one.
+    """
+    new, queue = iter(runner.groups), deque[tuple[int, int, Future[None]]]()
+
+    def submit(group: int, done: int) -> None:
         count = min(CHUNK, end - done)
-        return group, done + count, pool.submit(runner.advance, group, done=done, count=count)
+        queue.append((group, done + count, pool.submit(runner.advance, group, done, count)))
 
-    queue = deque(submit(group, done) for group in runner.groups)
+    for group in islice(new, 32 * cores()):
+        submit(group, done)
     while queue:
         group, reached, future = queue.popleft()
         future.result()
         if reached < end:
-            queue.append(submit(group, reached))
+            submit(group, reached)
+            continue
+        for waiting in islice(new, 1):
+            submit(waiting, done)
+        yield group
 
 
-def _compile_all(runners: Sequence[PolicyRunner], progress: bool) -> None:
+def _compile_all(runners: Sequence[Runner], progress: bool) -> None:
     """Compile on all cores, and share the time that it took among the runners."""
 
-    def timed(runner: PolicyRunner) -> float:
+    def timed(runner: Runner) -> float:
         began = time.perf_counter()
         runner.compile()
         return time.perf_counter() - began
 
     began = time.perf_counter()
-    with workers() as pool:
+    with jax_workers() as pool:
         pending = pool.map(timed, runners)
         options: Any = {"leave": False, "unit": "policy", "disable": not progress}
         spent = list(tqdm(pending, "compiling", len(runners), **options))

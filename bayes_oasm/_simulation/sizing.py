@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
-
+from bayes_oasm._base.compile import default_device
 from bayes_oasm._base.system import cores, require_memory
+
+_PER_STATE = 2**13  # what JAX spends on keeping a dozen arrays
 
 
 class ComparisonSize(NamedTuple):
@@ -36,7 +37,7 @@ class ComparisonSize(NamedTuple):
 
     def batch(self) -> int:
         """Return how many runs to compile into one program: 1 on a CPU."""
-        device = jax.numpy.zeros(()).devices().pop()
+        device = default_device()
         if device.platform == "cpu":
             return 1
         room = (device.memory_stats() or {}).get("bytes_limit", 2**33)
@@ -51,8 +52,8 @@ class ComparisonSize(NamedTuple):
     @property
     def _kept(self) -> int:
         """What one policy carries between the episodes of one run."""
-        rows = 2 * min(self.items, max(self.episodes * self.budget, 1024))
-        return 4 * self.items + 8 * (rows * (self.features + 3) + 4 * self.features**2)
+        rows = max(2 * min(self.items, max(self.episodes * self.budget, 1024)), 64)
+        return _PER_STATE + 4 * self.items + 8 * (rows * (self.features + 3) + 4 * self.features**2)
 
     @property
     def _working(self) -> int:

@@ -16,9 +16,6 @@ from bayes_oasm._base.purity import require_pure
 from bayes_oasm._base.pytree import pytree
 from bayes_oasm._base.random import RunKeys, uniform_at
 from bayes_oasm._base.user_code import UserFunction
-from bayes_oasm._inference.counts import Counts
-from bayes_oasm._policies.policy import Policy
-from bayes_oasm._policies.prepare import assemble_policy
 from bayes_oasm._policies.user_code import initial_state, method_of, require_repeatable_init
 from bayes_oasm._problem import Problem, setup_of
 from bayes_oasm.algorithm import Answerer
@@ -47,11 +44,6 @@ class SimulatedUsers:
         chances = self.chances(user)
         return lambda item, predicted: uniform_at(user.key, item) < chances[item]
 
-    def oracle(self, user: User) -> Policy:
-        """Return the greedy policy that knows the chances (Equations 5 and 6)."""
-        chances = partial(self.states.oracle, self.world, user)
-        return assemble_policy(Counts(), lambda belief, step: chances(step.seen))
-
     def rows(self, keys: RunKeys, episodes: int) -> Numbers:
         """Return the rows of a run's first users."""
         numbers = np.arange(1, capacity_for(episodes, 4096) + 1)
@@ -71,7 +63,7 @@ def users_of_runs(problem: Problem, keys: Sequence[RunKeys], episodes: int) -> l
     """Return each run's users. Runs with the same world share one object."""
     states, setup = snapshot(problem.states), setup_of(problem, episodes)
     differs = states.differs_by_run or overrides(states, ["init"], "differs_by_run")
-    worlds = [initial_state(states, setup, own.world()) for own in keys[: None if differs else 1]]
+    worlds = (initial_state(states, setup, own.world()) for own in (keys if differs else keys[:1]))
     contexts = jax.device_put(setup.contexts)
     users = [SimulatedUsers(states, jax.device_put(world), contexts) for world in worlds]
     if is_user_component(states):
@@ -84,12 +76,15 @@ def truths_of_runs(
     users: Sequence[SimulatedUsers], keys: Sequence[RunKeys], episodes: int
 ) -> list[RunTruth]:
     """Return each run's truth: in closed form, or else as the mean over its users."""
-    states, known = users[0].states, {}
-    if not overrides(states, ["init", "chances", "row"], "truth"):
-        distinct = {id(one): one for one in users}
-        known = {key: states.truth(jax.device_get(one.world)) for key, one in distinct.items()}
-    pairs = zip(users, keys, strict=True)
-    return [known.get(id(one)) or RunTruth(one.mean_chances(own, episodes)) for one, own in pairs]
+    states, known = users[0].states, dict[int, RunTruth | None]()
+    has_closed_form = not overrides(states, ["init", "chances", "row"], "truth")
+
+    def truth(keys: RunKeys, users: SimulatedUsers) -> RunTruth:
+        if has_closed_form and id(users) not in known:
+            known[id(users)] = states.truth(jax.device_get(users.world))
+        return known.get(id(users)) or RunTruth(users.mean_chances(keys, episodes))
+
+    return list(map(truth, keys, users))
 
 
 def _check_code(users: SimulatedUsers, key: Array, items: int) -> None:

@@ -3,7 +3,6 @@
 import os
 from types import SimpleNamespace
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -15,13 +14,13 @@ from tests.problems import small_problem
 
 def pretend_a_gpu(monkeypatch, memory):
     gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": memory})
-    monkeypatch.setattr(type(jnp.zeros(())), "devices", lambda array: [gpu])
+    monkeypatch.setattr("bayes_oasm._simulation.sizing.default_device", lambda: gpu)
 
 
 def test_batched_runs_equal_single_ones(monkeypatch):
     problem, policies = small_problem(states=bo.PriorStates()), {"it": bo.Thompson()}
     single = bo.compare(problem, policies, 300, 5, progress=False).data
-    pretend_a_gpu(monkeypatch, 140_000)  # room for three of the five runs at once
+    pretend_a_gpu(monkeypatch, 260_000)  # room for three of the five runs at once
     with compilations() as events:
         batched = bo.compare(problem, policies, 300, 5, progress=False).data
     assert events, "the loop was the same one"
