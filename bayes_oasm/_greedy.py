@@ -10,6 +10,8 @@ from bayes_oasm._base.status import Status
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import Gains, Step
 
+_INFINITY = 0x7F800000  # its bits in single precision
+
 
 def score(index: Numbers, gains: Gains, is_score: bool = False) -> Numbers:
     """Return each item's expected gain, with its index as its chance (Equation 19, footnote 1)."""
@@ -24,17 +26,17 @@ def choose(
     An index of +inf outranks every finite one, largest gain first. NaN ranks last, and is
     reported. Exact ties are broken by the uniform number that `tie_breaker` draws.
 
-    Those cases are rare, so their branch asks for the step again, and the others store no gains.
+    Those cases are rare. So scores are compared in single precision, which is faster, and only if
+    none then wins outright does a branch ask for the step again, and compare them exactly.
     """
-    ranks = _ranks(index, step(), is_score)
-    best = ranks.max()
-    # One sum counts the best items and adds up their positions. Unlike argmax, it vectorises.
-    tally = jnp.where(ranks == best, jnp.arange(len(ranks)) + 2**32, 0).sum()
-    outright = jnp.isfinite(best) & (tally >> 32 == 1)
+    rounded = _ordered_bits(_ranks(index, step(), is_score))
+    is_best = rounded == (best := rounded.max())
+    place = jnp.where(is_best, jnp.arange(len(rounded), dtype="i4"), 0).sum(dtype="i4")
+    outright = (abs(best) < _INFINITY) & (is_best.sum(dtype="i4") == 1)
     item, status = lax.cond(
         outright,
-        lambda: (tally.astype(jnp.int32), jnp.int32(0)),
-        lambda: _choose_among_ties(ranks, index, step(), tie_breaker(), is_score),
+        lambda: (place, jnp.int32(0)),
+        lambda: _choose_exactly(index, step(), tie_breaker(), is_score),
     )
     return item, status, outright
 
@@ -46,17 +48,22 @@ def _ranks(index: Array, step: Step, is_score: bool) -> Array:
     return jnp.where(step.available, jnp.where(valid, scores, jnp.inf), -jnp.inf)
 
 
-def _choose_among_ties(
-    ranks: Array, index: Array, step: Step, uniform: Array, is_score: bool
+def _ordered_bits(values: Array) -> Array:
+    """Return integers in the order of the values, once those are rounded to single precision."""
+    bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+    return jnp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+
+
+def _choose_exactly(
+    index: Array, step: Step, uniform: Array, is_score: bool
 ) -> tuple[Array, Array]:
     gains, available = step.gains, step.available
     finite_gains = jnp.isfinite(gains.hit) & jnp.isfinite(gains.miss)
     infinite = available & finite_gains & (index == jnp.inf)
     candidates = jnp.where(infinite.any(), infinite, available)
-    overflowed = jnp.where(
-        finite_gains & jnp.isfinite(index), score(index, gains, is_score), -jnp.inf
-    )
-    ranks = jnp.where(infinite, gains.hit, jnp.where(ranks < jnp.inf, ranks, overflowed))
+    scores = score(index, gains, is_score)
+    ranks = jnp.where(finite_gains & jnp.isfinite(index), scores, -jnp.inf)
+    ranks = jnp.where(infinite, gains.hit, ranks)
     tied = candidates & (ranks == jnp.max(jnp.where(candidates, ranks, -jnp.inf)))
     status = Status.INDEX_IS_NAN.when((available & jnp.isnan(index)).any())
     status |= Status.OBJECTIVE_NOT_FINITE.when((available & ~finite_gains).any())

@@ -227,4 +227,4 @@ class Pick(NamedTuple):
     index: Array  # type: ignore[assignment]
     features: Array
     divergences: Array
-    outright: Array  # whether its score was finite, and above all the others
+    outright: Array  # whether its score was finite, and clearly above all the others

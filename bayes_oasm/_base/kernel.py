@@ -11,7 +11,7 @@ user's code may hold any operation, and `vmap` or `grad` may change them after t
 import math
 import os
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -34,6 +34,7 @@ _NEED_THE_RUNTIME = frozenset(
 def kernel(function: Callable[P, T]) -> Callable[P, T]:
     """Return the same function, as a candidate for one kernel. It must return only arrays."""
 
+    @wraps(function)
     def call(*arguments: P.args, **settings: P.kwargs) -> T:
         def one_kernel() -> T:
             return function(*arguments, **settings)

@@ -103,12 +103,15 @@ def put_rows(arrays: T, rows: Array, values: T, real: Array) -> T:
 def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
     """Return ||matrix x_i|| for every column x_i. `lower` promises a lower triangular matrix."""
     size, count = columns.shape
-    if size <= _SMALL and lower:
-        rows = ((matrix[n, : n + 1, None] * columns[: n + 1]).sum(axis=0) for n in range(size))
-        return jnp.sqrt(sum(row**2 for row in rows))
-    if size <= _SMALL // 2:
-        product = sum(matrix[:, n, None] * columns[n] for n in range(size))
-        return jnp.sqrt(jnp.sum(product**2, axis=0))
+
+    def square(row: Array, end: int = size) -> Array:  # written out, so that it vectorises
+        return sum((row[n] * columns[n] for n in range(end)), jnp.zeros(count)) ** 2
+
+    if lower and size <= _SMALL // 2:
+        return jnp.sqrt(sum(square(row, n + 1) for n, row in enumerate(matrix)))
+    if size <= _SMALL and count <= 4 * _BLOCK:
+        total = lax.fori_loop(0, size, lambda n, x: x + square(at(matrix, n)), jnp.zeros(count))
+        return jnp.sqrt(total)
     if count <= 4 * _BLOCK:
         return jnp.sqrt(jnp.sum((matrix @ columns) ** 2, axis=0))
 

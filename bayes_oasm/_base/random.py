@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bayes_oasm._base.pytree import pytree
 
 _USERS, _WORLD, _INFERENCE, _INDEX, _PICKS, _TIES, _POSTERIOR, _RUN, _INIT = range(9)
+STREAMS = 6  # of keys in an episode
 
 
 class EpisodeKeys(NamedTuple):
@@ -25,6 +26,12 @@ class EpisodeKeys(NamedTuple):
     picks: Array  # (budget,)
     ties: Array
     run: Array  # for an index, in all episodes
+
+    @classmethod
+    def from_streams(cls, streams: Array, budget: int) -> "EpisodeKeys":
+        """Return the keys with the bits that `RunKeys.streams` gave."""
+        user, inference, index, picks, ties, run = map(_key, streams)
+        return cls(user, inference, index, jax.random.split(picks, budget), ties, run)
 
 
 @pytree
@@ -46,7 +53,7 @@ class RunKeys:
 
     def of_seed(self) -> Array:
         """Return the key that all runs share."""
-        return jax.random.wrap_key_data(jnp.asarray(self.seed), impl="threefry2x32")
+        return _key(self.seed)
 
     def world(self) -> Array:
         """Return the key from which the states draw this run's world."""
@@ -61,14 +68,21 @@ class RunKeys:
         return jax.random.fold_in(self.root, _POSTERIOR)
 
     def episode(self, episode: Array, budget: int) -> EpisodeKeys:
+        """Return the keys of one episode."""
+        return EpisodeKeys.from_streams(self.streams(episode), budget)
+
+    def streams(self, episode: Array) -> Array:
+        """Return the bits of the keys that `EpisodeKeys.from_streams` takes."""
         # Each call of the generator compiles to a loop of its own, so all streams go in one.
         fold_in = jax.vmap(jax.random.fold_in)
         numbers = jnp.array([_USERS, _INFERENCE, _INDEX, _PICKS, _TIES, _RUN])
-        streams = fold_in(jnp.broadcast_to(self.root, numbers.shape), numbers)
-        user, inference, index, picks, ties = fold_in(streams[:-1], jnp.full(5, episode))
-        return EpisodeKeys(
-            user, inference, index, jax.random.split(picks, budget), ties, streams[-1]
-        )
+        of_run = fold_in(jnp.broadcast_to(self.root, numbers.shape), numbers)
+        of_episode = fold_in(of_run[:-1], jnp.full(5, episode))
+        return jax.random.key_data(jnp.concatenate([of_episode, of_run[-1:]]))
+
+
+def _key(bits: Array | NDArray[np.uint32]) -> Array:
+    return jax.random.wrap_key_data(jnp.asarray(bits), impl="threefry2x32")
 
 
 def uniform_at(key: Array, position: Array | int) -> Array:

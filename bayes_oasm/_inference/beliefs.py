@@ -80,7 +80,10 @@ class PosteriorBelief(ModelBelief):
     def quantile(self, q: Array | float) -> Array:
         """Return the quantile of each item's chance, taking its logit to be Gaussian."""
         mean, std = self.logit_moments()
-        return jax.nn.sigmoid(mean + ndtri(jnp.asarray(q, float)) * std)
+        level = jnp.asarray(q, float)
+        # Without a branch of its own, XLA computes a part of one level's z again for each item.
+        z = lax.cond((level == 0.5).all(), jnp.zeros_like, ndtri, level)
+        return jax.nn.sigmoid(mean + z * std)
 
 
 class FittedBelief(ModelBelief):

@@ -11,13 +11,13 @@ from jax import Array
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.component import takes_added_settings
-from bayes_oasm._base.linalg import whitener
+from bayes_oasm._base.linalg import norms, whitener
 from bayes_oasm._base.pytree import select
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.bayesian import BayesianInference, Draws, fit_laplace, gaussian_draws
 from bayes_oasm._inference.beliefs import GaussianBelief, ModeBelief
-from bayes_oasm._inference.glm import GLMWithGaussianPrior
+from bayes_oasm._inference.glm import GLM, GLMWithGaussianPrior
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm._inference.numpyro_model import NumPyroModel
 from bayes_oasm.observations import Batch, Numbers, Observations
@@ -33,7 +33,12 @@ class RecursiveState(NamedTuple):
 
 
 class LaplaceBelief(GaussianBelief, ModeBelief):
-    """The exact Laplace fit."""
+    """The exact Laplace fit, whose root is lower triangular."""
+
+    def logit_moments(self) -> tuple[Array, Array]:
+        if not isinstance(self.model, GLM):
+            return super().logit_moments()
+        return self._logits(self.point), norms(self.fit.root, self.features.T, lower=True)
 
 
 @takes_added_settings

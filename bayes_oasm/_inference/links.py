@@ -4,6 +4,7 @@ That equation defines the estimate for any link. It is the MLE's for the logisti
 a quasi-likelihood's for the others.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -29,11 +30,20 @@ class Binomial(dist.BinomialLogits):
         return -loss(self.logits, self.total_count, value)
 
 
+def log1p(x: Array) -> Array:
+    """Return log(1 + x) for x from 0 to 1, to rounding. Unlike XLA's, this vectorises.
+
+    It is 2 artanh(s), for s = x / (2 + x), by the power series.
+    """
+    s = x / (2 + x)
+    return s * functools.reduce(lambda rest, n: rest * (s * s) + 2 / n, range(31, 0, -2), 2 / 33)
+
+
 @jax.custom_jvp
 def loss(logits: Array, pulls: Array, wins: Array) -> Array:
     """Return each row's negative log likelihood (Equation 14). No two large terms cancel."""
     wrong = jnp.where(logits > 0, pulls - wins, wins)
-    return wrong * jnp.abs(logits) + pulls * jnp.log1p(jnp.exp(-jnp.abs(logits)))
+    return wrong * jnp.abs(logits) + pulls * log1p(jnp.exp(-jnp.abs(logits)))
 
 
 @jax.custom_jvp

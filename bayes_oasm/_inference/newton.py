@@ -5,8 +5,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
+from bayes_oasm._base.kernel import kernel
 from bayes_oasm._base.linalg import solve_transposed, whitener
 from bayes_oasm._base.pytree import pytree, select
 from bayes_oasm._base.status import Status
@@ -68,6 +68,10 @@ class _Point(NamedTuple):
     logit_change: Array  # the most that the step moves a logit
 
 
+_Search = tuple[_Point, Array, Array]  # with the next step's length, and the evaluations so far
+
+
+@kernel
 def fit(
     model: NewtonModel,
     observations: Observations | Batch,
@@ -94,27 +98,25 @@ def fit(
             )
         return _Point(theta, value, root, step, decrement, logit_change)
 
-    def unfinished(carry: Array) -> Array:
-        point, length, evaluations = unravel(carry)
+    def unfinished(carry: _Search) -> Array:
+        point, length, evaluations = carry
         started = (evaluations == 0) | jnp.isfinite(point.value)
         going = (evaluations < _MOST_EVALUATIONS) & (model.convex | (length > 1e-9))
         return started & (point.logit_change > tolerance) & going
 
-    def advance(carry: Array) -> Array:
-        point, length, evaluations = unravel(carry)
+    def advance(carry: _Search) -> _Search:
+        point, length, evaluations = carry
         trial = evaluate(point.theta - length * point.step)
         # Armijo's rule. The last term lets a step pass once the loss cannot tell it from rounding.
         bound = point.value - 1e-4 * length * point.decrement + 1e-13 * (1 + abs(point.value))
         accept = (trial.value <= bound) & jnp.isfinite(trial.value + trial.decrement)
-        after = select(accept, trial, point), jnp.where(accept, 1.0, length / 2), evaluations + 1
-        return ravel_pytree(after)[0]
+        return select(accept, trial, point), jnp.where(accept, 1.0, length / 2), evaluations + 1
 
     # A zero step from an infinite loss makes the first evaluation part of the loop, so that it
     # is compiled once.
     guess, one = _guess(model, observations, previous), jnp.ones(())
     start = _Point(guess, jnp.inf * one, previous.root, jnp.zeros_like(guess), one, one)
-    carry, unravel = ravel_pytree((start, one, 0 * one))  # one array takes one operation to update
-    point, _, _ = unravel(lax.while_loop(unfinished, advance, carry))
+    point, _, _ = lax.while_loop(unfinished, advance, (start, one, jnp.int32(0)))
 
     usable = jnp.isfinite(point.value) & (model.convex or jnp.isfinite(point.root).all())
     converged = point.logit_change <= tolerance

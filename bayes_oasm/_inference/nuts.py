@@ -21,6 +21,7 @@ from numpyro.infer.hmc import HMCState, hmc
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
 from bayes_oasm._base.component import evolve, takes_added_settings
+from bayes_oasm._base.kernel import kernel as one_kernel
 from bayes_oasm._base.status import Status
 from bayes_oasm._inference import newton
 from bayes_oasm._inference.bayesian import BayesianInference, ChainRequest, Draws, fit_laplace
@@ -75,6 +76,7 @@ class SelfTuningState(NamedTuple):
         return self.window
 
 
+@one_kernel
 def advance_whitened(
     model: Model, state: WhitenedState, observations: Observations, key: Array, steps: int
 ) -> tuple[WhitenedState, UpdateInfo]:
@@ -104,6 +106,7 @@ def advance_whitened(
     )
 
 
+@one_kernel
 def advance_self_tuning(
     model: Model, state: SelfTuningState, observations: Observations, key: Array, steps: int
 ) -> tuple[SelfTuningState, UpdateInfo]:

@@ -23,8 +23,9 @@ from bayes_oasm.observations import Numbers
 _MOST_WORDS = 2**15
 _MOST_OVERLAP_WORDS = 2**20  # 8 MiB
 
-# Each item's bits that no pick covers and that no hit covers, and how many elements each does.
-PackedMemory = tuple[Array, Array, Array, Array]
+# Each item's bits that no pick covers and that no hit covers, as (2, words, items), and how many
+# elements the picks and the hits cover.
+PackedMemory = tuple[Array, Array]
 
 
 @pytree
@@ -67,27 +68,25 @@ class PackedCoverage:
         return None
 
     def start(self) -> PackedMemory:
-        return jnp.asarray(self.covers), jnp.asarray(self.covers), jnp.zeros(()), jnp.zeros(())
+        return jnp.broadcast_to(self.covers, (2, *self.covers.shape)), jnp.zeros(2)
 
     def gains(self, memory: PackedMemory) -> tuple[Array, Array]:
-        miss = self.weight * self.miss * count_bits(memory[0])
-        return miss + self.weight * (1 - self.miss) * count_bits(memory[1]), miss
+        no_pick, no_hit = memory[0]
+        miss = self.weight * self.miss * count_bits(no_pick)
+        return miss + self.weight * (1 - self.miss) * count_bits(no_hit), miss
 
     def add(self, memory: PackedMemory, item: Array, hit: Array) -> PackedMemory:
-        no_pick, no_hit, by_any, by_hit = memory
+        # XLA makes no kernel of a loop in which two independent operations read a large table.
+        (free, covered), counts = memory, jnp.stack([True, hit])
         if self.overlaps is None:
-            left = ~jnp.asarray(self.covers)[:, item, None]
+            bits = jnp.asarray(self.covers)[:, item, None]
         else:
-            left = ~jnp.asarray(self.overlaps)[item]
-        return (
-            no_pick & left,
-            jnp.where(hit, no_hit & left, no_hit),
-            by_any + count_bits(no_pick[:, item]),
-            by_hit + hit * count_bits(no_hit[:, item]),
-        )
+            bits = jnp.asarray(self.overlaps)[item]
+        left = jnp.where(counts[:, None, None], free & ~bits, free)
+        return left, covered + counts * count_bits(free[:, :, item].T)
 
     def value(self, memory: PackedMemory) -> Array:
-        return self.weight * (self.miss * memory[2] + (1 - self.miss) * memory[3])
+        return self.weight * (self.miss * memory[1][0] + (1 - self.miss) * memory[1][1])
 
 
 _STRIDE = 32

@@ -63,10 +63,11 @@ class Prepared(NamedTuple):
     def init_states(self, keys: Sequence[RunKeys], room: int) -> list[PolicyState]:
         """Return the same for each of several runs. Built-in parts start alike in all."""
         inference, index = self.policy.inference, self.policy.index
-        differ = self.policy.init_depends_on_run
+        unread = [[keys[0].of_seed()] * 2]  # which takes no compiling
+        init_keys = (own.init() for own in keys) if self.policy.init_depends_on_run else unread
         states: list[PolicyState] = []
         observations = jax.device_put(self._no_observations(room, len(keys)))
-        for first, second in (own.init() for own in (keys if differ else keys[:1])):
+        for first, second in init_keys:
             of_index = (
                 initial_state(index, self.setup, second) if isinstance(index, Index) else None
             )

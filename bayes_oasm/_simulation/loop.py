@@ -76,10 +76,15 @@ def simulate_episode(
     return state, Outcomes(record.item, record.hit, record.predicted, record.reward, *info)
 
 
+def streams_of_chunk(keys: RunKeys, done: Array) -> Array:
+    """Return the random streams of the next episodes. Compiled apart, it serves every loop."""
+    return jax.vmap(keys.streams)(done + 1 + jnp.arange(CHUNK))
+
+
 def simulate_chunk(
     simulation: Simulation,
     users: SimulatedUsers,
-    keys: RunKeys,
+    streams: Array,
     state: PolicyState,
     done: Array,
     count: Array,
@@ -91,20 +96,20 @@ def simulate_chunk(
         return state, outcomes.packed()
 
     budget = simulation.problem.budget
-    return each_episode(play, state, keys, budget, done, count, width=3 * budget + 3)
+    return each_episode(play, state, streams, budget, done, count, width=3 * budget + 3)
 
 
 def each_episode(
     play: Callable[[T, Array, EpisodeKeys], tuple[T, Array]],
     state: T,
-    keys: RunKeys,
+    streams: Array,
     budget: int,
     done: Array,
     count: Array,
     width: int,
 ) -> tuple[T, Array]:
     """Return the last state, and a table whose first `count` rows are what `play` gave."""
-    all_keys = jax.vmap(lambda episode: keys.episode(episode, budget))(done + 1 + jnp.arange(CHUNK))
+    all_keys = jax.vmap(lambda one: EpisodeKeys.from_streams(one, budget))(streams)
 
     def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:
         own = jax.tree.map(lambda each: at(each, place), all_keys)

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from bayes_oasm._base.jaxpr import depends, jit_is_disabled
 from bayes_oasm._base.linalg import at, put_rows
-from bayes_oasm._base.random import EpisodeKeys, RunKeys
+from bayes_oasm._base.random import EpisodeKeys
 from bayes_oasm._inference.counts import Counts
 from bayes_oasm._policies.prepare import assemble_policy
 from bayes_oasm._simulation.loop import each_episode
@@ -62,14 +62,14 @@ class DecisionTree(NamedTuple):
 def oracle_chunk(
     problem: KnownProblem,
     users: SimulatedUsers,
-    keys: RunKeys,
+    streams: Array,
     tree: DecisionTree | None,
     done: Array,
     count: Array,
 ) -> tuple[DecisionTree | None, Array]:
     """Return the tree, and a column that starts with the rewards of the next `count` episodes."""
     play = partial(_episode, problem, users)
-    return each_episode(play, tree, keys, problem.budget, done, count, width=1)
+    return each_episode(play, tree, streams, problem.budget, done, count, width=1)
 
 
 def _episode(

@@ -16,14 +16,15 @@ from tqdm import tqdm
 
 from bayes_oasm._base.compile import compiled, jax_workers
 from bayes_oasm._base.pytree import key_bits, with_key_type
-from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.random import STREAMS, RunKeys
 from bayes_oasm._base.system import cores
-from bayes_oasm._simulation.loop import CHUNK
+from bayes_oasm._simulation.loop import CHUNK, streams_of_chunk
 from bayes_oasm._simulation.users import SimulatedUsers
 from bayes_oasm.observations import Numbers
 
 _ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
 _FIRST_ROUND, _MOST_GROWTH = 8, 8
+_STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Runs(Sequence[RunKeys]):
 class Runner:
     """All runs of one policy or of the oracle, with their outcomes so far.
 
-    `function(shared, users, keys, state, done, count)` returns the next state, and a row for each
+    `function(shared, users, streams, state, done, count)` returns the next state, and a row for each
     episode. `unpack` splits the rows into one part for each array of `outcomes`.
 
     Runs advance in groups of `batch`. One suits a CPU, whose cores take a group each. A GPU needs
@@ -72,18 +73,25 @@ class Runner:
         self._users = users if same_users else self._grouped(users)
         self._keys, self._states = self._grouped(self._keys), list(self._grouped(states))
         self._function = function if batch == 1 else _batched(function, same_users)
+        self._derive = streams_of_chunk if batch == 1 else _STREAMS_OF_BATCH
         self._program: Callable[..., Any]
+        self._streams: Callable[[RunKeys, int], Any]
         self.outcomes, self._unpack = outcomes, unpack
         self.seconds = self.compile_seconds = 0.0
 
     def compile(self) -> None:
         """Get the program ready, compiling it unless these shapes have been compiled before."""
-        program = compiled(self._function, self._shared, *self._arguments(0), 0, 0)
-        self._program = functools.partial(program, jax.tree.leaves(self._shared))
+        streams = np.zeros((*np.shape(self._keys[0].run), CHUNK, STREAMS, 2), np.uint32)
+        given = self._shared, self._users[0], streams, self._states[0], 0, 0
+        self._program = functools.partial(
+            compiled(self._function, *given), jax.tree.leaves(given[0])
+        )
+        self._streams = compiled(self._derive, self._keys[0], 0)
 
     def advance(self, group: int, done: int, count: int) -> None:
         """Play the `count` episodes after a group's first `done`. Groups may go in parallel."""
-        self._states[group], packed = self._program(*self._arguments(group), done, count)
+        given = self._users[group], self._streams(self._keys[group], done), self._states[group]
+        self._states[group], packed = self._program(*given, done, count)
         rows = np.asarray(packed).reshape(self._batch, CHUNK, -1)[:, :count]
         for kept, new in zip(self.outcomes, self._unpack(rows), strict=True):
             place = kept[group * self._batch : (group + 1) * self._batch, done : done + count]
@@ -93,9 +101,6 @@ class Runner:
         """Return what run 0 has learned so far."""
         state = self._states[0]
         return state if self._batch == 1 else jax.tree.map(lambda x: x[0], state)
-
-    def _arguments(self, group: int) -> tuple[SimulatedUsers, RunKeys, Any]:
-        return self._users[group], self._keys[group], self._states[group]
 
     def _grouped(self, each: Sequence[Any]) -> Sequence[Any]:
         return each if self._batch == 1 else [self._group(each, n) for n in self.groups]

@@ -1,6 +1,6 @@
 """The simulated users of one run, and the truth about them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,10 @@ def users_of_runs(problem: Problem, keys: Sequence[RunKeys], episodes: int) -> l
     """Return each run's users. Runs with the same world share one object."""
     states, setup = snapshot(problem.states), setup_of(problem, episodes)
     differs = states.differs_by_run or overrides(states, ["init"], "differs_by_run")
-    worlds = (initial_state(states, setup, own.world()) for own in (keys if differs else keys[:1]))
+    world_keys: Iterable[Array] = [keys[0].of_seed()]  # unread, and takes no compiling
+    if differs or is_user_component(states):
+        world_keys = (own.world() for own in (keys if differs else keys[:1]))
+    worlds = (initial_state(states, setup, key) for key in world_keys)
     contexts = jax.device_put(setup.contexts)
     users = [SimulatedUsers(states, jax.device_put(world), contexts) for world in worlds]
     if is_user_component(states):
