@@ -1,8 +1,9 @@
 """The answers that a policy has seen, as rows of (features, item, pulls, wins).
 
 While the features are fixed, all answers about an item share one row. Where they change, each
-answer has its own. A model with latent types also needs to know which answers came from one user,
-so each episode gets K rows. All forms keep the Gram matrix of Equation 18.
+answer has its own, unless it repeats a row of a `MergedLog`. A model with latent types also needs
+to know which answers came from one user, so each episode gets K rows. All forms keep the Gram
+matrix of Equation 18.
 """
 
 import abc
@@ -239,8 +240,8 @@ class ObservationLog(Observations):
         return cls(table, np.int32(size), table.gram(), np.float64(size), counts, norm)
 
     def add(self, batch: Batch) -> Self:
-        real = batch.pulls > 0
-        added = self._written(batch, self.count + jnp.arange(len(real), dtype=jnp.int32), real)
+        real, (rows, new) = batch.pulls > 0, self._rows_for(batch)
+        added = self._written(batch, rows, new)
         return replace(
             added,
             counts=self.counts.at[:, batch.item].add(jnp.stack([batch.pulls, batch.wins])),
@@ -255,6 +256,50 @@ class ObservationLog(Observations):
 
     def largest_norm(self) -> Array:
         return self.norm
+
+    def _rows_for(self, batch: Batch) -> tuple[Array, Array]:
+        """Return where each answer goes, and whether that takes a new row."""
+        return self.count + jnp.arange(len(batch.item), dtype=jnp.int32), batch.pulls > 0
+
+
+@pytree
+class MergedLog(ObservationLog):
+    """Answers about the same item with the same features share a row.
+
+    A policy soon asks the same few questions again and again, so its fits stay cheap.
+    """
+
+    digests: Numbers  # (rows,) of each row's item and features
+
+    @classmethod
+    def from_log(cls, empty: ObservationLog) -> "MergedLog":
+        """Return an empty log with the same capacity."""
+        return cls(**vars(empty), digests=np.zeros(len(empty.item), np.uint32))
+
+    def add(self, batch: Batch) -> Self:
+        rows, new = self._rows_for(batch)
+        digests = linalg.put_rows(self.digests, rows, _digests(batch), new)
+        return replace(super().add(batch), digests=digests)
+
+    def _rows_for(self, batch: Batch) -> tuple[Array, Array]:
+        wanted, size = _digests(batch)[:, None], self._block_size(0)
+
+        def search(number: Array, found: Array) -> Array:
+            rows = number * size + jnp.arange(size, dtype=jnp.int32)
+            digests = lax.dynamic_slice_in_dim(self.digests, number * size, size)
+            return jnp.maximum(found, jnp.where(digests == wanted, rows, 0).max(axis=1))
+
+        rows = lax.fori_loop(0, self.blocks(), search, jnp.zeros(len(wanted), jnp.int32))
+        same = (self.item[rows] == batch.item) & (self.features[rows] == batch.features).all(axis=1)
+        new = (batch.pulls > 0) & ~(same & (rows < self.count))
+        return jnp.where(new, self.count + jnp.cumsum(new, dtype=jnp.int32) - 1, rows), new
+
+
+def _digests(batch: Batch) -> Array:
+    """Return a number for each row. Rows that differ seldom share one, and are then told apart."""
+    bits = lax.bitcast_convert_type(batch.features, jnp.uint32).reshape(len(batch.item), -1)
+    odd = np.random.default_rng(0).integers(2**32, size=bits.shape[1], dtype=np.uint32) | 1
+    return ((bits ^ (bits >> 15)) * odd).sum(axis=1, dtype="u4") + batch.item.astype("u4")
 
 
 @pytree

@@ -51,7 +51,7 @@ def float64() -> Iterator[None]:
 
 @contextmanager
 def jax_workers() -> Iterator[Executor]:
-    """Provide `workers` that keep to this thread's device. Without jit there is one, to debug in."""
+    """Provide `workers` that keep to this thread's device. Without jit there is one, to debug."""
     device, eager = default_device(), jit_is_disabled()
     own = threading.local()
 

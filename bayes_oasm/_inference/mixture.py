@@ -13,15 +13,17 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
-from bayes_oasm._base.linalg import norms
+from bayes_oasm._base.linalg import at, norms, whitener
 from bayes_oasm._base.pytree import pytree
 from bayes_oasm._inference.links import loss, residual, slope
 from bayes_oasm._inference.newton import Gaussian
 from bayes_oasm.observations import Batch, Observations
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
-_BATCH = 128  # directions solved together, few enough to stay in the cache
+_BATCH = 256  # directions solved together, few enough to stay in the cache
 _GAMMAS = (1.0, 3.0, 10.0)
+# A search ends once its step moves no logit by more. The bound's excess goes with the fourth power.
+_SETTLED = 0.03
 
 
 def evidence_bound(observations: Observations, fit: Gaussian, prior_scale: float) -> Array:
@@ -66,7 +68,7 @@ class Mixture:
             )
 
         size, count = directions.shape
-        padded = jnp.pad(directions, ((0, 0), (0, -count % _BATCH)))
+        padded = jnp.pad(directions, ((0, 0), (0, -count % _BATCH)), mode="edge")
         bounds = lax.map(of_directions, padded.reshape(size, -1, _BATCH).swapaxes(0, 1)).ravel()[
             :count
         ]
@@ -91,28 +93,34 @@ def _search(
 ) -> _Step:
     """Maximise each a . theta subject to loss + gamma |theta|^2 / 2 <= limit, approximately."""
     size = len(mode)
+    upper, places = np.triu_indices(size), np.zeros((size, size), int)
+    places[upper] = places.T[upper] = np.arange(len(upper[0]))
 
-    def advance(_: Array, last: _Step) -> _Step:
-        theta = last.theta + last.move
-
+    def step_from(theta: Array) -> _Step:
         def expansion(batch: Batch) -> tuple[Array, Array, Array]:
-            x, counts = batch.features, (batch.pulls[:, None], batch.wins[:, None])
-            logits, outer = x @ theta, (x.T[:, None] * x.T[None]).reshape(size * size, -1)
-            hessian = outer @ (counts[0] * slope(logits))
-            return loss(logits, *counts).sum(0), x.T @ residual(logits, *counts), hessian
+            x, pulls, wins = batch.features.T, batch.pulls[:, None], batch.wins[:, None]
+            logits, products = x.T @ theta, x[upper[0]] * x[upper[1]]
+            value = jnp.ones(len(logits)) @ loss(logits, pulls, wins)
+            return value, x @ residual(logits, pulls, wins), products @ (pulls * slope(logits))
 
-        value, gradient, hessian = observations.sum(expansion)
+        value, gradient, triangle = observations.sum(expansion)
         value, gradient = value + gamma * _dot(theta, theta) / 2, gradient + gamma * theta
-        hessian = hessian.reshape(size, size, -1)
         # The jitter lets the solve pass while the items seen do not span all features.
-        hessian += (gamma + 1e-12 * jnp.trace(hessian)) * jnp.eye(size)[..., None]
-        towards, newton = _solve(hessian, a, gradient)
+        ridge = gamma + 1e-12 * triangle[places.diagonal()].sum(axis=0)
+        towards, newton = _solve(triangle[places] + ridge * np.eye(size)[..., None], a, gradient)
         room = jnp.maximum(2 * (limit - value) + _dot(gradient, newton), 1e-3)
         scale = jnp.sqrt(room / _dot(a, towards))
-        return _Step(theta, scale * towards - newton, scale)
+        return _Step(jnp.broadcast_to(theta, a.shape), scale * towards - newton, scale)
 
-    start = _Step(jnp.broadcast_to(mode[:, None], a.shape), jnp.zeros_like(a), jnp.ones(a.shape[1]))
-    return lax.fori_loop(0, steps, advance, start)
+    def unfinished(carry: tuple[_Step, Array]) -> Array:
+        move = jnp.where(a.any(axis=0), carry[0].move, 0)
+        far = observations.sum(lambda batch: jnp.sum(~(abs(batch.features @ move) <= _SETTLED)))
+        return (far > 0) & (carry[1] < steps)
+
+    def advance(carry: tuple[_Step, Array]) -> tuple[_Step, Array]:
+        return step_from(carry[0].theta + carry[0].move), carry[1] + 1
+
+    return lax.while_loop(unfinished, advance, (step_from(mode[:, None]), jnp.int32(1)))[0]
 
 
 def _cut(observations: Observations, step: _Step) -> tuple[Array, Array]:
@@ -161,12 +169,20 @@ def _solve(matrices: Array, first: Array, second: Array) -> tuple[Array, Array]:
 
     With the systems on the last axis it vectorises, where LAPACK would be called once for each.
     """
-    places = jnp.arange(len(matrices))[:, None, None]
+    size = len(matrices)
+    if matrices.shape[-1] == 1:
+        root = whitener(matrices[..., 0])
+        return root.T @ (root @ first), root.T @ (root @ second)
 
-    def eliminate(pivot: Array, table: Array) -> Array:
-        row = table[pivot] / table[pivot, pivot]
-        return jnp.where(places == pivot, row, table - table[:, pivot, None] * row)
+    def with_pivot(table: Array, pivot: Array | int) -> tuple[Array, Array, Array]:
+        row = at(table, pivot)
+        return table, at(table, pivot, axis=1), row / at(row, pivot)
+
+    def eliminate(pivot: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        table, column, row = carry
+        table = lax.dynamic_update_index_in_dim(table - column[:, None] * row, row, pivot, 0)
+        return with_pivot(table, pivot + 1)
 
     table = jnp.concatenate([matrices, first[:, None], second[:, None]], axis=1)
-    table = lax.fori_loop(0, len(matrices), eliminate, table)
+    table = lax.fori_loop(0, size, eliminate, with_pivot(table, 0))[0]
     return table[:, -2], table[:, -1]

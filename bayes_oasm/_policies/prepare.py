@@ -25,7 +25,7 @@ from bayes_oasm._objectives.top import Sum
 from bayes_oasm._policies.policy import AnyIndex, BasePolicy, Policy
 from bayes_oasm._policies.user_code import UserCodeCheck, initial_state
 from bayes_oasm.algorithm import KnownProblem, PolicyState
-from bayes_oasm.observations import Batch, EpisodeLog, ObservationLog, Observations
+from bayes_oasm.observations import Batch, EpisodeLog, MergedLog, ObservationLog, Observations
 from bayes_oasm.protocols import (
     Index,
     Inference,
@@ -91,7 +91,10 @@ class Prepared(NamedTuple):
             shape = 0, self.setup.budget
             episodes = Batch(*(part.reshape(shape + part.shape[1:]) for part in none))
             return EpisodeLog.from_episodes(episodes, len(features), room)
-        return ObservationLog.from_batch(none, len(features), room)
+        log = ObservationLog.from_batch(none, len(features), room)
+        # An agent, which starts without room, saves a row for each answer. A user's inference may
+        # count on one.
+        return log if not room or is_user_code(self.policy.inference) else MergedLog.from_log(log)
 
 
 def prepare(

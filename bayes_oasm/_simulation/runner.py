@@ -50,8 +50,8 @@ class Runs(Sequence[RunKeys]):
 class Runner:
     """All runs of one policy or of the oracle, with their outcomes so far.
 
-    `function(shared, users, streams, state, done, count)` returns the next state, and a row for each
-    episode. `unpack` splits the rows into one part for each array of `outcomes`.
+    `function(shared, users, streams, state, done, count)` returns the next state, and a row for
+    each episode. `unpack` splits the rows into one part for each array of `outcomes`.
 
     Runs advance in groups of `batch`. One suits a CPU, whose cores take a group each. A GPU needs
     many in one program.
