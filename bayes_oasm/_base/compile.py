@@ -26,8 +26,6 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
-    # Fewer copies of what a loop updates.
-    "xla_cpu_copy_insertion_use_region_analysis": True,
     # Sums in one pass, which vectorises.
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }

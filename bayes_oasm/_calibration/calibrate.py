@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -192,6 +193,9 @@ def calibrate(
     ]
     # The runs already fill the cores, and BLAS's idle threads would spin on them.
     with threadpool_limits(1, "blas"), jax_workers() as pool:
+        # All runs wait for the same code, so one core goes ahead to compile the last method's.
+        ahead = replace(plan, methods=plan.methods[-1:], episodes=plan.episodes[:1])
+        pool.submit(measure, ahead, *policy_runs[0])
         pending = pool.map(lambda trial: measure(plan, *trial), policy_runs)
         found = list(
             tqdm(pending, "calibrating", len(policy_runs), unit="run", disable=not progress)

@@ -65,7 +65,7 @@ def _chains(
     def chain(key: Array) -> Draws:
         return nuts_draws(model, observations, fit, ChainRequest(key, request.draws, request.adapt))
 
-    return jax.vmap(chain)(jax.random.split(request.key, CHAINS))
+    return jax.lax.map(chain, jax.random.split(request.key, CHAINS))
 
 
 POINTS = np.linspace(0.05, 0.95, 19)

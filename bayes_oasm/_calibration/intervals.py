@@ -80,12 +80,12 @@ def worst_errors(
     def worst(errors: Array, lengths: Array) -> Array:
         return jnp.max(jnp.where(errors == 0, 0.0, jnp.abs(errors) / lengths))
 
-    lengths, logits = norms(state.whitener, features_t), state.fit.mode @ features_t
+    lengths, logits = norms(state.whitener, features_t, lower=True), state.fit.mode @ features_t
     return jnp.stack(
         Errors(
             worst(1 / (1 + jnp.exp(-logits)) - chance, lengths),
             worst(1 / (1 + jnp.exp(-state.theta @ features_t)) - chance, lengths),
-            worst(logits - logit, norms(state.fit.root, features_t)),
+            worst(logits - logit, norms(state.fit.root, features_t, lower=True)),
             info.status.astype(float),
         )
     )

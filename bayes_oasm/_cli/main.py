@@ -1,5 +1,7 @@
 """The `bayes-oasm` command, and how it ends."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -58,6 +60,10 @@ def _set_up_process(signals: list[int]) -> None:
             os.write(2, b"\nbayes-oasm: stopping, and keeping what is finished\n")
         raise KeyboardInterrupt
 
+    # Imports, tracing and plots make millions of objects that stay. Searching them for garbage
+    # again and again, and once more at the end, would take a tenth of a command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, stop)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from bayes_oasm._display.curves import legend, plain, style
 from bayes_oasm._statistics import RANK_BAND, RANK_QUANTITIES, RANK_SOURCES
@@ -56,19 +56,13 @@ class Canvas:
     def curves(self, ax: Any, frame: pd.DataFrame, x: str, y: str) -> None:
         """Draw each policy's curve with its standard error, and cross out flagged points."""
         for rows, look in self.each(frame):
-            ax.plot(rows[x], rows[y], marker=".", linewidth=1.3, **look)
-            error = rows.get(f"{y}_se", 0)
+            xs, ys, error = (np.asarray(rows.get(name, 0), float) for name in (x, y, f"{y}_se"))
+            ax.plot(xs, ys, marker=".", linewidth=1.3, **look)
             ax.fill_between(
-                rows[x],
-                rows[y] - error,
-                rows[y] + error,
-                color=look["color"],
-                alpha=0.15,
-                linewidth=0,
+                xs, ys - error, ys + error, color=look["color"], alpha=0.15, linewidth=0
             )
-            if "flag" in rows:
-                flagged = rows[rows["flag"] != ""]
-                ax.plot(flagged[x], flagged[y], "x", color=look["color"], markersize=7)
+            if (flagged := np.asarray(rows.get("flag", "") != "")).any():
+                ax.plot(xs[flagged], ys[flagged], "x", color=look["color"], markersize=7)
 
 
 def _episodes_across(ax: Any) -> None:
@@ -76,7 +70,7 @@ def _episodes_across(ax: Any) -> None:
     low, high = ax.get_xlim()
     ax.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 30 * low else (1, 2, 5)))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
+    ax.xaxis.set_minor_locator(NullLocator())  # they would take a third of the time to draw
 
 
 def coverage(canvas: Canvas, frame: pd.DataFrame) -> Figure:
