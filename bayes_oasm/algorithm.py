@@ -99,21 +99,21 @@ class Picker:
         self, progress: Progress, answer: Answerer, count: Array | None = None
     ) -> tuple[Pick, Array, Array]:
         """Make K greedy picks, or `count` (Equation 19). Return them, the reward and statuses."""
-        scores_at = hoist(self.scores, progress)  # what no pick changes is computed once
 
         def pick(progress: Progress) -> tuple[Progress, tuple[Pick, Array]]:
-            index, estimate, features_t = scores_at(progress)
+            features, step = self.features(progress), partial(self.step, progress)
+            belief = self.belief(progress, features)
+            index = self.index(belief, step())
             tie_breaker = partial(uniform_at, self.inputs.keys.ties, progress.pick)
-            step = partial(self.step, progress)
             item, status, outright = greedy.choose(index, step, tie_breaker, self.policy.scores)
-            hit, features = answer(item, estimate[item]), features_t[:, item]
+            hit = answer(item, predicted := belief.estimate_of(item))
             info = UpdateInfo() if progress.refitted is None else progress.refitted[1]
-            made = Pick(
-                item, hit, estimate[item], index[item], features, info.divergences, outright
-            )
+            seen = item, hit, predicted, index[item], features.T[:, item]
+            made = Pick(*seen, info.divergences, outright)
             return self.after(progress, item, hit), (made, status | info.status)
 
-        end, (picks, statuses) = repeat(pick, progress, self.problem.budget, count)
+        quick = hoist(pick, progress)  # what no pick changes is computed once
+        end, (picks, statuses) = repeat(quick, progress, self.problem.budget, count)
         return picks, self.problem.objective.value(end.memory), statuses
 
     def start(self) -> Progress:
@@ -123,14 +123,12 @@ class Picker:
         progress = Progress(jnp.ones((), int), seen, self.problem.objective.start(), refitted)
         return jax.tree.map(jnp.asarray, progress)
 
-    def scores(self, progress: Progress) -> ItemValues:
-        """Ask the inference for its belief, and the index for a number for each item."""
-        features, step, index = self.features(progress), self.step(progress), self.policy.index
-        belief = self.belief(progress, features)
+    def index(self, belief: Belief, step: Step) -> Array:
+        """Return the policy's index of each item."""
+        index = self.policy.index
         if isinstance(index, Index):
             index = partial(index, self.state.index)
-        values, estimate = (jnp.asarray(x, float) for x in (index(belief, step), belief.estimate()))
-        return ItemValues(values, estimate, features.T)
+        return jnp.asarray(index(belief, step), float)
 
     def after(self, progress: Progress, item: Array, hit: Array) -> Progress:
         """Return the episode after one more answer."""
@@ -208,14 +206,6 @@ class Progress(NamedTuple):
     seen: Seen
     memory: State  # the objective's
     refitted: tuple[PolicyState, UpdateInfo] | None  # with refit="pick", given the answers so far
-
-
-class ItemValues(NamedTuple):
-    """What is known of every item at one pick."""
-
-    index: Array  # type: ignore[assignment]
-    estimate: Array
-    features_t: Array
 
 
 class Pick(NamedTuple):

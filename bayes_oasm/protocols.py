@@ -187,6 +187,10 @@ class Belief(abc.ABC):
     def estimate(self) -> Array:
         """Return a point estimate of each item's chance."""
 
+    def estimate_of(self, item: Array) -> Array:
+        """Return one item's `estimate`, which results keep. A subclass may have a cheaper way."""
+        return jnp.asarray(self.estimate(), float)[item]
+
     @_optional(_POSTERIORS)
     def mean(self) -> Array:
         """Return the posterior mean of each item's chance."""

@@ -100,9 +100,9 @@ def explain(*arguments: Any) -> Array:
     """Return rows of chances, bounds, indices and gains. The last argument is the level."""
     *episode, level = arguments
     picker, progress = _resume(*episode)
-    scores, belief = picker.scores(progress), picker.belief(progress, picker.features(progress))
-    gains = picker.step(progress).gains
-    return jnp.stack([scores.estimate, *belief.interval(level), scores.index, *gains])
+    belief, step = picker.belief(progress, picker.features(progress)), picker.step(progress)
+    index = picker.index(belief, step)
+    return jnp.stack([belief.estimate(), *belief.interval(level), index, *step.gains])
 
 
 def value(*episode: Any) -> Array:

@@ -107,7 +107,7 @@ def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
     def square(row: Array, end: int = size) -> Array:  # written out, so that it vectorises
         return sum((row[n] * columns[n] for n in range(end)), jnp.zeros(count)) ** 2
 
-    if lower and size <= _SMALL // 2:
+    if lower and size <= _SMALL:
         return jnp.sqrt(sum(square(row, n + 1) for n, row in enumerate(matrix)))
     if size <= _SMALL and count <= 4 * _BLOCK:
         total = lax.fori_loop(0, size, lambda n, x: x + square(at(matrix, n)), jnp.zeros(count))
@@ -124,9 +124,11 @@ def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
 
 
 def largest_norm(features: Floats) -> float:
-    """Return the paper's c. `hypot` does not overflow where the squares would."""
+    """Return the paper's c. The features are scaled first, since their squares might overflow."""
+    exponent = np.frexp(max(features.max(), -features.min()))[1]
+    scaled = np.ldexp(features, -exponent)
     with np.errstate(over="ignore"):
-        return float(np.hypot.reduce(np.abs(features), axis=1).max())
+        return float(np.ldexp(np.sqrt(np.einsum("ij,ij->i", scaled, scaled).max()), exponent))
 
 
 def pack_bits(member: NDArray[np.bool_]) -> NDArray[np.uint64]:

@@ -175,18 +175,18 @@ class SparseCoverage:
         return self.miss * memory[0].value + (1 - self.miss) * memory[1].value
 
     def _cover(self, layer: _Layer, item: Array, active: Array | bool) -> _Layer:
-        def cover_stretch(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            covered, uncovered = carry
+        # The gain is summed on the way. To read it from `uncovered` would make XLA copy that.
+        def cover_stretch(number: Array, carry: tuple[Array, Array, Array]) -> Any:
+            covered, uncovered, gain = carry
             elements, within = self.elements.stretch(item, number)
             fresh = within & ~covered[elements]
-            return covered.at[elements].max(fresh), self._subtract(uncovered, elements, fresh)
+            gain += jnp.sum(jnp.asarray(self.weights)[elements] * fresh)
+            return covered.at[elements].max(fresh), self._subtract(uncovered, elements, fresh), gain
 
         stretches = _stretches(self.elements.length(item) * active)
-        value = layer.value + active * layer.uncovered[item] * self.unit
-        covered, uncovered = lax.fori_loop(
-            0, stretches, cover_stretch, (layer.covered, layer.uncovered)
-        )
-        return _Layer(covered, uncovered, value)
+        start = layer.covered, layer.uncovered, jnp.zeros((), int)
+        covered, uncovered, gain = lax.fori_loop(0, stretches, cover_stretch, start)
+        return _Layer(covered, uncovered, layer.value + gain * self.unit)
 
     def _subtract(self, uncovered: Array, elements: Array, fresh: Array) -> Array:
         weights = jnp.asarray(self.weights)[elements] * fresh
