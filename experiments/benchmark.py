@@ -1,7 +1,8 @@
 """Time the package against careful baselines and against itself, as ratios within one run.
 
-    python experiments/benchmark.py               # all parts but gpu
+    python experiments/benchmark.py               # all parts but against and gpu
     python experiments/benchmark.py speed live    # some of them
+    python experiments/benchmark.py against --commit 743a5b7
 
 It needs Linux and the `benchmark` extra. `docs/performance.md` has the method and the figures.
 """
@@ -13,7 +14,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("speed", "extending", "live", "startup", "scale", "hierarchical", "gpu")
+PARTS = ("speed", "extending", "live", "startup", "scale", "hierarchical", "against", "gpu")
 
 
 def main() -> None:
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20, help="of the package, in each round")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ratings", type=Path, help="for dependent states (default: generated)")
+    parser.add_argument("--commit", default="HEAD", help="what the part `against` compares with")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
@@ -32,7 +34,7 @@ def main() -> None:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy"))
     print(f"Python {sys.version.split()[0]}, {packages}, {len(os.sched_getaffinity(0))} cores.")
-    for part in arguments.parts or PARTS[:-1]:
+    for part in arguments.parts or PARTS[:-2]:
         print(f"\n== {part}", flush=True)
         importlib.import_module(f"benchmarks.{part}").report(arguments)
 

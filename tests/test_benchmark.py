@@ -32,6 +32,7 @@ def test_the_numpy_game_is_greedy_and_fits_the_mle():
     [
         (baselines.numpy_linoasm, bo.LinOASM()),
         (baselines.numpy_thompson, bo.Thompson()),
+        (baselines.numpy_bayes_ucb, bo.BayesUCB()),
         (baselines.bayesianbandits_thompson, bo.Thompson()),
         (baselines.mcmc_thompson, bo.Thompson()),
     ],

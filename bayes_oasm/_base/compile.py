@@ -129,10 +129,11 @@ def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
 def fingerprint(function: Callable[..., Any], *arguments: Any) -> str | None:
     """Return a digest of the code and constants that `function` traces to, whatever its name.
 
-    It is None if the code calls back into Python, whose behaviour no trace shows.
+    It is None if the code calls back into Python, whose behaviour no trace shows. It is that of
+    the code for a CPU on any machine.
     """
     with TRACING:
-        return _identified(function, arguments)[1]
+        return _identified(function, arguments, ("cpu",))[1]
 
 
 def _traced(function: Callable[..., Any], arguments: Any, keep_unused: bool = False) -> Any:
@@ -144,10 +145,12 @@ def _traced(function: Callable[..., Any], arguments: Any, keep_unused: bool = Fa
     return jax.jit(program, keep_unused=keep_unused).trace(*leaves)
 
 
-def _identified(function: Callable[..., Any], arguments: Any) -> tuple[Any, str | None]:
+def _identified(
+    function: Callable[..., Any], arguments: Any, platforms: tuple[str] | None = None
+) -> tuple[Any, str | None]:
     # With unused arguments dropped, code that reads one could look like code that reads another.
     traced = _traced(function, arguments, keep_unused=True)
-    lowered = traced.lower()
+    lowered = traced.lower(lowering_platforms=platforms)
     text = lowered.as_text()
     digest = hashlib.sha256(f"{lowered.out_tree}{text}".encode())
     for constant in constants_of(traced.jaxpr):  # JAX may pass large ones beside the code

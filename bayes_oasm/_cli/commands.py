@@ -169,6 +169,7 @@ def _executor_factory(arguments: Namespace) -> ExecutorFactory:
         return nullcontext
     from bayes_oasm._sweep import cluster
 
+    cluster.reserve_no_gpu_memory()
     if arguments.workers is not None:
         return partial(cluster.local, checks.integer("--workers", arguments.workers, 1))
     if not arguments.scheduler.strip():

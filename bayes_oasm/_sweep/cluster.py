@@ -18,6 +18,7 @@ except ImportError as error:
     ) from error
 
 _LOOPBACK = "127.0.0.1"
+_RESERVE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _NO_PAGES: dict[str, Any] = {f"distributed.{x}.http.routes": [] for x in ("scheduler", "worker")}
 
 
@@ -35,6 +36,19 @@ class _Share(distributed.WorkerPlugin):
             os.sched_setaffinity(0, cores[int(worker.name) % len(cores) :: self._workers])
 
 
+def _gpu_share(workers: int) -> dict[str, str]:
+    """Return a worker's settings for a GPU, of which JAX would reserve 75% in each process."""
+    fraction = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+    chosen = fraction in os.environ or "XLA_CLIENT_MEM_FRACTION" in os.environ
+    share = {} if chosen else {fraction: f"{0.75 / workers:.3g}"}
+    return share | {_RESERVE: os.environ.get(_RESERVE, "false")}
+
+
+def reserve_no_gpu_memory() -> None:
+    """Leave the GPU to the workers. This process must not have computed anything yet."""
+    os.environ.setdefault(_RESERVE, "false")
+
+
 @contextmanager
 def local(workers: int) -> Iterator[Any]:
     """Provide an executor of that many processes, which listen on the loopback interface only."""
@@ -50,6 +64,7 @@ def local(workers: int) -> Iterator[Any]:
             # Without an address of its own, the scheduler's status port is open to all.
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
             memory_limit=0,
+            env=_gpu_share(workers),
             silence_logs=logging.CRITICAL,
             plugins=[_Share(workers)],
         ) as cluster,

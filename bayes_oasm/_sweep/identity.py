@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -113,8 +114,11 @@ def check_fit(problem: Problem, policy: BasePolicy, episodes: int) -> None:
 
 
 def _on_cpu() -> Any:
-    """Let a client and a worker with different devices trace alike."""
-    return jax.default_device(jax.devices("cpu")[0])
+    """Let a client and a worker with different devices round alike, if JAX may use the CPU."""
+    try:
+        return jax.default_device(jax.devices("cpu")[0])
+    except RuntimeError:
+        return nullcontext()
 
 
 def _prepared(problem: Problem, policy: BasePolicy, episodes: int) -> Prepared:

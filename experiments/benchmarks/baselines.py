@@ -11,7 +11,7 @@ from bayesianbandits import BayesianGLM
 from numpy.typing import NDArray
 from numpyro.infer import MCMC, NUTS
 from scipy.linalg import lapack
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 import bayes_oasm as bo
 
@@ -110,6 +110,19 @@ def numpy_thompson(problem: bo.Problem, episodes: int, seed: int) -> Floats:
         theta, factor = game.fit(theta)
         noise = lapack.dtrtrs(factor, game.random.standard_normal(size), lower=True, trans=1)[0]
         _, _, rewards[episode] = game.play([expit(game.features @ (theta + noise))] * game.budget)
+    return rewards
+
+
+def numpy_bayes_ucb(problem: bo.Problem, episodes: int, seed: int) -> Floats:
+    """Bayes-UCB with the Laplace approximation."""
+    game, size = Game(problem, seed), problem.features.shape[1]
+    columns = np.ascontiguousarray(game.features.T)
+    theta, rewards, lower = np.zeros(size), np.empty(episodes), np.tri(size)
+    for episode, z in enumerate(ndtri(1 - 1 / np.arange(2, episodes + 2))):
+        theta, factor = game.fit(theta)
+        white = (lower * lapack.dtrtri(factor, lower=True)[0]) @ columns
+        index = expit(theta @ columns + z * np.sqrt((white * white).sum(axis=0)))
+        _, _, rewards[episode] = game.play([index] * game.budget)
     return rewards
 
 

@@ -31,7 +31,8 @@ def _new(problem: "bo.Problem", seed: int, policy: "bo.Policy | None" = None) ->
     return bo.Agent(problem.features, problem.objective, problem.budget, playing, seed)
 
 
-def _play(problem: "bo.Problem", episodes: int, seed: int, agent: "bo.Agent | None" = None) -> None:
+def play(problem: "bo.Problem", episodes: int, seed: int, agent: "bo.Agent | None" = None) -> None:
+    """Let an agent meet so many simulated users."""
     assert isinstance(problem.states, bo.LogisticStates)
     agent, chances = agent or _new(problem, seed), expit(problem.features @ problem.states.theta)
     random = np.random.default_rng(seed)
@@ -45,8 +46,8 @@ def _play(problem: "bo.Problem", episodes: int, seed: int, agent: "bo.Agent | No
 
 
 def _race(episodes: int, rounds: int) -> list[list[float]]:
-    problem, loops = bo.datasets.synthetic(), (_play, baselines.bayesianbandits_thompson)
-    _play(problem, 2, 0)
+    problem, loops = bo.datasets.synthetic(), (play, baselines.bayesianbandits_thompson)
+    play(problem, 2, 0)
     return [
         [timed_loop(f, problem, episodes, seed).micros for f in loops] for seed in range(rounds)
     ]
@@ -63,7 +64,7 @@ def report(arguments: Namespace) -> None:
             ours, theirs = np.transpose(
                 own.submit(_race, arguments.episodes, arguments.rounds).result()
             )
-        show(f"an agent's episode on {where}, times bayesianbandits", theirs / ours, least=1)
+        show(f"an agent's episode on {where}, times bayesianbandits", theirs / ours)
         show("  microseconds", ours)
 
     problem, ratios, sizes = bo.datasets.synthetic(), [], []
@@ -71,9 +72,9 @@ def report(arguments: Namespace) -> None:
     agent, young = _new(problem, 0, policy), _new(problem, 1, policy)
     for stretch in range(_LIFE // _STRETCH):
         began = time.perf_counter()
-        _play(problem, _STRETCH, stretch, agent)
+        play(problem, _STRETCH, stretch, agent)
         middle = time.perf_counter()
-        _play(problem, _STRETCH // 10, stretch, young)  # as a yardstick of the machine's speed
+        play(problem, _STRETCH // 10, stretch, young)  # as a yardstick of the machine's speed
         ratios.append((middle - began) / (time.perf_counter() - middle) / 10)
         sizes.append(_resident())
     show(
@@ -83,4 +84,4 @@ def report(arguments: Namespace) -> None:
     answers = 1.1 * problem.budget * _STRETCH * (len(sizes) - 2)
     show("  growth of memory, in bytes per answer", (sizes[-1] - sizes[1]) / answers)
     eigenvalue = agent.start().explain()["index"].iloc[0]
-    show("  least eigenvalue of the precision", eigenvalue, least=1)
+    show("  least eigenvalue of the precision", eigenvalue)

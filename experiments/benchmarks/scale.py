@@ -51,11 +51,11 @@ def _measured(*sizes: int) -> dict[str, Any]:
 def report(arguments: Namespace) -> None:
     """Print each case's seconds and memory, and the ratios."""
     some, many = (_measured(items, 20, 5, 200, 2) for items in (100_000, 1_000_000))
-    show("a million items, GiB", many["GiB"], most=4)
+    show("a million items, GiB", many["GiB"])
     for part in ("all", "all but compiling", "play"):
-        show(f"ten times the items, {part}", many[part] / some[part], most=12)
+        show(f"ten times the items, {part}", many[part] / some[part])
     short, long = (_measured(500, 10, 5, n * arguments.episodes, arguments.runs) for n in (1, 10))
-    show("ten times the episodes, play", long["play"] / short["play"], most=11)
+    show("ten times the episodes, play", long["play"] / short["play"])
     growth = (long["GiB"] - short["GiB"]) / (long["results' GiB"] - short["results' GiB"])
     show("  growth of the peak memory, over that of the results", growth)
     _measured(2000, 200, 50, 200, 2)

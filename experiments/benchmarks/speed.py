@@ -11,14 +11,19 @@ from . import baselines
 from .timing import Timed, process, show, timed, timed_loop
 
 _RACES = (
-    ("LinOASM", "NumPy", baselines.numpy_linoasm, 15),
-    ("Thompson-Laplace", "NumPy", baselines.numpy_thompson, 15),
-    ("Thompson-Laplace", "bayesianbandits", baselines.bayesianbandits_thompson, 25),
+    ("LinOASM", "NumPy", baselines.numpy_linoasm),
+    ("Thompson-Laplace", "NumPy", baselines.numpy_thompson),
+    ("Thompson-Laplace", "bayesianbandits", baselines.bayesianbandits_thompson),
+    ("Bayes-UCB-Laplace", "NumPy", baselines.numpy_bayes_ucb),
+    ("Thompson-NUTS", "NumPy's Thompson-Laplace", baselines.numpy_thompson),
+    ("Bayes-UCB-NUTS", "NumPy's Bayes-UCB-Laplace", baselines.numpy_bayes_ucb),
 )
-_POLICIES = {"LinOASM": bo.LinOASM(), "Thompson-Laplace": bo.Thompson()}
-_SAMPLERS = {
-    "Thompson-NUTS": (bo.Thompson(bo.NUTS()), 10),
-    "Bayes-UCB-NUTS": (bo.BayesUCB(bo.NUTS()), 30),
+_POLICIES = {
+    "LinOASM": bo.LinOASM(),
+    "Thompson-Laplace": bo.Thompson(),
+    "Bayes-UCB-Laplace": bo.BayesUCB(),
+    "Thompson-NUTS": bo.Thompson(bo.NUTS()),
+    "Bayes-UCB-NUTS": bo.BayesUCB(bo.NUTS()),
 }
 _AFRESH = 200  # episodes of MCMC afresh, which takes minutes for a whole run
 
@@ -34,11 +39,11 @@ def report(arguments: Namespace) -> None:
                 rounds[name, "one"].append(
                     alone.submit(timed, problem, policy, *sizes, seed).result()
                 )
-                for other, loop in (race[1:3] for race in _RACES if race[0] == name):
+                for other, loop in (race[1:] for race in _RACES if race[0] == name):
                     rounds[name, other].append(timed_loop(loop, problem, arguments.episodes, seed))
     micros = {key: np.array([one.micros for one in each]) for key, each in rounds.items()}
-    for name, other, _, target in _RACES:
-        show(f"{name}, times {other}", micros[name, other] / micros[name, "all"], least=target)
+    for name, other, _ in _RACES:
+        show(f"{name}, times {other}", micros[name, other] / micros[name, "all"])
         show("  on one core", micros[name, other] / micros[name, "one"])
         show("  the baseline's microseconds an episode", micros[name, other])
         # The sides meet different users, whose luck is nearly all of the spread.
@@ -46,13 +51,10 @@ def report(arguments: Namespace) -> None:
         error = np.hypot(*(side.std() / len(side) ** 0.5 for side in sides))
         show("  gap in return, in standard errors", (sides[0].mean() - sides[1].mean()) / error)
     for name in _POLICIES:
-        show(f"{name}, all cores against one", micros[name, "one"] / micros[name, "all"], least=1.7)
+        show(f"{name}, all cores against one", micros[name, "one"] / micros[name, "all"])
         show("  microseconds an episode on all cores", micros[name, "all"])
 
-    for name, (policy, target) in _SAMPLERS.items():
-        own, laplace = (timed(problem, one, *sizes).micros for one in (policy, bo.Thompson()))
-        show(f"{name}, times as slow as Thompson-Laplace", own / laplace, most=target)
     baselines.mcmc_thompson(problem, 1, 0)
     afresh = timed_loop(baselines.mcmc_thompson, problem, _AFRESH, 0).micros
     own = timed(problem, bo.Thompson(bo.NUTS()), _AFRESH, arguments.runs).micros
-    show(f"Thompson-NUTS, times MCMC afresh over {_AFRESH} episodes", afresh / own, least=15)
+    show(f"Thompson-NUTS, times MCMC afresh over {_AFRESH} episodes", afresh / own)

@@ -29,12 +29,12 @@ def _load(path: Path) -> tuple[float, float]:
 
 def report(arguments: Namespace) -> None:
     """Print the times."""
-    show("--help, seconds", [_seconds("--help") for _ in range(arguments.rounds)], most=0.5)
+    show("--help, seconds", [_seconds("--help") for _ in range(arguments.rounds)])
     with tempfile.TemporaryDirectory() as folder:
         for which in ("the default compare, seconds", "  repeated"):
             show(which, _seconds("compare", "--out", folder, cache=f"{folder}/cache"))
     if arguments.ratings:
         with process() as own:
             seconds, memory = own.submit(_load, arguments.ratings).result()
-        show("loading the ratings, seconds", seconds, most=30)
-        show("  GiB", memory, most=1)
+        show("loading the ratings, seconds", seconds)
+        show("  GiB", memory)

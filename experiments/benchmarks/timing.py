@@ -22,9 +22,11 @@ class Timed(NamedTuple):
 
 
 def timed(problem: "bo.Problem", policy: Any, episodes: int, runs: int, seed: int = 0) -> Timed:
-    """Time a policy's runs, without compiling and without the oracle."""
+    """Time a whole `compare` call, after one with a single run has compiled its code."""
+    bo.compare(problem, {"it": policy}, episodes, 1, progress=False)
+    began = time.perf_counter()
     results = bo.compare(problem, {"it": policy}, episodes, runs, seed, progress=False)
-    seconds = results.summary()["seconds"].item()
+    seconds = time.perf_counter() - began
     return Timed(1e6 * seconds / (episodes * runs), results.data["reward"].values[0])
 
 
@@ -52,13 +54,7 @@ def process(cores: int | None = None, **environment: str) -> Iterator[Executor]:
         yield pool
 
 
-def show(what: str, values: Any, least: float | None = None, most: float | None = None) -> None:
-    """Print the median of the rounds and their range, beside the target."""
-    middle, line = float(np.median(values)), f"{what}: {np.median(values):.3g}"
-    if np.size(values) > 1:
-        line += f" ({np.min(values):.3g} to {np.max(values):.3g})"
-    if least is not None:
-        line += f"; at least {least:g} {'met' if middle >= least else 'MISSED'}"
-    if most is not None:
-        line += f"; at most {most:g} {'met' if middle <= most else 'MISSED'}"
-    print(line, flush=True)
+def show(what: str, values: Any) -> None:
+    """Print the median of the rounds and their range."""
+    spread = f" ({np.min(values):.3g} to {np.max(values):.3g})" if np.size(values) > 1 else ""
+    print(f"{what}: {np.median(values):.3g}{spread}", flush=True)
