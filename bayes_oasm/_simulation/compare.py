@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib.metadata import version
 from typing import Any
 
 import jax
 import numpy as np
+import numpyro
 import xarray as xr
 
 from bayes_oasm._base import checks
@@ -224,7 +224,7 @@ class _Comparison:
             "states": describe(self._problem.states),
             "truth": {"from_prior": truth.from_prior, "population": truth.population},
             "versions": {"bayes-oasm": __version__}
-            | {name: version(name) for name in ("jax", "numpyro", "numpy")},
+            | {one.__name__: one.__version__ for one in (jax, numpyro, np)},
         }
 
     def timings(self) -> Timings:

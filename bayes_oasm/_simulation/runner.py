@@ -23,7 +23,7 @@ from bayes_oasm._simulation.users import SimulatedUsers
 from bayes_oasm.observations import Numbers
 
 _ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
-_FIRST_ROUND, _MOST_GROWTH = 8, 8
+_FIRST_ROUND, _MOST_GROWTH = 8, 32
 _STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
 import bayes_oasm as bo
 from tests.inference.by_hand import gaussian_belief
@@ -49,3 +49,19 @@ def test_the_spreads_of_thousands_of_items_are_those_of_numpy():
     root, features = random.normal(size=(3, 3)), random.normal(size=(4321, 3))
     below = jax.jit(gaussian_belief(features, np.zeros(3), root).quantile)(stats.norm.cdf(-1))
     np.testing.assert_allclose(-logit(np.asarray(below)), np.linalg.norm(features @ root.T, axis=1))
+
+
+@pytest.mark.parametrize("size", [1, 5, 24, 25])
+def test_a_precision_of_any_size_is_inverted(size):
+    factor = np.random.default_rng(size).normal(size=(size, 2 * size))
+    root = bo.Gaussian.from_precision(np.zeros(size), jnp.asarray(factor @ factor.T)).root
+    expected = np.linalg.inv(np.linalg.cholesky(factor @ factor.T))
+    np.testing.assert_allclose(root, expected, atol=1e-13)
+
+
+def test_the_likelihood_is_right_to_rounding_at_any_logit():
+    answers = jax.device_put(bo.Observations.from_answers(np.ones((1, 1)), [0], [1]))
+    density = jax.jit(jax.vmap(bo.Laplace(prior_scale=1e9).log_density(answers)))
+    logits = np.linspace(-40, 40, 801)
+    found = np.asarray(density(logits[:, None]))
+    np.testing.assert_allclose(found - found[400], log_expit(logits) + np.log(2), atol=2e-14)

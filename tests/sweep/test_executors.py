@@ -70,6 +70,18 @@ def test_threads(serial, tmp_path, blank_pngs):
     pd.testing.assert_frame_equal(found.table(), serial.table(), check_exact=True)
 
 
+def test_no_cpu_backend_is_needed(serial, tmp_path, blank_pngs, monkeypatch):
+    devices = jax.devices
+
+    def without_cpu(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return devices(backend)
+
+    monkeypatch.setattr(jax, "devices", without_cpu)
+    assert_same(sweep(write_study(tmp_path, STUDY), tmp_path / "out").out, serial)
+
+
 def test_processes_take_functions_from_a_notebook(tmp_path, blank_pngs):
     prices = np.linspace(1, 2, 40)
     objective = bo.Objective(lambda picked, hit: jnp.sqrt(hit @ prices))
@@ -179,12 +191,17 @@ def test_a_local_cluster_keeps_to_loopback_and_shares_out_the_cores(tmp_path, mo
     import distributed
     import psutil
 
-    shares, sockets = [], []
+    shares, sockets, gpu = [], [], []
+    names = [f"XLA_PYTHON_CLIENT_{name}" for name in ("PREALLOCATE", "MEM_FRACTION")]
+    for name in names:
+        monkeypatch.setenv(name, "")  # so that it is put back afterwards
+        monkeypatch.delenv(name)
 
     def look_and_stop(client, **options):
         for worker in client.nthreads():
             share = client.submit(os.sched_getaffinity, 0, workers=[worker], pure=False)
             shares.append(share.result())
+        gpu.extend(set(client.run(os.getenv, name).values()) for name in names)
         for process in map(psutil.Process, [os.getpid(), *client.run(os.getpid).values()]):
             sockets.extend(process.net_connections())
         raise KeyboardInterrupt
@@ -193,6 +210,7 @@ def test_a_local_cluster_keeps_to_loopback_and_shares_out_the_cores(tmp_path, mo
     study, out = str(write_study(tmp_path)), str(tmp_path / "out")
     assert main(["sweep", study, "--workers", "2", "--out", out]) == 130
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+    assert gpu == [{"false"}, {"0.375"}]
     cores = os.sched_getaffinity(0)
     assert shares[0] | shares[1] == cores
     assert len(cores) == 1 or not shares[0] & shares[1]
