@@ -112,12 +112,12 @@ assert all(getattr(bo, name) for name in bo.__all__)
 
 def test_an_interrupt_keeps_the_finished_episodes(monkeypatch):
     policies = {"a": bo.LinOASM(), "b": bo.OASM()}
-    whole = compare(small_problem(), policies, 200)
+    whole = compare(small_problem(), policies, 600)
     interrupt_after(monkeypatch, 20)
-    with pytest.warns(UserWarning, match=r"first \d+ of 200 episodes"):
-        part = compare(small_problem(), policies, 200)
+    with pytest.warns(UserWarning, match=r"first \d+ of 600 episodes"):
+        part = compare(small_problem(), policies, 600)
     done = part.data.sizes["episode"]
-    assert 20 <= done < 200
+    assert 20 <= done < 600
     assert part.interrupted
     assert not whole.interrupted
     xr.testing.assert_identical(part.data, whole.data.isel(episode=slice(done)))

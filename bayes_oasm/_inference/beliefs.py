@@ -86,7 +86,7 @@ class PosteriorBelief(ModelBelief):
         """Return the quantile of each item's chance, taking its logit to be Gaussian."""
         mean, std = self.logit_moments()
         level = jnp.asarray(q, float)
-        # The branches keep XLA from fusing these steps, which would compute z again for each item.
+        # The branches keep XLA from fusing the steps, and so computing z again for each item.
         z = lax.cond(median := (level == 0.5).all(), jnp.zeros_like, ndtri, level)
         return lax.cond(
             median, lambda: jax.nn.sigmoid(mean + z), lambda: jax.nn.sigmoid(mean + z * std)
