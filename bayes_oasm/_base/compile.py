@@ -109,7 +109,7 @@ def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
     leaves, structure = jax.tree.flatten(arguments)
     if jit_is_disabled():
         return lambda *given: function(
-            *structure.unflatten(map(jnp.asarray, jax.tree.leaves(given)))
+            *jax.tree.unflatten(structure, map(jnp.asarray, jax.tree.leaves(given)))
         )
     target = default_device(), kernels_are_wanted()
     key = (function, structure, tuple(jax.typeof(leaf) for leaf in leaves), target)

@@ -15,7 +15,6 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-import numpy as np
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 
@@ -85,13 +84,16 @@ def _as_kernel(call: Any, name: str, module: Any) -> Any:
     """
     kinds = [result.type for result in call.results]
     with call.location, ir.InsertionPoint(call):
-        flag = stablehlo.constant(ir.DenseElementsAttr.get(np.zeros((), np.int32)))
+        flag = stablehlo.constant(ir.Attribute.parse("dense<0> : tensor<i32>"))
         arguments = stablehlo.tuple([flag, *call.operands])
         marked = func.CallOp([*kinds, flag.type], name, [arguments])
-        attributes = {key: ir.StringAttr.get(value) for key, value in _ATTRIBUTES.items()}
+        attributes: dict[str, Any] = {
+            key: ir.StringAttr.get(value) for key, value in _ATTRIBUTES.items()
+        }
         marked.attributes[_MARK] = ir.DictAttr.get(attributes)
     with call.location, ir.InsertionPoint(module.body):
-        wrapper = func.FuncOp(name, ([arguments.type], [*kinds, flag.type]), visibility="private")
+        define: Any = func.FuncOp  # whose stubs leave out this form
+        wrapper = define(name, ([arguments.type], [*kinds, flag.type]), visibility="private")
         with ir.InsertionPoint(body := wrapper.add_entry_block()):
             places = range(len(call.operands) + 1)
             flag, *parts = (stablehlo.get_tuple_element(body.arguments[0], n) for n in places)

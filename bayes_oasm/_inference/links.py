@@ -4,7 +4,6 @@ That equation defines the estimate for any link. It is the MLE's for the logisti
 a quasi-likelihood's for the others.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -35,8 +34,10 @@ def log1p(x: Array) -> Array:
 
     It is 2 artanh(s), for s = x / (2 + x), by the power series.
     """
-    s = x / (2 + x)
-    return s * functools.reduce(lambda rest, n: rest * (s * s) + 2 / n, range(31, 0, -2), 2 / 33)
+    s, series = x / (2 + x), jnp.zeros(())
+    for power in range(33, 0, -2):
+        series = series * (s * s) + 2 / power
+    return s * series
 
 
 @jax.custom_jvp
