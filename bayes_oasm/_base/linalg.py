@@ -18,6 +18,7 @@ _BLOCK = 1000  # no power of two, whose rows would share their places in the cac
 _SMALL = 24  # Up to this size, plain operations beat a call to LAPACK or BLAS.
 
 
+@jax.jit
 def whitener(matrix: Array) -> Array:
     """Return W with W^T W the inverse of a symmetric matrix: the inverse Cholesky factor.
 
@@ -110,7 +111,9 @@ def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
     if lower and size <= _SMALL:
         return jnp.sqrt(sum(square(row, n + 1) for n, row in enumerate(matrix)))
     if size <= _SMALL and count <= 4 * _BLOCK:
-        total = lax.fori_loop(0, size, lambda n, x: x + square(at(matrix, n)), jnp.zeros(count))
+        total = lax.fori_loop(
+            0, len(matrix), lambda n, x: x + square(at(matrix, n)), jnp.zeros(count)
+        )
         return jnp.sqrt(total)
     if count <= 4 * _BLOCK:
         return jnp.sqrt(jnp.sum((matrix @ columns) ** 2, axis=0))

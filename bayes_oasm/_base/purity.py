@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayes_oasm._base.compile import TRACING
@@ -42,6 +43,7 @@ class PythonStateWarning(UserWarning):
 def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: Any) -> None:
     """Trace `use(*arguments)`, which calls the function, and raise if the function is not pure."""
     if jit_is_disabled():  # It then runs at every call, and may do as it likes.
+        use(*jax.tree.map(jnp.asarray, arguments))
         return
 
     def trace() -> Any:

@@ -115,7 +115,7 @@ def among(uniform: Array, mask: Array) -> Array:
     bits = (len(mask) - 1).bit_length()
 
     def narrow(number: Array, found: Array) -> Array:  # by bisection, which compiles to little
-        further = found + (1 << (bits - 1 - number)).astype(jnp.int32)
+        further = found + jnp.int32(1 << (bits - 1 - number))
         return jnp.where((mask & (places < further)).sum(dtype="i4") <= wanted, further, found)
 
     return jax.lax.fori_loop(0, bits, narrow, jnp.int32(0))

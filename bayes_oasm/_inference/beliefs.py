@@ -47,7 +47,7 @@ class ModelBelief(Belief):
     def estimate_of(self, item: Array) -> Array:
         if not isinstance(self.model, GLM) or type(self).estimate is not ModelBelief.estimate:
             return super().estimate_of(item)
-        return jax.nn.sigmoid(self.point @ self.features.T[:, item])
+        return jax.nn.sigmoid(self.point @ jnp.asarray(self.features).T[:, item])
 
     def gram_norm(self) -> Array:
         whitener = self.observations.whitener(self.model.regularization)

@@ -10,7 +10,7 @@ from jax import Array
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import call
-from bayes_oasm._base.component import takes_added_settings
+from bayes_oasm._base.component import is_user_component, takes_added_settings
 from bayes_oasm._base.linalg import norms, whitener
 from bayes_oasm._base.pytree import select
 from bayes_oasm._base.status import Status
@@ -33,7 +33,11 @@ class RecursiveState(NamedTuple):
 
 
 class LaplaceBelief(GaussianBelief, ModeBelief):
-    """The exact Laplace fit, whose root is lower triangular."""
+    """The exact Laplace fit."""
+
+
+class _NewtonBelief(LaplaceBelief):
+    """The same, with the lower triangular root that Newton's method gives."""
 
     def logit_moments(self) -> tuple[Array, Array]:
         if not isinstance(self.model, GLM):
@@ -97,7 +101,8 @@ class Laplace(BayesianInference):
     def belief(self, state: State, features: Array, observations: Observations) -> Belief:
         if self.recursive:
             return GaussianBelief(features, observations, state.fit, self.prepared_model)
-        return LaplaceBelief(features, observations, state, self.prepared_model)
+        kind = LaplaceBelief if is_user_component(self) else _NewtonBelief
+        return kind(features, observations, state, self.prepared_model)
 
     def observe(self, state: State, batch: Batch) -> State:
         if not self.recursive:

@@ -5,6 +5,7 @@ so by Ville's inequality the set holds that theta at all times with probability 
 approximation below can only widen the interval.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -112,15 +113,18 @@ def _search(
         scale = jnp.sqrt(room / _dot(a, towards))
         return _Step(jnp.broadcast_to(theta, a.shape), scale * towards - newton, scale)
 
-    def unfinished(carry: tuple[_Step, Array]) -> Array:
-        move = jnp.where(a.any(axis=0), carry[0].move, 0)
-        far = observations.sum(lambda batch: jnp.sum(~(abs(batch.features @ move) <= _SETTLED)))
-        return (far > 0) & (carry[1] < steps)
+    def unsettled(step: _Step) -> Array:
+        far = observations.sum(lambda b: jnp.sum(~(abs(b.features @ step.move) <= _SETTLED), 0))
+        return (far > 0) & a.any(axis=0)
 
-    def advance(carry: tuple[_Step, Array]) -> tuple[_Step, Array]:
-        return step_from(carry[0].theta + carry[0].move), carry[1] + 1
+    def advance(carry: tuple[_Step, Array, Array]) -> tuple[_Step, Array, Array]:
+        last, going, count = carry  # A direction's result must not depend on those beside it.
+        step = jax.tree.map(partial(jnp.where, going), step_from(last.theta + last.move), last)
+        return step, unsettled(step), count + 1
 
-    return lax.while_loop(unfinished, advance, (step_from(mode[:, None]), jnp.int32(1)))[0]
+    first = step_from(mode[:, None])
+    start = first, a.any(axis=0), jnp.int32(1)
+    return lax.while_loop(lambda carry: carry[1].any() & (carry[2] < steps), advance, start)[0]
 
 
 def _cut(observations: Observations, step: _Step) -> tuple[Array, Array]:

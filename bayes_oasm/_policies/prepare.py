@@ -92,9 +92,9 @@ class Prepared(NamedTuple):
             episodes = Batch(*(part.reshape(shape + part.shape[1:]) for part in none))
             return EpisodeLog.from_episodes(episodes, len(features), room)
         log = ObservationLog.from_batch(none, len(features), room)
-        # An agent, which starts without room, saves a row for each answer. A user's inference may
-        # count on one.
-        return log if not room or is_user_code(self.policy.inference) else MergedLog.from_log(log)
+        # Users' code is promised a row for each answer. So is an agent, which starts without room.
+        own = is_user_code(self.policy.inference) or is_user_code(self.policy.index)
+        return log if own or not room else MergedLog.from_log(log)
 
 
 def prepare(

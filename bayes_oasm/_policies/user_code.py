@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from bayes_oasm._base.compile import TRACING
-from bayes_oasm._base.component import Component, evolve
+from bayes_oasm._base.component import Component, evolve, overrides
 from bayes_oasm._base.jaxpr import jit_is_disabled, named_sizes
 from bayes_oasm._base.purity import require_pure
 from bayes_oasm._base.pytree import key_bits, widened
@@ -101,7 +101,7 @@ class UserCodeCheck:
         return asked
 
     def _count_draws(self) -> Counter[str]:
-        asked: Counter[str] = Counter()
+        asked, inference = Counter[str](), self._policy.inference
 
         def count(picker: Picker) -> None:
             picks = 1 if self._policy.refit == "pick" else self._setup.budget  # that share a belief
@@ -110,11 +110,13 @@ class UserCodeCheck:
         trace = partial(jax.eval_shape, partial(self._at_first_pick, count), *self._arguments)
         if not jit_is_disabled():
             trace()
-        elif isinstance(self._policy.inference, NUTS):  # whose default window depends on the count
-            try:
-                with jax.disable_jit(False):
+            return asked
+        try:  # since the default window of NUTS depends on the count
+            with jax.disable_jit(False):
+                if isinstance(inference, NUTS) or is_user_code(inference):  # which may hold one
                     trace()
-            except ExplainedError:
+        except ExplainedError:
+            if isinstance(inference, NUTS):
                 warn(
                     f"{self._index_function().title} cannot be traced, so NUTS takes it to ask "
                     "for no mean, std or quantile. If it does, give NUTS(window=256)",
@@ -151,6 +153,9 @@ class UserCodeCheck:
         declared = getattr(self._policy.inference, "model", None)
         if isinstance(declared, Model) and logistic:
             raise method.error("must give its belief the model: pass self.prepared_model")
+        if overrides(belief, ["estimate_of"]):
+            of_item = UserFunction.from_method("belief", belief, "estimate_of")
+            of_item.numbers(of_item(jnp.int32(0)), (), "one item's chance")
         estimate = UserFunction.from_method("belief", belief, "estimate")
         return estimate.numbers(estimate(), (len(features),), "a chance for each item")
 

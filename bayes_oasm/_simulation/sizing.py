@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from bayes_oasm._base.compile import default_device
 from bayes_oasm._base.system import cores, require_memory
+from bayes_oasm._simulation.loop import CHUNK
 
 _PER_STATE = 2**13  # what JAX spends on keeping a dozen arrays
 
@@ -58,4 +59,5 @@ class ComparisonSize(NamedTuple):
     @property
     def _working(self) -> int:
         """What one run needs besides, while it plays."""
-        return 8 * (self.items * (self.features + 24) + 16 * self.features**2)
+        chunk = CHUNK * (4 * self.budget + 12)  # of outcomes and keys
+        return 8 * (self.items * (self.features + 24) + 16 * self.features**2 + chunk)

@@ -110,12 +110,12 @@ def _total_chances(users: SimulatedUsers, keys: RunKeys, episodes: Array) -> tup
     """Return the sum of the chances, and the first episode with an invalid one, or 0."""
 
     def of_user(episode: Array) -> Array:
-        return users.chances(users.user(episode, keys.episode(episode, 1).user))
+        return users.chances(users.user(jnp.asarray(episode), keys.episode(episode, 1).user))
 
     def add(episode: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         chances, (total, invalid) = of_user(episode), carry
         valid = ((chances >= 0) & (chances <= 1)).all()
         return total + chances, jnp.where((invalid == 0) & ~valid, episode, invalid)
 
-    zeros = jnp.zeros_like(jax.eval_shape(of_user, np.int64(1)))
+    zeros = jnp.zeros_like(of_user(jnp.ones((), int)))
     return lax.fori_loop(1, episodes + 1, add, (zeros, jnp.zeros((), int)))

@@ -81,6 +81,15 @@ def test_without_jit_an_index_sees_numbers():
     assert [one[:2] for one in seen[-6:]] == [(t, k) for t in (1, 2) for k in (1, 2, 3)]
 
 
+@pytest.mark.slow
+def test_without_jit_ties_are_broken_and_mistakes_explained():
+    with jax.disable_jit():
+        eager = run(small_problem(), bo.EpsilonGreedy(0.5), 2)
+        with pytest.raises(ValueError, match="a number for each item"):
+            run(small_problem(), bo.Policy(bo.Counts(), lambda b, step: b.estimate()[:, None]), 2)
+    assert_same(eager, run(small_problem(), bo.EpsilonGreedy(0.5), 2))
+
+
 def shifted(features, item, n_items):
     theta = numpyro.sample("theta", dist.StudentT(5.0).expand([features.shape[1]]).to_event(1))
     return features @ theta + numpyro.sample("shift", dist.Normal())
@@ -139,21 +148,60 @@ def test_a_million_runs_are_refused_where_they_do_not_fit(monkeypatch):
         run(small_problem(), bo.Thompson(), 1, 10**6)
 
 
-def test_answers_that_repeat_share_a_row():
-    rows = {}
+def with_hits(features, seen):
+    return jnp.column_stack([features, jnp.full(ITEMS, seen.hit.sum())])
 
-    def note(episode, count, pulls):
-        rows[int(episode)] = int(count), float(pulls)
+
+def test_answers_that_repeat_share_a_row_unless_users_code_could_tell(monkeypatch):
+    rows = []
+
+    def note(inference, state, observations, name):
+        rows.append((int(observations.count), float(observations.pulls.sum())))
+
+    monkeypatch.setattr(bo.Laplace, "check", note)
+    own = bo.Policy(bo.Laplace(), lambda b, step: b.draw(step.episode_key), transform=with_hits)
+    data = run(small_problem(), bo.Thompson(transform=with_hits), 300)
+    assert_same(run(small_problem(), own, 300), data)
+    items, hits = (data[name].values[0] for name in ("item", "state"))
+    distinct = set(zip(items.ravel(), (hits.cumsum(axis=1) - hits).ravel(), strict=True))
+    assert rows == [(len(distinct), 900), (900, 900)]
+
+
+FEATURES = small_problem().features
+
+
+class OtherRoot(bo.Laplace):
+    """The same Gaussian, with a root that is not triangular."""
+
+    def belief(self, state, features, observations):
+        return super().belief(bo.Gaussian(state.mode, state.root[::-1]), features, observations)
+
+
+class OwnFeatures(bo.Laplace):
+    def belief(self, state, features, observations):
+        return bo.GaussianBelief(FEATURES, observations, state)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inference", [OtherRoot(), OwnFeatures()])
+def test_no_shortcut_changes_what_a_subclass_means(inference):
+    assert_same(run(small_problem(), bo.BayesUCB(inference)), run(small_problem(), bo.BayesUCB()))
+
+
+@pytest.mark.slow
+def test_an_index_may_use_any_operation():
+    matrix = np.random.default_rng(0).normal(size=(33, 30))
 
     def index(belief, step):
-        answers = belief.observations
-        jax.debug.callback(note, step.episode, answers.count, answers.pulls.sum())
-        return belief.draw(step.episode_key)
+        key = jax.random.wrap_key_data(jnp.tile(jax.random.key_data(step.key), 2), impl="rbg")
+        scaled = matrix * jax.random.uniform(key)
+        more = (scaled @ scaled.T).min() + jnp.cumsum(scaled[0]).max() + jnp.median(scaled[1])
+        return belief.draw(step.episode_key) * jnp.isfinite(more)
 
-    def with_hits(features, seen):
-        return jnp.column_stack([features, jnp.full(ITEMS, seen.hit.sum())])
+    def plain(belief, step):
+        scaled = matrix * step.pick
+        return belief.draw(step.episode_key) * jnp.isfinite((scaled @ scaled.T).min())
 
-    data = run(small_problem(), bo.Policy(bo.Laplace(), index, transform=with_hits), 301)
-    items, hits = (data[name].values[0, :300] for name in ("item", "state"))
-    distinct = set(zip(items.ravel(), (hits.cumsum(axis=1) - hits).ravel(), strict=True))
-    assert rows[301] == (len(distinct), 900)
+    for one in (index, plain):
+        own = run(small_problem(), bo.Policy(bo.Laplace(), one))
+        assert_same(own, run(small_problem(), bo.Thompson()))
