@@ -20,7 +20,7 @@ def pretend_a_gpu(monkeypatch, memory):
 def test_batched_runs_equal_single_ones(monkeypatch):
     problem, policies = small_problem(states=bo.PriorStates()), {"it": bo.Thompson()}
     single = bo.compare(problem, policies, 300, 5, progress=False).data
-    pretend_a_gpu(monkeypatch, 1_420_000)  # room for three of the five runs at once
+    pretend_a_gpu(monkeypatch, 1_440_000)  # room for three of the five runs at once
     with compilations() as events:
         batched = bo.compare(problem, policies, 300, 5, progress=False).data
     assert events, "the loop was the same one"

@@ -234,17 +234,17 @@ def test_code_that_changes_during_a_sweep_fails_its_cell(tmp_path):
 
 
 def test_a_failing_cell_is_reported_and_tried_again(tmp_path, monkeypatch, capsys):
-    make_key = jax.random.key
+    make_key = jax.random.wrap_key_data
 
-    def key(seed, **options):
-        if seed == 0:
+    def key(bits, **options):
+        if not isinstance(bits, jax.core.Tracer) and not bits.any():  # the seed 0
             raise MemoryError("no room")
-        return make_key(seed, **options)
+        return make_key(bits, **options)
 
     monkeypatch.chdir(tmp_path)
     command = ["sweep", str(write_study(tmp_path / "studies"))]
     with monkeypatch.context() as patch:
-        patch.setattr(jax.random, "key", key)
+        patch.setattr(jax.random, "wrap_key_data", key)
         with pytest.raises(SystemExit, match="1"):
             main(command)
     printed, table = capsys.readouterr(), pd.read_csv("out/study/table.csv")
