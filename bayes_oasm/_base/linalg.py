@@ -1,5 +1,6 @@
 """Inverse Cholesky factors, norms, and sets stored as bits."""
 
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -101,6 +102,7 @@ def put_rows(arrays: T, rows: Array, values: T, real: Array) -> T:
     return lax.fori_loop(0, len(rows), put, jax.tree.map(jnp.asarray, arrays))
 
 
+@partial(jax.jit, static_argnames="lower")
 def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
     """Return ||matrix x_i|| for every column x_i. `lower` promises a lower triangular matrix."""
     size, count = columns.shape

@@ -4,12 +4,13 @@ Python code runs only while it is traced. So a NumPy random number becomes a con
 counter never advances. Tracing twice shows both.
 """
 
+import hashlib
 import inspect
 import random
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -40,18 +41,22 @@ class PythonStateWarning(UserWarning):
     """A function changes a Python object while it is traced, to no visible effect on its code."""
 
 
-def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: Any) -> None:
-    """Trace `use(*arguments)`, which calls the function, and raise if the function is not pure."""
+def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: Any) -> Hashable:
+    """Trace `use(*arguments)`, which calls the function, and raise if the function is not pure.
+
+    Return a digest of the trace, or None if the trace does not show all that the function does.
+    """
     if jit_is_disabled():  # It then runs at every call, and may do as it likes.
         use(*jax.tree.map(jnp.asarray, arguments))
-        return
+        return None
 
     def trace() -> Any:
         traced = jax.make_jaxpr(lambda *given: use(*given))(*arguments)  # a new one, so not cached
         if any(isinstance(constant, jax.core.Tracer) for constant in traced.consts):
             raise function.error(KEEPS_STATE)
         constants = [constant.tobytes() for constant in constants_of(traced)]
-        return re.sub(r"0x[0-9a-f]+", "", str(traced)), constants
+        text, addresses = re.subn(r"0x[0-9a-f]+", "", str(traced))
+        return text, constants, bool(addresses or traced.effects) or "callback" in text
 
     with TRACING:
         first = trace()  # which may fill a cache, or import a module
@@ -64,6 +69,10 @@ def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: An
         raise function.error(_CHANGES if before == after else KEEPS_STATE)
     if before != after:
         warn(f"{function.title} {KEEPS_STATE}", PythonStateWarning)
+    text, constants, hidden = second
+    return (
+        None if hidden else tuple(hashlib.sha256(x).digest() for x in (text.encode(), *constants))
+    )
 
 
 def _python_state(function: Any) -> tuple[list[Any], list[Any]]:

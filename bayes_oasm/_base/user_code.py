@@ -3,7 +3,7 @@
 import functools
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, errors
 
-from bayes_oasm._base.component import is_user_component
+from bayes_oasm._base.component import evolve, is_user_component
 from bayes_oasm._base.pytree import widened
 
 _LIBRARIES = tuple(f"{os.sep}{name}{os.sep}" for name in ("jax", "numpyro", "numpy", "bayes_oasm"))
@@ -94,7 +94,8 @@ class UserFunction:
     """A user's function, as an argument of compiled code.
 
     No two wrappers are equal, so each is traced anew and reads its globals as they are now.
-    `compiled` then reuses a program only if the trace came out the same.
+    `compiled` then reuses a program only if the trace came out the same. The exception is a wrapper
+    that is `known_by` its own trace, which saves tracing all the code around it.
     """
 
     def __init__(self, role: str, function: Callable[..., Any], name: str | None = None) -> None:
@@ -103,6 +104,17 @@ class UserFunction:
         # `jit` would remember an earlier trace.
         jitted = isinstance(function, type(jax.jit(abs)))
         self.function = getattr(function, "__wrapped__", function) if jitted else function
+        self._identity: Hashable = object()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UserFunction) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def known_by(self, trace: Hashable) -> "UserFunction":
+        """Return a copy that equals any other whose function has just traced to the same."""
+        return evolve(self, _identity=trace)
 
     @classmethod
     def from_method(cls, role: str, owner: Any, method: str) -> "UserFunction":

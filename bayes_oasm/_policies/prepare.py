@@ -1,6 +1,6 @@
 """Prepare a policy for a problem."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,6 +45,7 @@ class Prepared(NamedTuple):
     features: PolicyFeatures
     setup: Setup
     user_code: bool
+    index_trace: Hashable = None  # of a user's index, if it shows all that the index does
 
     @property
     def horizon(self) -> int | None:
@@ -121,11 +122,11 @@ def prepare(
     with TRACING:
         known = prepared.known_problem(Sum(np.ones(len(setup.features)), 0.0))
         state = prepared.init_state(RunKeys.from_seed(0, 0), 0)
-        asked = UserCodeCheck(ready, setup, known, state).run()
+        asked = (check := UserCodeCheck(ready, setup, known, state)).run()
     if asked[SUMMARY] and not setup.summaries:
         setup = setup._replace(summaries=True)
         ready = evolve(ready, inference=inference.prepare(setup))
-    return prepared._replace(policy=ready, setup=setup)
+    return prepared._replace(policy=ready, setup=setup, index_trace=check.index_trace)
 
 
 def _check_latent_types(policy: Policy) -> None:

@@ -1,7 +1,7 @@
 """Find the mistakes in a user's inference or index before the policy is compiled."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from bayes_oasm._base.component import Component, evolve, overrides
 from bayes_oasm._base.jaxpr import jit_is_disabled, named_sizes
 from bayes_oasm._base.purity import require_pure
 from bayes_oasm._base.pytree import key_bits, widened
-from bayes_oasm._base.random import RunKeys
+from bayes_oasm._base.random import EpisodeKeys, RunKeys
 from bayes_oasm._base.user_code import ExplainedError, UserFunction, is_user_code, name_of
 from bayes_oasm._base.warnings import NumericalWarning, warn
 from bayes_oasm._inference.beliefs import DRAW, ModelBelief
@@ -36,6 +36,7 @@ from bayes_oasm.protocols import (
 )
 
 _MOST_DRAWS = 4  # in an episode for each distinct one, before a warning
+_AtPick = Callable[[Picker, Progress], Any]
 
 
 def method_of(owner: Component, name: str) -> UserFunction:
@@ -76,14 +77,19 @@ class UserCodeCheck:
         self, policy: Policy, setup: Setup, problem: KnownProblem, state: PolicyState
     ) -> None:
         self._policy, self._setup, self._state = policy, setup, state
-        self._arguments = problem, state, setup.context
+        # All are arguments, so that code which reads one never traces like code that reads another.
+        key = RunKeys.from_seed(0, 0).of_seed()
+        keys = EpisodeKeys(key, key, key, jnp.broadcast_to(key, (setup.budget,)), key, key)
+        inputs = EpisodeInputs(np.int64(1), keys, setup.context)
+        self._arguments = problem, state, inputs, Picker(problem, policy, state, inputs).start()
+        self.index_trace: Hashable = None  # what `require_pure` gave
         self._source = name_of(policy.inference)
 
     def run(self) -> Counter[str]:
         """Raise at the first mistake, and else count what the index asks of a set of draws."""
         inference, index, budget = self._policy.inference, self._policy.index, self._setup.budget
         items, hits, numbers = np.zeros(budget, np.int32), np.zeros(budget, bool), np.ones(budget)
-        key = RunKeys.from_seed(0, 0).root
+        key = RunKeys.from_seed(0, 0).of_seed()
         if is_user_code(inference):
             require_repeatable_init(inference, self._setup, key)
             batch = Batch(self._setup.features[items], items, numbers, numbers)
@@ -95,7 +101,7 @@ class UserCodeCheck:
             require_repeatable_init(index, self._setup, key)
             parts: Any = np.int64(1), items, hits, numbers, numbers, hits, np.float64(0)
             self._check_update(index, "update", EpisodeRecord(*parts))
-        self._check_pick(self._index_function(), lambda picker: self._index(picker, picker.start()))
+        self.index_trace = self._check_pick(self._index_function(), self._index)
         asked = self._count_draws()
         self._warn_of_repeats(asked)
         return asked
@@ -103,9 +109,9 @@ class UserCodeCheck:
     def _count_draws(self) -> Counter[str]:
         asked, inference = Counter[str](), self._policy.inference
 
-        def count(picker: Picker) -> None:
+        def count(picker: Picker, progress: Progress) -> None:
             picks = 1 if self._policy.refit == "pick" else self._setup.budget  # that share a belief
-            asked.update(named_sizes(partial(self._index, picker), picker.start(), picks))
+            asked.update(named_sizes(partial(self._index, picker), progress, picks))
 
         trace = partial(jax.eval_shape, partial(self._at_first_pick, count), *self._arguments)
         if not jit_is_disabled():
@@ -135,18 +141,16 @@ class UserCodeCheck:
         state = self._state.index if isinstance(owner, Index) else self._state.inference
         require_pure(method, update, state, *arguments)
 
-    def _check_pick(self, function: UserFunction, use: Callable[[Picker], Array]) -> None:
-        require_pure(function, partial(self._at_first_pick, use), *self._arguments)
+    def _check_pick(self, function: UserFunction, use: _AtPick) -> Hashable:
+        return require_pure(function, partial(self._at_first_pick, use), *self._arguments)
 
-    def _at_first_pick(self, use: Callable[[Picker], Any], *arguments: Any) -> Any:
-        problem, state, context = arguments
-        episode = jnp.ones((), int)
-        keys = RunKeys.from_seed(0, 0).episode(episode, problem.budget)
-        return use(Picker(problem, self._policy, state, EpisodeInputs(episode, keys, context)))
+    def _at_first_pick(self, use: _AtPick, *arguments: Any) -> Any:
+        problem, state, inputs, progress = arguments
+        return use(Picker(problem, self._policy, state, inputs), progress)
 
-    def _estimate(self, picker: Picker) -> Array:
+    def _estimate(self, picker: Picker, progress: Progress) -> Array:
         method, state = method_of(self._policy.inference, "belief"), picker.state
-        features = picker.features(picker.start())
+        features = picker.features(progress)
         if not isinstance(belief := method(state.inference, features, state.observations), Belief):
             raise method.error(f"must return a bo.Belief, not {type(belief).__name__}")
         logistic = isinstance(belief, ModelBelief) and belief.model.is_logistic

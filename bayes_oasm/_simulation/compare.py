@@ -11,8 +11,9 @@ import xarray as xr
 
 from bayes_oasm._base import checks
 from bayes_oasm._base.compile import float64
-from bayes_oasm._base.component import snapshot
+from bayes_oasm._base.component import evolve, snapshot
 from bayes_oasm._base.system import signals_held
+from bayes_oasm._base.user_code import UserFunction
 from bayes_oasm._base.warnings import NumericalWarning, recorded, warn
 from bayes_oasm._inference.bayesian import check_site_names
 from bayes_oasm._inference.nuts import NUTS
@@ -140,7 +141,10 @@ class _Comparison:
         size, known = self._size, replace(self._plain, horizon=prepared.horizon)
         if prepared.features.features is not self._problem.features:
             known = jax.device_put(prepared.known_problem(self._objective))
-        simulation = Simulation(known, jax.device_put(prepared.policy))
+        policy = prepared.policy
+        if prepared.index_trace and isinstance(policy.index, UserFunction):
+            policy = evolve(policy, index=policy.index.known_by(prepared.index_trace))
+        simulation = Simulation(known, jax.device_put(policy))
         runs = (
             self._users,
             self._keys,

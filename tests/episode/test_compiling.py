@@ -14,6 +14,7 @@ from scipy.special import expit
 
 import bayes_oasm as bo
 from bayes_oasm._base import compile as compiling
+from tests import reference
 from tests.machine import compilations
 from tests.problems import ITEMS, run, small_problem
 
@@ -205,3 +206,19 @@ def test_an_index_may_use_any_operation():
     for one in (index, plain):
         own = run(small_problem(), bo.Policy(bo.Laplace(), one))
         assert_same(own, run(small_problem(), bo.Thompson()))
+
+
+def test_a_compiled_index_is_reused_only_for_the_same_code():
+    options = {}
+
+    def index(belief, step):
+        return jnp.cos(options["rate"] * getattr(step, options["clock"]) * np.arange(ITEMS))
+
+    for rate, clock in [(1.0, "episode"), (1.0, "pick"), (2.0, "pick"), (1.0, "episode")]:
+        options.update(rate=rate, clock=clock)
+        with compilations() as events:
+            items = run(small_problem(), bo.Policy(bo.Counts(), index), 5)["item"].values[0]
+        for episode, item in enumerate(items[:, 0], start=1):
+            values = np.cos(rate * (episode if clock == "episode" else 1) * np.arange(ITEMS))
+            assert item == reference.scores(small_problem().objective, [], [], values).argmax()
+    assert not events
