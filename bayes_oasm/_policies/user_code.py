@@ -80,7 +80,8 @@ class UserCodeCheck:
         # All are arguments, so that code which reads one never traces like code that reads another.
         key = RunKeys.from_seed(0, 0).of_seed()
         keys = EpisodeKeys(key, key, key, jnp.broadcast_to(key, (setup.budget,)), key, key)
-        inputs = EpisodeInputs(np.int64(1), keys, setup.context)
+        given: Any = np.int64(1), keys, setup.context
+        inputs = EpisodeInputs(*given)
         self._arguments = problem, state, inputs, Picker(problem, policy, state, inputs).start()
         self.index_trace: Hashable = None  # what `require_pure` gave
         self._source = name_of(policy.inference)
