@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +20,7 @@ os.environ.setdefault(
     f"--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true{_OLDER}",
 )
 os.environ["BAYES_OASM_CACHE"] = ""  # commands under test leave the user's cache alone
+gc.set_threshold(100_000)  # tracing makes many objects that stay
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -34,7 +34,7 @@ def by_rank(belief, step):
 @pytest.mark.parametrize(
     "policy",
     [
-        bo.LinOASM(),
+        pytest.param(bo.LinOASM(), marks=pytest.mark.slow),
         bo.Thompson(),
         pytest.param(bo.BayesUCB(), marks=pytest.mark.slow),
         pytest.param(bo.Thompson(bo.NUTS()), marks=pytest.mark.slow),
@@ -49,6 +49,7 @@ def test_picks_are_the_same_without_kernels(policy, monkeypatch):
     assert events
 
 
+@pytest.mark.slow
 def test_a_users_index_is_in_the_kernel_unless_it_cannot_be(monkeypatch):
     built_in, kernels = run(small_problem(), bo.Thompson(), 60, 3), []
     choose = compiling.choose_kernels
@@ -67,6 +68,7 @@ def test_a_users_index_is_in_the_kernel_unless_it_cannot_be(monkeypatch):
     assert_same(run(small_problem(), bo.Policy(bo.Laplace(), by_rank), 60, 3), built_in)
 
 
+@pytest.mark.slow
 def test_without_jit_an_index_sees_numbers():
     seen = []
 
@@ -153,6 +155,7 @@ def with_hits(features, seen):
     return jnp.column_stack([features, jnp.full(ITEMS, seen.hit.sum())])
 
 
+@pytest.mark.slow
 def test_answers_that_repeat_share_a_row_unless_users_code_could_tell(monkeypatch):
     rows = []
 
@@ -208,6 +211,7 @@ def test_an_index_may_use_any_operation():
         assert_same(own, run(small_problem(), bo.Thompson()))
 
 
+@pytest.mark.slow
 def test_a_compiled_index_is_reused_only_for_the_same_code():
     options = {}
 
