@@ -34,6 +34,7 @@ _CHANGES = (
     "If it draws with NumPy or Python's random, draw with jax.random from the key that you are "
     f"given, such as step.key. Otherwise it reads a clock or a file, or it {KEEPS_STATE}"
 )
+_ATTEMPTS = 8  # since another thread, such as Dask's, may draw from a global generator meanwhile
 _DEPTH, _MOST_ENTRIES = 4, 1000  # of the objects that are searched for a change
 
 
@@ -60,9 +61,12 @@ def require_pure(function: UserFunction, use: Callable[..., Any], *arguments: An
 
     with TRACING:
         first = trace()  # which may fill a cache, or import a module
-        before, generators = _python_state(function.function)
-        second = trace()
-        after, advanced = _python_state(function.function)
+        for _ in range(_ATTEMPTS):
+            before, generators = _python_state(function.function)
+            second = trace()
+            after, advanced = _python_state(function.function)
+            if generators == advanced:
+                break
     if generators != advanced:
         raise function.error(_RANDOM)
     if first != second:

@@ -1,8 +1,11 @@
 """How the loop is compiled, and JAX's own settings, change no picks."""
 
+import contextlib
 import os
+import random
 import subprocess
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -226,3 +229,16 @@ def test_a_compiled_index_is_reused_only_for_the_same_code():
             values = np.cos(rate * (episode if clock == "episode" else 1) * np.arange(ITEMS))
             assert item == reference.scores(small_problem().objective, [], [], values).argmax()
     assert not events
+
+
+def test_an_index_is_not_blamed_for_another_threads_random_numbers():
+    others = [threading.Thread(target=random.random) for _ in range(3)]
+    waiting = iter(others).__next__
+
+    def index(belief, step):
+        with contextlib.suppress(StopIteration):
+            (other := waiting()).start()
+            other.join()
+        return belief.estimate()
+
+    assert len(bo.check_index(index))
