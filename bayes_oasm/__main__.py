@@ -2,6 +2,6 @@
 
 import sys
 
-from bayes_oasm._cli.main import main
+from bayes_oasm.cli.main import main
 
 sys.exit(main())

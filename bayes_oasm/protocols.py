@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_oasm._base.checks import Floats, Labels
-from bayes_oasm._base.component import Component, evolve, overrides, settings_of
-from bayes_oasm._base.random import RunKeys, below, uniform_at
-from bayes_oasm._base.user_code import name_of, require_code
 from bayes_oasm.observations import Batch, Numbers, Observations
+from bayes_oasm.runtime.checks import Floats, Labels
+from bayes_oasm.runtime.component import Component, evolve, overrides, settings_of
+from bayes_oasm.runtime.random import RunKeys, below, uniform_at
+from bayes_oasm.runtime.tracing import name_of, require_code
 
 State = Any  # any pytree of arrays whose shapes stay the same
 Member = TypeVar("Member")

@@ -15,8 +15,8 @@ from matplotlib.patches import Rectangle
 from study import COLOURS, Study, launch, parser_for
 
 import bayes_oasm as bo
-from bayes_oasm.datasets._faces import read_boxes
-from bayes_oasm.datasets._read import Reading
+from bayes_oasm.datasets.from_faces import read_boxes
+from bayes_oasm.datasets.read import Reading
 
 UNIT = 50.0
 

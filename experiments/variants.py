@@ -12,12 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 import bayes_oasm as bo
-from bayes_oasm.variants._beta import BetaDraw, BetaQuantile
-from bayes_oasm.variants._beta import beta_quantile as beta_quantile
-from bayes_oasm.variants._beta import gamma as gamma
-from bayes_oasm.variants._optimism import HessianBonus
-from bayes_oasm.variants._perturbed import perturbed_wins
-from bayes_oasm.variants._thompson import DrawPerPick, OptimisticDraw
+from bayes_oasm.variants.baselines import BetaDraw, BetaQuantile
+from bayes_oasm.variants.baselines import beta_quantile as beta_quantile
+from bayes_oasm.variants.baselines import gamma as gamma
+from bayes_oasm.variants.optimism import HessianBonus
+from bayes_oasm.variants.thompson import DrawPerPick, OptimisticDraw, perturbed_wins
 
 
 def estimate(belief: Any, step: Any) -> Array:

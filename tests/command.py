@@ -3,7 +3,7 @@
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
+from bayes_oasm.cli.main import main
 
 
 def compared(*flags):

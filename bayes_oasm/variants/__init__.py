@@ -14,13 +14,22 @@ The sources pick one arm a round. Here an index stands in for each item's chance
 K times an episode, so none of their regret bounds applies.
 """
 
-from bayes_oasm.variants._baselines import greedy, never_learns, uniform
-from bayes_oasm.variants._beta import beta_thompson, beta_ucb
-from bayes_oasm.variants._information import information_directed
-from bayes_oasm.variants._optimism import hessian_bonus, randomised_ucb, self_concordant
-from bayes_oasm.variants._perturbed import perturbed_history, perturbed_leader
-from bayes_oasm.variants._samplers import ensemble, langevin
-from bayes_oasm.variants._thompson import fresh_draw, inflated, optimistic, variational
+from bayes_oasm.variants.baselines import beta_thompson, beta_ucb, greedy, never_learns, uniform
+from bayes_oasm.variants.optimism import (
+    hessian_bonus,
+    information_directed,
+    randomised_ucb,
+    self_concordant,
+)
+from bayes_oasm.variants.samplers import ensemble, langevin
+from bayes_oasm.variants.thompson import (
+    fresh_draw,
+    inflated,
+    optimistic,
+    perturbed_history,
+    perturbed_leader,
+    variational,
+)
 
 __all__ = [
     "beta_thompson",

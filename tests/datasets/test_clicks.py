@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bayes_oasm as bo
-from bayes_oasm._cli.main import main
+from bayes_oasm.cli.main import main
 from tests.command import compared
 
 USERS, ITEMS = 400, 40

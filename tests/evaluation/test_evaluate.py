@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 import bayes_oasm as bo
-from tests.agent.helpers import COVERS, FEATURES, LABELS, new_agent, play
+from tests.live.helpers import COVERS, FEATURES, LABELS, new_agent, play
 from tests.problems import BUDGET, ITEMS
 
 FEW = LABELS[:5]

@@ -7,8 +7,8 @@ from scipy import optimize, stats
 from scipy.special import expit, logit
 
 import bayes_oasm as bo
-from bayes_oasm.variants._information import best_mixture
-from bayes_oasm.variants._perturbed import heads
+from bayes_oasm.variants.optimism import best_mixture
+from bayes_oasm.variants.thompson import heads
 from tests import reference
 from tests.problems import BUDGET, ITEMS, SIZE
 from tests.variants.history import (

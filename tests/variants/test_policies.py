@@ -10,7 +10,6 @@ import pytest
 from scipy import stats
 
 import bayes_oasm as bo
-from bayes_oasm._base import compile
 from tests import reference
 from tests.problems import BUDGET, ITEMS, contextual_problem, run, small_problem
 

@@ -1,1 +1,0 @@
-"""The suite against the known methods, as one study."""

@@ -1,1 +1,0 @@
-"""Features that a policy derives, and that may change before every pick."""

@@ -1,1 +1,0 @@
-"""A history of answers, fitted again for inspection."""

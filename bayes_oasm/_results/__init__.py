@@ -1,1 +1,0 @@
-"""Results at the edge: labels, tables, plots, ArviZ data and files."""

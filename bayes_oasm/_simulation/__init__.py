@@ -1,1 +1,0 @@
-"""Policies against simulated users."""

@@ -1,1 +1,0 @@
-"""States: what the simulated world answers. A policy never sees these objects."""

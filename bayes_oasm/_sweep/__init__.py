@@ -1,1 +1,0 @@
-"""Sweeps: a grid of comparisons, saved cell by cell and run on any executor."""

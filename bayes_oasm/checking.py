@@ -1,0 +1,333 @@
+"""Checks that users run on their own indices and objectives."""
+
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array, lax
+
+from bayes_oasm.datasets import synthetic
+from bayes_oasm.inference.laplace import Laplace
+from bayes_oasm.live.agent import Agent
+from bayes_oasm.objectives.base import BaseObjective
+from bayes_oasm.objectives.custom import Objective, objective_of
+from bayes_oasm.policies.policy import BasePolicy, Policy
+from bayes_oasm.problem import Problem, objective_in, setup_of
+from bayes_oasm.protocols import Inference, ObjectiveSteps
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.compiler import call, float64
+from bayes_oasm.runtime.component import overrides
+from bayes_oasm.runtime.purity import PythonStateWarning
+from bayes_oasm.runtime.random import RunKeys
+from bayes_oasm.runtime.status import NumericalWarning
+from bayes_oasm.runtime.tracing import name_of
+from bayes_oasm.states import LogisticStates, PopulationStates
+
+_EPISODES = 20
+
+
+def check_index(
+    index: Any, inference: Inference | None = None, *, problem: Problem | None = None
+) -> pd.DataFrame:
+    """Play 20 episodes with an index, and explain what is wrong with it.
+
+    Parameters
+    ----------
+    index : function of (belief, step), an Index or any policy
+    inference : optional
+        The default is `Laplace()`.
+    problem : Problem, optional
+        Whose items, objective and budget to use, for an index that expects them. The default
+        has 13 items, 3 features and a budget of 4. States are made up either way.
+
+    Returns
+    -------
+    DataFrame
+        The last episode's first pick, as `Episode.explain` gives it.
+
+    Raises
+    ------
+    ValueError
+        For a wrong shape, a NaN, Python control flow on traced values, state or random numbers
+        in Python, or a request that the inference cannot answer. It names the line where it can.
+    """
+    policy = index if isinstance(index, BasePolicy) else Policy(inference or Laplace(), index)
+    if not isinstance(problem := problem or synthetic(13, 3, 4), Problem):
+        raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", PythonStateWarning)
+        try:
+            return _play(policy, problem)
+        except PythonStateWarning as warning:
+            raise ValueError(str(warning)) from None
+
+
+def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
+    name = name_of(getattr(policy, "index", policy))
+    agent = Agent(problem.features, problem.objective, problem.budget, policy, horizon=_EPISODES)
+    random, (pulls, wins) = np.random.default_rng(0), np.zeros((2, len(problem.features)))
+    for number in range(1, _EPISODES + 1):
+        episode = agent.start(context=None if problem.contexts is None else problem.contexts[0])
+        tables = []
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*index was NaN", NumericalWarning)
+            for pick, item in enumerate(episode, start=1):
+                tables.append(episode.explain())
+                if (broken := tables[-1].index[tables[-1]["index"].isna()]).size:
+                    raise ValueError(
+                        f"the index {name!r} is NaN for {len(broken)} of "
+                        f"{len(tables[-1])} items at episode {number}, pick {pick}. "
+                        + _suspects(pulls[broken], wins[broken], number)
+                    )
+                episode.tell(item, random.random() < 0.5)
+        for item, state in episode.answers.items():
+            pulls[int(item)] += 1
+            wins[int(item)] += state
+        episode.finish()
+    return tables[0]
+
+
+def _suspects(pulls: Any, wins: Any, episode: int) -> str:
+    if not pulls.any():
+        first = ", and log(step.episode) is 0 in the first episode" * (episode == 1)
+        return (
+            f"None of them has been observed, so their pulls and wins are 0{first}. Look for 0/0, "
+            "0 * inf, or the log or root of a negative number, and guard it with jnp.where."
+        )
+    if ((wins == 0) | (wins == pulls)).all():
+        return "Each has only hits or only misses so far. Look for 0 * log(0) or 0/0."
+    return "Look for the log or root of a negative number, 0/0, or inf - inf."
+
+
+_LONGEST = 8  # picks in a case
+_MOST_GAINS = 2**24  # in all cases
+
+
+@float64()
+def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) -> str:
+    """Search random sequences of up to 8 picks for a fault in an objective.
+
+    It looks for a negative gain, a gain that grows after another pick, a value that is not
+    finite, and methods that disagree with each other. Passing is evidence, not proof.
+
+    Parameters
+    ----------
+    objective : an objective, a value function or a Problem
+    items : int, optional
+        How many items the objective is for, if it does not know. The default is 8.
+    seed : int
+
+    Returns
+    -------
+    str
+        What was searched.
+
+    Raises
+    ------
+    ValueError
+        With the shortest case found. Items are named by position.
+    """
+    if isinstance(objective, Problem):
+        objective = objective_in(objective)
+    elif callable(objective) and not hasattr(objective, "gains"):
+        objective = Objective(objective)
+    known = objective.item_count if isinstance(objective, BaseObjective) else None
+    count = checks.integer("items", (known or 8) if items is None else items, 1)
+    length, random = min(count, _LONGEST), np.random.default_rng(checks.seed(seed))
+    cases = int(np.clip(_MOST_GAINS // (count * max(2 * length, count // 8)), 8, 2000))
+    picks = np.array([random.choice(count, length, replace=False) for _ in range(cases)])
+    states = random.random(picks.shape) < random.random((cases, 1))
+    try:
+        steps = objective_of(objective, count, None).steps
+        values, gains, backwards = jax.device_get(call(_trajectories, steps, picks, states))
+    except ValueError as error:
+        if items is None and known is None:
+            raise ValueError(
+                f"{error}. It was tried on 8 items; give items= for another number"
+            ) from error
+        raise
+    for size in range(length + 1):
+        _Cases(picks, states, values, gains, size).check()
+    if not np.allclose(backwards, values[:, -1], rtol=1e-6, atol=1e-6 * np.abs(values).max()):
+        raise ValueError("the objective's value depends on the order of the picks")
+    return (
+        f"No breach of monotonicity or diminishing returns in {cases} random sequences of up to "
+        f"{length} picks among {count} items."
+    )
+
+
+def walk(steps: ObjectiveSteps, items: Array, states: Array) -> Any:
+    """Return the memories before the first pick and after each, stacked."""
+
+    def pick(memory: Any, answer: Any) -> Any:
+        return (steps.add(memory, *answer),) * 2
+
+    start = steps.start()
+    later = lax.scan(pick, start, (items, states))[1]
+    return jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, later)
+
+
+def _trajectories(steps: ObjectiveSteps, picks: Array, states: Array) -> tuple[Array, Array, Array]:
+    def one(case: Any) -> tuple[Array, Array, Array]:
+        values, gains = lax.map(
+            lambda memory: (steps.value(memory), jnp.stack(steps.gains(memory))),
+            walk(steps, *case),
+        )
+        end = jax.tree.map(lambda x: x[-1], walk(steps, case[0][::-1], case[1][::-1]))
+        return values, gains, steps.value(end)
+
+    return lax.map(one, (picks, states))
+
+
+class _Cases:
+    """All cases, after their first `size` picks. Gains are (cases, picks, hit or miss, items)."""
+
+    def __init__(self, picks: Any, states: Any, values: Any, gains: Any, size: int) -> None:
+        self._picks, self._states, self._values, self._gains = picks, states, values, gains
+        self._size, self._free = size, np.ones((len(picks), 1, gains.shape[-1]), bool)
+        np.put_along_axis(self._free[:, 0], picks[:, :size], False, axis=1)
+        # Loose enough for an objective that computes in single precision.
+        self._slack = 1e-6 * np.abs(values[np.isfinite(values)]).max(initial=0)
+
+    def check(self) -> None:
+        size, values, now = self._size, self._values, self._gains[:, self._size]
+        for (case,) in np.argwhere(~np.isfinite(values[:, size]))[:1]:
+            raise ValueError(f"the objective is {values[case, size]} {self._after(case, size)}")
+        for bad, fault in (
+            (~np.isfinite(now), "is not finite"),
+            (now < -self._slack, "is not monotone"),
+        ):
+            for case, side, item in np.argwhere(bad & self._free)[:1]:
+                raise ValueError(
+                    f"the objective {fault}: {_answer(item, not side)} adds "
+                    f"{now[case, side, item]:.4g} {self._after(case, size)}"
+                )
+        if size:
+            self._check_against(self._gains[:, size - 1], now)
+
+    def _check_against(self, before: Any, now: Any) -> None:
+        size, cases = self._size, np.arange(len(now))
+        last, hit = self._picks[:, size - 1], self._states[:, size - 1]
+        promised, added = before[cases, 1 - hit, last], np.diff(self._values)[:, size - 1]
+        for (case,) in np.argwhere(np.abs(promised - added) > self._slack)[:1]:
+            raise ValueError(
+                f"the objective's gains and value disagree: {self._after(case, size - 1)}, "
+                f"{_answer(last[case], hit[case])} should add {promised[case]:.4g}, but adds "
+                f"{added[case]:.4g}"
+            )
+        for case, side, item in np.argwhere((now > before + self._slack) & self._free)[:1]:
+            raise ValueError(
+                f"the objective breaches diminishing returns, so it is not submodular: "
+                f"{_answer(item, not side)} adds {before[case, side, item]:.4g} "
+                f"{self._after(case, size - 1)}, but {now[case, side, item]:.4g} "
+                f"{self._after(case, size)}"
+            )
+
+    def _after(self, case: int, size: int) -> str:
+        answers = map(_answer, self._picks[case, :size], self._states[case, :size])
+        return f"after {' and '.join(answers)}" if size else "with nothing picked"
+
+
+def _answer(item: int, hit: bool) -> str:
+    return f"a {'hit' if hit else 'miss'} on item {item}"
+
+
+_Answers = frozenset[tuple[int, bool]]
+_MOST_OBSERVATIONS = 200_000
+
+
+@float64()
+def brute_force(problem: Problem) -> pd.Series:
+    """Return the exact expected return of the greedy oracle and of the best adaptive policy.
+
+    Both know the distribution of the states. With independent states and an objective that
+    passes `check_objective`, their ratio is at least 1 - 1/e. With dependent ones it need not be.
+
+    Parameters
+    ----------
+    problem : Problem
+        A tiny one, such as 12 items with a budget of 5, without `PriorStates` or contexts.
+
+    Returns
+    -------
+    Series
+        `greedy`, `optimal` and their `ratio`.
+    """
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
+    count, budget, chances = len(problem.features), problem.budget, _chances(problem)
+    if (size := math.comb(count, budget) * 2**budget) > _MOST_OBSERVATIONS:
+        raise ValueError(
+            f"problem has {size:,} possible observations, and brute force stops at "
+            f"{_MOST_OBSERVATIONS:,}. Use fewer items or a smaller budget"
+        )
+    value = _values(objective_in(problem).steps, count, budget)
+
+    @functools.cache
+    def expected(seen: _Answers, greedy: bool) -> float:
+        if len(seen) == budget:
+            return value[seen]
+        chance, options = chances(seen), []
+        for item in sorted(set(range(count)) - {item for item, _ in seen}):
+            both = (chance[item], seen | {(item, True)}), (1 - chance[item], seen | {(item, False)})
+            options.append([(weight, after) for weight, after in both if weight > 0])
+        if greedy:  # which breaks ties at random
+            ahead = np.array([sum(w * value[after] for w, after in option) for option in options])
+            options = list(itertools.compress(options, np.isclose(ahead, ahead.max(), 1e-12, 0)))
+        ends = [sum(w * expected(after, greedy) for w, after in option) for option in options]
+        return float(np.mean(ends) if greedy else max(ends))
+
+    greedy, optimal = expected(frozenset(), True), expected(frozenset(), False)
+    return pd.Series(
+        {"greedy": greedy, "optimal": optimal, "ratio": greedy / optimal if optimal else 1.0}
+    )
+
+
+def _chances(problem: Problem) -> Callable[[_Answers], Any]:
+    states = problem.states
+    if overrides(states, ["init", "chances", "oracle"]):
+        raise ValueError("brute force cannot enumerate states of your own")
+    if isinstance(states, PopulationStates):
+
+        def given(seen: _Answers) -> Any:
+            agree = states.table[:, [item for item, _ in seen]] == [state for _, state in seen]
+            return states.table[agree.all(axis=1)].mean(axis=0)
+
+        return given
+    if not isinstance(states, LogisticStates) or problem.contexts is not None:
+        raise ValueError("problem must have PopulationStates, or LogisticStates and no contexts")
+    chance = states.init(setup_of(problem, None), RunKeys.from_seed(0, 0).world()).chance
+    return lambda seen: chance
+
+
+def _values(steps: ObjectiveSteps, count: int, budget: int) -> dict[_Answers, float]:
+    """Return f of every set of up to `budget` answers."""
+    every = [
+        (items, states)
+        for size in range(1, budget + 1)
+        for items in itertools.combinations(range(count), size)
+        for states in itertools.product((False, True), repeat=size)
+    ]
+    sizes = np.array([len(items) for items, _ in every])
+    items, states = (
+        np.array([np.resize(part, budget) for part in side]) for side in zip(*every, strict=True)
+    )
+    values = np.asarray(call(_evaluate, steps, items, states, sizes)).tolist()
+    return {
+        frozenset(zip(*answers, strict=True)): x for answers, x in zip(every, values, strict=True)
+    }
+
+
+def _evaluate(steps: ObjectiveSteps, *cases: Array) -> Array:
+    def one(case: Any) -> Array:
+        items, states, size = case
+        return steps.value(jax.tree.map(lambda x: x[size], walk(steps, items, states)))
+
+    return lax.map(one, cases)

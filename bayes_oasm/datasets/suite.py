@@ -1,0 +1,354 @@
+"""The benchmark's problems, by version. A released problem never changes.
+
+One class with one shape of world serves them all, so that they share each compiled policy.
+
+Greedy explores for free where features are dense, since any pick then teaches it about all items.
+Here the items fall into groups, and a pick says nothing of what sets another group apart.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from bayes_oasm import datasets
+from bayes_oasm.datasets.neighbours import PAPER_MISS
+from bayes_oasm.inference import latent_types
+from bayes_oasm.objectives.coverage import Coverage
+from bayes_oasm.observations import Numbers
+from bayes_oasm.problem import Problem
+from bayes_oasm.protocols import RunTruth, Seen, Setup, States, User
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats, Labels
+from bayes_oasm.runtime.component import evolve
+from bayes_oasm.runtime.random import below, uniform_at
+
+
+class Draws:
+    """Built on PCG64's raw bits, which NumPy keeps fixed, unlike its `Generator`'s methods."""
+
+    def __init__(self, *seed: int) -> None:
+        self._bits = np.random.PCG64(list(seed))
+
+    def uniform(self, *shape: int) -> Floats:
+        """Return numbers that are uniform from -1 to 1, made without rounding."""
+        return (self._bits.random_raw(shape) >> np.uint64(11)) * 2.0**-52 - 1
+
+    def order(self, *shape: int) -> NDArray[np.intp]:
+        """Return a random permutation along the last axis."""
+        return np.argsort(self.uniform(*shape), axis=-1, kind="stable")
+
+
+TASTES = 4  # in each world
+DRIFT_EPISODES = 250  # from one taste to the next
+ATTRIBUTES = 3  # that matter
+CONTEXTS = (-1.0, 1.0)
+
+
+class SuiteWorld(NamedTuple):
+    """One run's tastes, and how a user comes by one."""
+
+    logits: Numbers  # (tastes, items)
+    types: Numbers  # how many tastes a user is drawn from
+    speed: Numbers  # of the drift, in tastes per episode
+    theta: Numbers  # meaningful only where the states are independent and logistic
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SuiteStates(States):
+    """Logits that are the sum of a group's level, the attributes' effect, and an item's own.
+
+    The features are an intercept, an indicator for each group, and attributes. Each run deals the
+    levels to the groups anew, and draws the other effects uniformly.
+    """
+
+    problem: str
+    version: int
+    shape: tuple[int, int]  # of the features
+    levels: tuple[float, ...]  # a logit for each group
+    fixed_groups: int = 0  # the first so many keep their levels in every run
+    slope: float = 0.5  # the largest coefficient of an attribute
+    item_effect: float = 0.0  # the largest
+    taste_levels: tuple[float, ...] | None = None  # added to the levels, and dealt for each taste
+    taste_by: Literal["type", "episode", "context"] | None = None
+
+    def __repr__(self) -> str:
+        return f"SuiteStates({self.problem!r}, version={self.version})"
+
+    def describe(self) -> dict[str, Any]:
+        return {"problem": self.problem, "version": self.version}
+
+    def for_items(
+        self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
+    ) -> States:
+        if tuple(shape) != self.shape:
+            raise ValueError(
+                f"the states of {self.problem!r} need features of shape {self.shape}, not {shape}"
+            )
+        return self
+
+    def init(self, setup: Setup, key: Array) -> SuiteWorld:
+        draws = Draws(*np.asarray(jax.random.key_data(key)).tolist())
+        thetas = self._thetas(draws, intercept=setup.features[0, 0])
+        logits = thetas @ setup.features.T + self.item_effect * draws.uniform(self.shape[0])
+        theta = thetas[0]
+        if self.taste_by == "context":  # for Interactions(), at the contexts -1 and 1
+            theta = np.append(thetas[1] + thetas[0], thetas[1] - thetas[0]) / 2
+        types = np.int32(TASTES if self.taste_by == "type" else 1)
+        speed = np.float64(1 / DRIFT_EPISODES if self.taste_by == "episode" else 0)
+        return SuiteWorld(logits, types, speed, theta)
+
+    def _thetas(self, draws: Draws, intercept: float) -> Floats:
+        """Return the coefficients of each taste, as (tastes, features)."""
+        groups, fixed = len(self.levels), self.fixed_groups
+        dealt = np.append(np.arange(fixed), fixed + draws.order(groups - fixed))
+        levels = np.tile(np.take(self.levels, dealt), (TASTES, 1))
+        if self.taste_levels is not None:
+            levels += np.take(self.taste_levels, draws.order(TASTES, groups))
+        slopes = np.zeros((TASTES, self.shape[1] - 1 - groups))
+        slopes[:, draws.order(slopes.shape[1])[:ATTRIBUTES]] = self.slope * draws.uniform(
+            ATTRIBUTES
+        )
+        # The intercept is the sum of the indicators. Of all thetas with these logits, this is the
+        # shortest, which is the one that a penalised estimate tends to.
+        shared = levels.sum(axis=1, keepdims=True) / (groups + intercept**-2)
+        return np.hstack([shared / intercept, levels - shared, slopes])
+
+    def chances(self, world: SuiteWorld, user: User) -> Array:
+        # The items' answers take the positions from 0, and the row of the contexts -1.
+        return jax.nn.sigmoid(_logits(world, user, below(uniform_at(user.key, -2), world.types)))
+
+    def oracle(self, world: SuiteWorld, user: User, seen: Seen) -> Array:
+        """Know the world, the episode and the context, and infer the type from the answers."""
+        types = jnp.arange(TASTES) % world.types
+        logits = jax.vmap(lambda one: _logits(world, user, one), out_axes=1)(types)
+        return latent_types.chances_given(logits, seen.picked, seen.hit)
+
+    def truth(self, world: SuiteWorld) -> RunTruth | None:
+        chances, theta = expit(world.logits), np.asarray(world.theta)
+        if self.taste_by == "episode":
+            return None
+        if self.taste_by == "context":
+            return RunTruth(chances[: len(CONTEXTS)].mean(axis=0), theta, transformed=True)
+        is_logistic = self.taste_by is None and not self.item_effect
+        return RunTruth(chances.mean(axis=0), theta if is_logistic else None)
+
+
+def _logits(world: SuiteWorld, user: User, user_type: Array) -> Array:
+    """Return a user's logits. The tastes lie on a circle, and a drift passes between them."""
+    place = user_type + user.row + (user.episode - 1) * world.speed
+    distance = jnp.abs((jnp.arange(TASTES) - place + TASTES / 2) % TASTES - TASTES / 2)
+    return jnp.sum(jnp.maximum(1 - distance, 0)[:, None] * world.logits, axis=0)
+
+
+_VERSION = 1
+_ITEMS, _ELEMENTS, _BUDGET = 192, 64, 4
+_INTERCEPT = 2.0  # what all items share outweighs a group's indicator
+_SIZES = (12, 13, 15, 16)  # how many elements an item covers, by group in turn
+
+
+def heading(name: str, version: int, difficulty: str) -> str:
+    """Return the first lines of a problem's description."""
+    return f"Suite version {version}: {name}\nDifficulty: {difficulty}"
+
+
+def generated_problems() -> dict[str, Problem]:
+    """Return the problems by name. Levels are logits, one for each group."""
+    graded = np.arange(16) / 8 - 2
+    return dict(
+        [
+            _problem(
+                "sparse-features",
+                "sparse features. One group of 16 is far better than the rest, and only its own "
+                "items show that.",
+                levels=[3.0] + [-0.4] * 7 + [-2.5] * 8,
+            ),
+            _problem(
+                "rare-hits",
+                "rare hits. One pick in 25 is a hit if made at random, so a run of misses says "
+                "little.",
+                levels=[-1.0] + [-3.0] * 7 + [-5.0] * 8,
+            ),
+            _problem(
+                "large-theta",
+                "a large theta. Its norm is about 20, and over half of the chances are within "
+                "0.001 of 0 or 1, where the link is flat.",
+                levels=[8.0] + [-0.3] * 7 + [-8.0] * 8,
+            ),
+            _problem(
+                "misleading-start",
+                "a misleading start. The items that cover most are tried first and do fairly "
+                "well, and all other groups are poor but the best.",
+                levels=[-0.4] * 4 + [3.0] + [-2.5] * 11,
+                sizes=[17] * 4 + [14] * 12,
+                fixed_groups=4,
+            ),
+            _problem(
+                "many-features",
+                f"many features. Only {ATTRIBUTES} of 40 dense attributes matter, so most "
+                "directions are not worth exploring.",
+                levels=[-1.0] * 4,
+                sizes=[14],
+                attributes=40,
+                slope=4.0,
+            ),
+            _problem(
+                "item-effects",
+                "item effects. Each item's logit is up to 2.5 from what its features say.",
+                levels=graded - 1,
+                item_effect=2.5,
+            ),
+            _problem(
+                "dependent-states",
+                f"dependent states. Each user is of one of {TASTES} hidden types that like "
+                "different groups, so an answer foretells the episode's others.",
+                levels=graded / 2 - 2,
+                taste_levels=(5.0,) * 5 + (0.0,) * 11,
+                taste_by="type",
+            ),
+            _problem(
+                "drift",
+                f"drift. The two best groups give way to others over {DRIFT_EPISODES} episodes, "
+                f"in a cycle of {TASTES * DRIFT_EPISODES:,}.",
+                levels=graded / 2 - 1,
+                taste_levels=(3.5,) * 2 + (0.0,) * 14,
+                taste_by="episode",
+            ),
+            _problem(
+                "contexts",
+                "contexts. Each of two audiences has a best group of its own, and a policy needs "
+                "transform=Interactions() to tell them apart.",
+                levels=[0.0] * 8,
+                taste_levels=(3.0,) + (-0.4,) * 3 + (-2.5,) * 4,
+                taste_by="context",
+            ),
+        ]
+    )
+
+
+def _problem(
+    name: str,
+    difficulty: str,
+    levels: Any,
+    sizes: Sequence[int] = _SIZES,
+    attributes: int = ATTRIBUTES,
+    **settings: Any,
+) -> tuple[str, Problem]:
+    groups = len(levels)
+    group = np.arange(_ITEMS) * groups // _ITEMS
+    features = pd.DataFrame(
+        np.column_stack(
+            [
+                np.full(_ITEMS, _INTERCEPT),
+                np.eye(groups)[group],
+                Draws(_VERSION, 1).uniform(_ITEMS, attributes) / 2,
+            ]
+        ),
+        columns=["intercept", *_numbered("group", groups), *_numbered("attribute", attributes)],
+    )
+    covers = Draws(_VERSION, 2).order(_ITEMS, _ELEMENTS) < np.resize(sizes, groups)[group, None]
+    states = SuiteStates(
+        problem=name,
+        version=_VERSION,
+        shape=features.shape,
+        levels=tuple(map(float, levels)),
+        **settings,
+    )
+    contexts = pd.DataFrame({"audience": CONTEXTS}) if states.taste_by == "context" else None
+    description = (
+        f"{heading(name, _VERSION, difficulty)}\n"
+        f"Generated: {groups} groups of {_ITEMS // groups} items. Each run draws its own world."
+    )
+    objective = Coverage(covers, miss=PAPER_MISS)
+    return name, Problem(features, objective, _BUDGET, states, contexts, description=description)
+
+
+def _numbered(word: str, count: int) -> list[str]:
+    return [f"{word} {number}" for number in range(1, count + 1)]
+
+
+class _DataSet(NamedTuple):
+    load: Callable[[Path], Problem]
+    difficulty: str
+
+
+def _email(path: Path) -> Problem:
+    """Load the edges, which SNAP publishes beside a file of departments."""
+    if not path.is_dir():
+        return datasets.graph(path)
+    if (edges := _find(path, "email-eu-core.txt", ("", ".gz"))) is None:
+        raise ValueError(f"{path} has no email-Eu-core.txt or email-Eu-core.txt.gz")
+    return datasets.graph(edges)
+
+
+_RATERS = "real users, whose answers depend on each other and follow no logistic model."
+_DATA_SETS = {
+    # At the paper's radius its items would cover little but themselves.
+    "ml-latest-small": _DataSet(partial(datasets.ratings, neighbours=15), _RATERS),
+    "movietweetings-100k": _DataSet(datasets.ratings, _RATERS),
+    "ml-1m": _DataSet(datasets.ratings, _RATERS),
+    "genki-szsl": _DataSet(datasets.faces, "real faces, each of which fills adjacent regions."),
+    "email-eu-core": _DataSet(
+        _email, "a real network, in which those who reach most accept least. That is simulated."
+    ),
+}
+
+
+def real_problems(data: Any, version: int) -> dict[str, Problem]:
+    """Return a problem for each data set in the folder, and require at least one."""
+    if not isinstance(data, str | os.PathLike) or data == "":
+        raise ValueError(f"data must be the path of a folder, or None, not {data!r}")
+    if not (folder := Path(data).expanduser()).is_dir():
+        raise ValueError(f"data must be a folder, and {folder} is not one")
+    problems = {}
+    for name, (load, difficulty) in _DATA_SETS.items():
+        if path := _find(folder, name, ("", ".zip", ".txt", ".txt.gz")):
+            problem = load(path)
+            description = f"{heading(name, version, difficulty)}\n{problem.description}"
+            problems[name] = evolve(problem, _description=description)
+    if not problems:
+        raise ValueError(
+            f"{folder} holds none of the suite's data sets. Give the folder that has one or more "
+            f"of {', '.join(_DATA_SETS)} in it, or no folder for the generated problems alone"
+        )
+    return problems
+
+
+def _find(folder: Path, name: str, endings: tuple[str, ...]) -> Path | None:
+    """Return the entry with that name and the earliest of those endings, in any letter case."""
+    entries = {path.name.lower(): path for path in sorted(folder.iterdir())}
+    return next((entries[name + end] for end in endings if name + end in entries), None)
+
+
+def suite(data: str | os.PathLike[str] | None = None, *, version: int = 1) -> dict[str, Problem]:
+    """Return the benchmark's problems by name, each with one difficulty in its `description`.
+
+    The standard horizon is 1,000 episodes. Policies play "contexts" with
+    `transform=Interactions()`.
+
+    Parameters
+    ----------
+    data : str or Path, optional
+        A folder with one or more of ml-latest-small, movietweetings-100k, ml-1m, genki-szsl and
+        email-eu-core in it. A problem of that name is added for each.
+    version : int
+        A released version's problems never change, and neither does this default.
+
+    Raises
+    ------
+    ValueError
+        If the folder holds none of those data sets, or one that cannot be read.
+    """
+    if (version := checks.integer("version", version, 1)) != 1:
+        raise ValueError(f"the suite has only version 1, not {version}")
+    return generated_problems() | ({} if data is None else real_problems(data, version))

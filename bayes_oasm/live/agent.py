@@ -1,0 +1,279 @@
+"""A policy that meets real users."""
+
+import os
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from bayes_oasm.features import may_read_context
+from bayes_oasm.live.catalogue import AgentCatalogue, Label, listed
+from bayes_oasm.live.episode import Episode
+from bayes_oasm.live.state import AgentState, OpenEpisode, draws_for
+from bayes_oasm.policies.policy import BasePolicy, WarmStart, check_policy, without_log
+from bayes_oasm.protocols import Inference
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.compiler import float64
+from bayes_oasm.runtime.component import overrides, snapshot
+from bayes_oasm.runtime.status import warn
+from bayes_oasm.runtime.system import PathLike, as_path
+from bayes_oasm.runtime.tracing import name_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+class Agent:
+    """Run a policy on real users: start an episode, ask, tell and finish.
+
+    Told the states of run 0 of a `compare` with the same seed, it makes the same picks. Bad input
+    raises a `ValueError` and changes nothing. Use it from one thread at a time.
+
+    Parameters
+    ----------
+    features : array or DataFrame, shape (items, d)
+        With a DataFrame, items are named by its index, and otherwise by their positions.
+    objective, budget
+        As for `Problem`.
+    policy
+        Any that `compare` takes. `LinOASM(rho="theory")` needs its `horizon`, or the agent's.
+    seed : int
+    forgetting : float, from 0 to 1
+        The share of its weight that every observation loses with each finished episode, so that
+        about the last 1 / `forgetting` episodes count. The prior is not discounted.
+    horizon : int, optional
+        The number of episodes that you expect, which an index reads as `step.horizon`.
+    propensities : bool, or int of at least 10
+        Whether to record each pick's chance of being made, which `evaluate` needs of a log. It
+        changes no pick. Where it has no closed form it is a share of 2,000 draws, or of so many.
+    """
+
+    @float64()
+    def __init__(
+        self,
+        features: Any,
+        objective: Any,
+        budget: int,
+        policy: BasePolicy,
+        seed: int = 0,
+        *,
+        forgetting: float = 0.0,
+        horizon: int | None = None,
+        propensities: bool | int = False,
+    ) -> None:
+        check_policy("policy", policy)
+        state = AgentState(
+            AgentCatalogue.from_arguments(features, objective, budget),
+            snapshot(without_log(policy)),
+            checks.seed(seed),
+            checks.number("forgetting", forgetting, 0, 1),
+            None if horizon is None else checks.integer("horizon", horizon, 1),
+            draws=draws_for(propensities),
+        )
+        if state.forgetting and overrides(policy.inference, ["observe"], since="discount"):
+            warn(
+                f"{name_of(policy.inference)} defines `observe` but not `discount`, so what it "
+                "keeps in its own state is never forgotten. Only the observations are discounted",
+                UserWarning,
+            )
+        if isinstance(policy, WarmStart):
+            state.learn_log(policy.log.for_items(state.catalogue.every_label))
+        elif not may_read_context(policy.transform):
+            state.ensure_compiled(None)
+        self.__setstate__(state)
+
+    def __getstate__(self) -> AgentState:
+        return self._state
+
+    def __setstate__(self, state: AgentState) -> None:
+        self._state = state
+        self._episodes = WeakValueDictionary[int, Episode]()
+
+    @property
+    def items(self) -> list[Label]:
+        """The items that are not retired."""
+        catalogue = self._state.catalogue
+        return [
+            catalogue.label(item) for item in range(len(catalogue)) if item not in catalogue.retired
+        ]
+
+    @property
+    def budget(self) -> int:
+        """K, the picks per episode."""
+        return self._state.catalogue.budget
+
+    @property
+    def finished(self) -> int:
+        """How many episodes have finished. The next one plays at t = `finished` + 1."""
+        return self._state.finished
+
+    @property
+    def open_episodes(self) -> list[Episode]:
+        """The episodes that are not finished, oldest first."""
+        return [self._episode(one) for one in self._state.open.values()]
+
+    def __repr__(self) -> str:
+        return (
+            f"Agent({len(self.items)} items, budget={self.budget}, "
+            f"{type(self._state.policy).__name__}, {self._state.finished} episodes finished, "
+            f"{len(self._state.open)} open, {len(self._state.history)} answers)"
+        )
+
+    @float64()
+    def start(self, available: Any = None, context: Any = None, *, answers: Any = None) -> Episode:
+        """Begin an episode, with the posterior as it is now.
+
+        Parameters
+        ----------
+        available : collection of items, or boolean mask over them, optional
+            Ask only about these. The default is all. Retired items are never asked.
+        context : array, shape (c,), optional
+            What the policy's transform reads as `seen.context`.
+        answers : dict or Series from item to state, optional
+            What is already known of this user, in order. They count as the first picks, and are
+            learned at `finish`. They need not be available.
+        """
+        state, catalogue = self._state, self._state.catalogue
+        offered = np.full(len(catalogue), available is None)
+        if available is not None:
+            offered[catalogue.subset("available", available)] = True
+        if catalogue.retired:
+            offered[list(catalogue.retired)] = False
+        items, hits = ([], []) if answers is None else catalogue.known_answers(answers)
+        context = state.ensure_compiled(context)
+        known = state.steps.logged(items, hits, context) if items else []
+        return self._episode(state.start(offered, context, known))
+
+    @float64()
+    def learn(
+        self,
+        items: Any,
+        states: Any = None,
+        context: Any = None,
+        *,
+        columns: Any = None,
+        contexts: Any = None,
+        encoding: str | None = None,
+        decimal: str | None = None,
+    ) -> None:
+        """Take logged or late observations. Episodes that are open do not see them.
+
+        `learn(items, states)` takes some answers. Their order does not matter, and items may
+        repeat. With latent types, or features that change, one call is one user's episode, in
+        order. `learn(log)` takes many episodes, as one call for each would.
+
+        Parameters
+        ----------
+        items : items, or a log
+            A log is a DataFrame or a file, with the columns item and state, and perhaps episode.
+        states : states of the items
+        context : array, shape (c,), optional
+            That of the items' user.
+        columns, contexts, encoding, decimal : optional
+            For a log, as for `fit`.
+        """
+        of_log = {
+            "columns": columns,
+            "contexts": contexts,
+            "encoding": encoding,
+            "decimal": decimal,
+        }
+        if states is None:
+            from bayes_oasm.datasets.log import read_log
+
+            if not (hasattr(items, "columns") or isinstance(items, str | os.PathLike)):
+                raise ValueError("states is needed, unless a log is given: a DataFrame or a file")
+            if context is not None:
+                raise ValueError("a log takes contexts, with a row for each episode, not context")
+            self._state.learn_log(read_log(items, self._state.catalogue.every_label, **of_log))
+            return
+        if given := [name for name, value in of_log.items() if value is not None]:
+            raise ValueError(f"{given[0]} goes with a log, and not with items and states")
+        positions = self._state.catalogue.positions("items", items)
+        hits = [checks.state("states", state) for state in listed(states)]
+        if len(positions) != len(hits):
+            raise ValueError(f"items has {len(positions)} values, but states has {len(hits)}")
+        context = self._state.ensure_compiled(context)
+        steps = self._state.steps
+        steps.require_episodes("items", np.array(positions, int), np.zeros(len(positions), int))
+        self._state.learn(steps.logged(positions, hits, context))
+
+    @float64()
+    def add(self, features: Any, objective: Any = None) -> list[Label]:
+        """Add items, keep all that was learned, and return their labels or positions.
+
+        Parameters
+        ----------
+        features : array or DataFrame, shape (new items, d)
+        objective
+            For the new items alone, or for all items with the retired ones. It may be left out
+            if the agent's objective fits any number of items.
+        """
+        before, catalogue = (
+            len(self._state.catalogue),
+            self._state.catalogue.extended(features, objective),
+        )
+        self._state.extend(catalogue)
+        return [catalogue.label(item) for item in range(before, len(catalogue))]
+
+    def retire(self, items: Any) -> None:
+        """Never ask about these items again. What they taught stays, and late answers count."""
+        self._state.retire(self._state.catalogue.subset("items", items))
+
+    def history(self) -> "pd.DataFrame":
+        """Return every answer learned, in order of learning.
+
+        The columns are `episode`, `pick`, `item`, `state` and `predicted`, the item's estimated
+        chance when it was asked, and `propensity` if the agent records it. Answers that it did not
+        ask for have neither number. The episodes of logs are numbered -1, -2, ..., and other
+        answers given to `learn` have no episode or pick.
+        """
+        from bayes_oasm.live import review
+
+        return review.table(self._state)
+
+    def posterior(
+        self,
+        *,
+        using: Inference | None = None,
+        context: Any = None,
+        chains: int = 4,
+        draws: int = 500,
+        seed: int = 0,
+    ) -> Any:
+        """Fit a model afresh to the history, and return ArviZ data as `Results.posterior` does.
+
+        Answers count by what forgetting has left of their weight. With features that change,
+        `chance` is that at a first pick, for `context` or else the agent's first context.
+        """
+        from bayes_oasm.live import review
+
+        return review.posterior(self._state, using, context, chains, draws, seed)
+
+    def plot_reliability(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the chances predicted when items were asked, against how often they were hits."""
+        from bayes_oasm.live import review
+
+        return review.reliability(self._state, ax)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file from which `load` continues exactly. A failure leaves the last one whole."""
+        from bayes_oasm.live import saving
+
+        saving.write_agent(as_path(path), self._state)
+
+    def _episode(self, episode: OpenEpisode) -> Episode:
+        return self._episodes.setdefault(episode.number, Episode(self._state, episode))
+
+
+def catalogue_of(agent: Agent) -> AgentCatalogue:
+    """Return an agent's items and objective."""
+    return agent.__getstate__().catalogue
+
+
+def agent_from_state(state: AgentState) -> Agent:
+    """Return the agent whose state was read from a file."""
+    agent = Agent.__new__(Agent)
+    agent.__setstate__(state)
+    return agent

@@ -1,0 +1,172 @@
+"""The agent's file. `docs/agent.md` describes it."""
+
+import io
+import json
+import lzma
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from bayes_oasm import storage
+from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.live.answers import Answer, History
+from bayes_oasm.live.catalogue import AgentCatalogue
+from bayes_oasm.live.state import AgentState, OpenEpisode
+from bayes_oasm.objectives.base import BaseObjective
+from bayes_oasm.observations import Numbers
+from bayes_oasm.policies.policy import BasePolicy
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.compiler import float64
+from bayes_oasm.runtime.component import key_bits, snapshot, with_key_type
+from bayes_oasm.storage import describe, with_objective
+
+# The file's names for the parts of a `PolicyState`. Below them, an array is named by its path of
+# fields, so the fields of `Observations` and of the inferences' states are part of the format too.
+_PARTS = ("rows", "state", "index")
+_EPISODE_FIELDS = ("number", "time", "context", "answers", "pending", "spent", "known")
+_EPISODE_ARRAYS = ("offered", "chances", "possible")
+
+
+def write_agent(path: Path, agent: AgentState) -> None:
+    """Write the file whole, or leave what was there."""
+    catalogue, episodes = agent.catalogue, agent.open.values()
+    about = {
+        "policy": describe(agent.policy),
+        "seed": agent.seed,
+        "forgetting": agent.forgetting,
+        "horizon": agent.horizon,
+        "propensities": agent.draws,
+        "budget": catalogue.budget,
+        "labels": catalogue.labels,
+        "columns": catalogue.columns,
+        "retired": sorted(catalogue.retired),
+        "founding": catalogue.initial_count,
+        "started": agent.started,
+        "finished": agent.finished,
+        "context": agent.context,
+        "awake": agent.learned is not None,
+        "open": [{name: getattr(one, name) for name in _EPISODE_FIELDS} for one in episodes],
+    }
+    learned = {} if agent.learned is None else _arrays(agent.learned)
+    arrays = {f"history.{name}": values for name, values in agent.history.columns().items()}
+    arrays |= {f"knowledge.{name}": values for name, values in learned.items()}
+    variables = {
+        name: ([f"size{n}_{axis}" for axis, n in enumerate(x.shape)], x)
+        for name, x in arrays.items()
+    }
+    dataset = xr.Dataset({"features": (("candidate", "feature"), catalogue.features), **variables})
+    # Text, so that no label or setting can be of a type that netCDF lacks.
+    text = json.dumps(about, default=np.ndarray.tolist).encode()
+    dataset["about"] = ("about_byte", np.frombuffer(text, np.uint8))
+    dataset["open"] = ("open_byte", np.frombuffer(_open_archive(episodes, learned), np.uint8))
+    storage.write(path, "agent", with_objective(dataset, catalogue.objective))
+
+
+def read_about(dataset: xr.Dataset) -> dict[str, Any]:
+    """Return the file's settings and counts."""
+    return json.loads(dataset["about"].values.tobytes())
+
+
+@float64()
+def read_agent(
+    path: Path, dataset: xr.Dataset, policy: BasePolicy, objective: BaseObjective
+) -> AgentState:
+    """Return the agent in a file of any format version."""
+    with storage.unpacking(path):
+        about, arrays = read_about(dataset), {str(name): x.values for name, x in dataset.items()}
+        if "open" in arrays:  # version 1 has the open episodes' arrays as variables
+            with np.load(io.BytesIO(lzma.decompress(arrays["open"].tobytes()))) as archive:
+                arrays |= archive
+        if "propensities" not in about:  # before version 3
+            arrays["history.propensity"] = np.full(len(arrays["history.item"]), np.nan)
+        names, retired = (about["labels"], about["columns"]), frozenset(about["retired"])
+        agent = AgentState(
+            AgentCatalogue(
+                arrays["features"], *names, objective, about["budget"], retired, about["founding"]
+            ),
+            snapshot(policy),
+            checks.seed(about["seed"]),
+            checks.number("forgetting", about["forgetting"], 0, 1),
+            about.get("horizon"),
+            History({name: arrays[f"history.{name}"] for name in History().columns()}),
+            about["started"],
+            about["finished"],
+            context=_context(about["context"]),
+            draws=about.get("propensities", 0),
+        )
+        if not about["awake"]:  # it had not met its first context
+            return agent
+    like = agent.steps.init_state()
+    agent.learned = _state(path, arrays, "knowledge", like)
+    for own in about["open"]:
+        name = f"episode{own['number']}"
+        learned = _state(path, arrays, name, like)
+        if agent.draws and agent.randomness.in_fit:
+            own["unfitted"] = _state(path, arrays, f"{name}.unfitted", like)
+        with storage.unpacking(path):
+            own |= {
+                "context": _context(own["context"]),
+                "answers": [Answer(*answer) for answer in own["answers"]],
+                "pending": own["pending"] and Answer(*own["pending"]),
+            }
+            agent.open[own["number"]] = OpenEpisode(
+                **own,
+                learned=learned,
+                offered=arrays[f"{name}.offered"],
+                chances=arrays.get(f"{name}.chances"),
+                possible=arrays.get(f"{name}.possible"),
+            )
+    return agent
+
+
+def _open_archive(episodes: Iterable[OpenEpisode], learned: dict[str, Numbers]) -> bytes:
+    """Return the open episodes' arrays, except for those that the agent itself has.
+
+    They are compressed together, since each episode's are nearly those of the one before.
+    """
+
+    def changed(state: PolicyState) -> dict[str, Numbers]:
+        return {k: x for k, x in _arrays(state).items() if not np.array_equal(x, learned[k])}
+
+    arrays, archive = dict[str, Any](), io.BytesIO()
+    for episode in episodes:
+        own = changed(episode.learned)
+        if episode.unfitted:
+            own |= {f"unfitted.{k}": x for k, x in changed(episode.unfitted).items()}
+        own |= {k: x for k in _EPISODE_ARRAYS if (x := getattr(episode, k)) is not None}
+        arrays |= {f"episode{episode.number}.{name}": values for name, values in own.items()}
+    np.savez(archive, **arrays)
+    return lzma.compress(archive.getvalue(), preset=2)
+
+
+def _context(values: list[float] | None) -> Floats | None:
+    return None if values is None else np.array(values, float)
+
+
+def _arrays(state: PolicyState) -> dict[str, Numbers]:
+    return {
+        part + jax.tree_util.keystr(path).replace("/", "%2F"): np.asarray(key_bits(leaf))
+        for part, tree in zip(_PARTS, state, strict=True)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _state(path: Path, arrays: dict[str, Numbers], prefix: str, like: PolicyState) -> PolicyState:
+    leaves = []
+    for name, example in _arrays(like).items():
+        saved = arrays.get(f"{prefix}.{name}", arrays.get(f"knowledge.{name}"))
+        grows = name.startswith("rows.table.")
+        if saved is None or saved.shape[grows:] != example.shape[grows:]:
+            raise ValueError(
+                f"{path} does not fit the policy: its {prefix}.{name} is missing or has another "
+                "shape. Have the model's sites, the transform's width or the shapes of your own "
+                "state changed since it was saved?"
+            )
+        leaves.append(saved.astype(example.dtype))
+    bits = jax.tree.unflatten(jax.tree.structure(like), leaves)
+    return jax.device_put(jax.tree.map(with_key_type, bits, like))

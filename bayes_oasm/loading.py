@@ -1,0 +1,85 @@
+"""Open a file of results or an agent, and hand users' code back to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bayes_oasm import storage
+from bayes_oasm.live.agent import agent_from_state
+from bayes_oasm.live.saving import read_about, read_agent
+from bayes_oasm.objectives.base import BaseObjective
+from bayes_oasm.objectives.custom import code_of, objective_of
+from bayes_oasm.policies.policy import BasePolicy, check_policy, without_log
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.system import PathLike, as_path
+from bayes_oasm.runtime.tracing import name_of
+from bayes_oasm.simulation.results import Results
+from bayes_oasm.storage import (
+    Code,
+    describe,
+    matches_saved,
+    restore_policy,
+    take_objective,
+    unpack_results,
+)
+
+
+def load(path: PathLike, *, policies: Any = None, objective: Any = None) -> Any:
+    """Read `Results` or an `Agent` saved by this or any earlier release.
+
+    A file holds only the names of your functions and classes, and no code is run from it. Results
+    open without them. A posterior needs your inference, model or transform, and an agent all its
+    parts.
+
+    Parameters
+    ----------
+    path : str or Path
+    policies : dict from name to policy, or for an agent its one policy, optional
+        Policies with your code in them, with the settings that they were saved with.
+    objective : optional
+        Your own objective.
+    """
+    return load_with(path, {}, policies, objective)
+
+
+def load_with(path: PathLike, code: Code, policies: Any = None, objective: Any = None) -> Any:
+    """Load, with this code in place of the policies' parts of the same names."""
+    kind, dataset = storage.read(path := as_path(path))
+    if kind == "agent":
+        if isinstance(policies, Mapping) and len(policies) == 1:
+            (policies,) = policies.values()
+        with storage.unpacking(path):
+            saved, (dataset, own) = read_about(dataset)["policy"], take_objective(dataset)
+            policy = restore_policy(saved, code)
+        policy = policy if policies is None else _policy("policies", saved, policies)
+        return agent_from_state(read_agent(path, dataset, policy, _objective(own, objective)))
+    with storage.unpacking(path):
+        data, settings, timings, own = unpack_results(dataset)
+        names = data["policy"].values.tolist()
+        restored = {name: restore_policy(settings["policies"][name], code) for name in names}
+    if not isinstance(policies, Mapping | None):
+        raise ValueError(f"policies must be a dict from names to policies, not {policies!r}")
+    for name, given in (policies or {}).items():
+        checks.choice("policies", name, restored)
+        restored[name] = _policy(f"policies[{name!r}]", settings["policies"][name], given)
+    return Results(data, settings, timings, _objective(own, objective), restored)
+
+
+def _policy(name: str, saved: dict[str, Any], given: Any) -> BasePolicy:
+    check_policy(name, given)
+    given = without_log(given)  # the file has the log, or what was learned from it
+    if not matches_saved(saved, describe(given)):
+        raise ValueError(
+            f"{name} is not the policy that was saved: it has {describe(given)}, and the file "
+            f"{saved}"
+        )
+    return given
+
+
+def _objective(saved: BaseObjective, given: Any) -> BaseObjective:
+    """Return the user's objective in place of its name. A built-in one is whole in the file."""
+    if given is None or code_of(saved) is None:
+        return saved
+    objective = objective_of(given, saved.item_count or 0, None)
+    if name_of(code_of(objective)) != name_of(code_of(saved)):
+        raise ValueError(f"objective is {objective!r}, but the file was made with {saved!r}")
+    return objective

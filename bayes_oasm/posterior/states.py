@@ -1,0 +1,138 @@
+"""Simulated users whose world is drawn from a posterior."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from scipy.special import expit, logit
+
+from bayes_oasm.inference import latent_types
+from bayes_oasm.inference.glm import GLM
+from bayes_oasm.inference.latent_types import TypedPredictor
+from bayes_oasm.inference.model import Predictor, at_each
+from bayes_oasm.observations import Numbers
+from bayes_oasm.posterior.draws import Refit
+from bayes_oasm.posterior.sample import Sample
+from bayes_oasm.protocols import RunTruth, Seen, Setup, States, User
+from bayes_oasm.runtime.checks import Floats, Labels, matching
+from bayes_oasm.runtime.component import evolve
+from bayes_oasm.runtime.random import below, uniform_at
+
+
+class TableWorld(NamedTuple):
+    """Each item's logit for each type of user. Without latent types there is one type."""
+
+    logits: Numbers  # (items, types)
+    theta: Numbers | None  # if the problem's features give the logits
+
+
+class _FromPosterior(States):
+    def __init__(self, refit: Refit, sample: Sample, about: dict[str, Any]) -> None:
+        self._points = sample.points.reshape(-1, sample.points.shape[-1])
+        self._labels, self._about, self._order = refit.labels.items, about, np.s_[:]
+        # Without the answers, which a sweep would send to every worker.
+        self._model, self._features = sample.model, refit.prepared.features
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self._about['inference']}, {self._about['answers']:,} answers)"
+        )
+
+    def for_items(
+        self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
+    ) -> States:
+        if shape[0] != len(self._labels):
+            raise ValueError(
+                f"states were fitted to {len(self._labels)} items, but features has {shape[0]}"
+            )
+        order = matching("states", self._labels, items, "features' items")
+        return evolve(self, _order=np.arange(shape[0]) if order is None else order)
+
+    def describe(self) -> dict[str, Any]:
+        return dict(self._about)
+
+    def _point(self, key: Array) -> Floats:
+        return self._points[int(jax.random.randint(key, (), 0, len(self._points)))]
+
+
+class PosteriorStates(_FromPosterior):
+    """For fixed features. The oracle knows the world, and infers the type from the answers."""
+
+    def init(self, setup: Setup, key: Array) -> TableWorld:
+        point, model, features = self._point(key), self._model, self._features.at_first_pick
+        logits = logit(point) if model is None else model.logits_on_host(point[None], features)[0]
+        by_type = logits[:, None]
+        if isinstance(model, TypedPredictor):
+            by_type = at_each(type(model).type_logits, model, point[None], features.T)[0]
+            by_type = _with_means(by_type, logits)
+        same = isinstance(model, GLM) and np.array_equal(features[self._order], setup.features)
+        return TableWorld(by_type[self._order], point if same else None)
+
+    def chances(self, world: TableWorld, user: User) -> Array:
+        # The items' answers take the positions from 0, and the row of the contexts -1.
+        kind = below(uniform_at(user.key, -2), world.logits.shape[1])
+        return jax.nn.sigmoid(jnp.asarray(world.logits)[:, kind])
+
+    def oracle(self, world: TableWorld, user: User, seen: Seen) -> Array:
+        if world.logits.shape[1] == 1:
+            return jax.nn.sigmoid(world.logits[:, 0])
+        return latent_types.chances_given(world.logits, seen.picked, seen.hit)
+
+    def truth(self, world: TableWorld) -> RunTruth:
+        return RunTruth(expit(world.logits).mean(axis=1), world.theta)
+
+
+def _with_means(by_type: Floats, logits: Floats) -> Floats:
+    """Shift each item's logits, so that its mean chance is the one that the posterior reports."""
+    low, high = logits - by_type.max(axis=1), logits - by_type.min(axis=1)
+    for _ in range(45):
+        shift = (low + high) / 2
+        above = expit(by_type + shift[:, None]).mean(axis=1) > expit(logits)
+        low, high = np.where(above, low, shift), np.where(above, shift, high)
+    return by_type + shift[:, None]
+
+
+class TransformedWorld(NamedTuple):
+    """A model with one value of its parameters, and the features that it sees."""
+
+    model: Predictor
+    point: Numbers
+    features: Numbers
+    transform: Partial
+
+
+class TransformedPosteriorStates(_FromPosterior):
+    """For features that change. Only `oracle` follows an episode's answers."""
+
+    def for_items(
+        self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
+    ) -> States:
+        ordered: Any = super().for_items(shape, items, columns)
+        if (np.diff(vars(ordered)["_order"]) != 1).any():
+            raise ValueError(
+                "states were fitted with a transform, so the items must keep their order"
+            )
+        return ordered
+
+    def init(self, setup: Setup, key: Array) -> TransformedWorld:
+        features, transform, _ = self._features
+        assert self._model is not None
+        assert transform is not None
+        return TransformedWorld(self._model, self._point(key), features, transform)
+
+    def chances(self, world: TransformedWorld, user: User) -> Array:
+        nothing = jnp.zeros(len(world.features), bool)
+        return self.oracle(world, user, Seen(nothing, nothing))
+
+    def oracle(self, world: TransformedWorld, user: User, seen: Seen) -> Array:
+        features = world.transform(world.features, seen._replace(context=user.context))
+        return jax.nn.sigmoid(world.model.logits(world.point, features.T))
+
+
+def posterior_states(refit: Refit, sample: Sample, name: str) -> States:
+    """Return states whose `oracle` gives the model's chances, given an episode's answers."""
+    kind = PosteriorStates if refit.history.features is None else TransformedPosteriorStates
+    return kind(refit, sample, {"inference": name, "answers": len(refit.history.items)})

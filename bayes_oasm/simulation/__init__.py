@@ -1,0 +1,1 @@
+"""Policies against simulated users, and the results."""

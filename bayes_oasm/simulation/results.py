@@ -1,0 +1,365 @@
+"""What a comparison found."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import pandas as pd
+import xarray as xr
+
+from bayes_oasm import statistics
+from bayes_oasm.objectives.base import BaseObjective
+from bayes_oasm.observations import Log, as_id
+from bayes_oasm.policies.bayesian import inference_for
+from bayes_oasm.policies.policy import BasePolicy, WarmStart, without_log
+from bayes_oasm.posterior.draws import PosteriorRequest, Refit
+from bayes_oasm.protocols import Inference, Setup, posterior_inference
+from bayes_oasm.reporting.sections import CalibrationSection
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.compiler import float64
+from bayes_oasm.runtime.random import RunKeys
+from bayes_oasm.runtime.system import PathLike, as_path, replacing
+from bayes_oasm.simulation.posterior_section import posterior_section
+from bayes_oasm.statistics import Timings
+from bayes_oasm.storage import write_results
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bayes_oasm.posterior.fitted import Fitted
+    from bayes_oasm.simulation.runs import Run
+
+
+@runtime_checkable
+class Reportable(Protocol):
+    """A `Calibration`, as far as a report needs it."""
+
+    def section(self) -> CalibrationSection: ...
+
+
+class Results:
+    """Every pick of every policy in every run. Get one from `compare` or `load`."""
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        settings: dict[str, Any],
+        timings: Timings,
+        objective: BaseObjective,
+        policies: Mapping[str, BasePolicy],
+    ) -> None:
+        self._data, self._settings, self._timings = data, settings, timings
+        self._objective = objective
+        self._policies = {name: without_log(policy) for name, policy in policies.items()}
+
+    @property
+    def data(self) -> xr.Dataset:
+        """The picks, states, rewards and failures, with the features and the truth.
+
+        Episodes and picks count from 1, runs and item positions from 0.
+        """
+        return self._data
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The seed, the episodes asked for, the policies' and states' settings, and versions."""
+        return copy.deepcopy(self._settings)
+
+    @property
+    def policies(self) -> dict[str, BasePolicy]:
+        """The policies by name. After `load`, they lack the code that you did not give back."""
+        logs = {name: log_of(self._data, self._settings, name) for name in self._policies}
+        return {
+            name: policy if (log := logs[name]) is None else WarmStart(policy, log)
+            for name, policy in self._policies.items()
+        }
+
+    @property
+    def objective(self) -> BaseObjective:
+        """The problem's objective."""
+        return self._objective
+
+    @property
+    def timings(self) -> Timings:
+        """Each policy's `seconds` and `compile_seconds`."""
+        return copy.deepcopy(self._timings)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C ended the comparison before the episodes that were asked for."""
+        return bool(self.data.sizes["episode"] < self._settings["episodes"])
+
+    def __repr__(self) -> str:
+        sizes, note = self.data.sizes, ", interrupted" * self.interrupted
+        return f"Results({self._names}, runs={sizes['run']}, episodes={sizes['episode']}{note})"
+
+    def summary(self, baseline: str | None = None) -> pd.DataFrame:
+        """Return a table with one row per policy.
+
+        Parameters
+        ----------
+        baseline : str, optional
+            A policy's name. Adds each policy's `difference` in per-step return from it, paired by
+            run, with a standard error and a 95% interval.
+
+        Returns
+        -------
+        DataFrame
+            `per_step_return` and cumulative `regret` are means over runs, each with its standard
+            error (`_se`), which is NaN for a single run. `oracle_return` is the oracle's per-step
+            return. `seconds`, `divergences` and `failures` are totals over all runs, and
+            `compile_seconds` is counted apart.
+        """
+        if baseline is not None:
+            checks.choice("baseline", baseline, self._names, "policy")
+        return statistics.summarise(self.data, self._timings, baseline)
+
+    def plot(
+        self,
+        metric: str = "regret",
+        *,
+        ax: "Axes | None" = None,
+        policies: str | Iterable[str] | None = None,
+        baseline: str | None = None,
+    ) -> "Axes":
+        """Draw each policy's mean over runs, with pointwise 95% confidence bands.
+
+        Parameters
+        ----------
+        metric : "regret", "return" or "difference"
+            Cumulative regret, per-step return beside the oracle's, or the paired difference in
+            per-step return from the baseline. "per_step_return" is accepted for "return" too.
+        ax : matplotlib Axes, optional
+            The default is a new figure.
+        policies : list of str, optional
+            The default is all. A policy has the same colour in every plot of these results.
+        baseline : str, optional
+            For "difference". The default is the first policy.
+        """
+        from bayes_oasm.reporting import curves
+
+        metric = "return" if metric == "per_step_return" else metric
+        if not isinstance(metric, str) or metric not in curves.METRICS:
+            raise ValueError(f'metric must be "regret", "return" or "difference", not {metric!r}')
+        if baseline is not None:
+            checks.choice("baseline", baseline, self._names, "policy")
+            if metric != "difference":
+                raise ValueError('baseline applies only to plot("difference")')
+        names = checks.choices("policies", policies, self._names)
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            _, ax = plt.subplots(figsize=curves.SIZE, layout="constrained")
+        curves.draw_curves(ax, self.data, metric, names, baseline=baseline)
+        return ax
+
+    @float64()
+    def posterior(
+        self,
+        policy: str,
+        episode: int | Iterable[int] | None = None,
+        run: int = 0,
+        *,
+        using: Inference | None = None,
+        chains: int = 4,
+        draws: int = 500,
+        seed: int = 0,
+        leave_out: str = "answer",
+        pointwise: bool = True,
+    ) -> Any:
+        """Fit a model afresh to what a policy saw, and return it as ArviZ data.
+
+        Parameters
+        ----------
+        policy : str
+        episode : int or list of int, optional
+            Use this many episodes from the run's start. 0 gives the prior, and the default is all.
+            With a list the model is fitted for each, along the dimension `after`.
+        run : int
+        using : Laplace, NUTS, SVI, Hierarchical or an Inference of your own, optional
+            The default is the policy's own inference. For a frequentist policy it is NUTS with
+            the prior that matches its penalty. An inference of your own gives its `sample`, or
+            else draws from its belief after the history was replayed through it.
+        chains, draws : int
+            `draws` is per chain, after warm-up.
+        seed : int
+        leave_out : "answer" or "episode"
+            What each entry of `log_likelihood` is for, and so what LOO leaves out.
+        pointwise : bool
+            Whether to include `log_likelihood` and the two predictive groups, which are large.
+
+        Returns
+        -------
+        arviz.InferenceData under ArviZ 0.23, xarray.DataTree under 1.x
+            `posterior` has the model's sites, such as `theta` (by `feature`), and each item's
+            `chance` (by `candidate`): with changing features, at the run's very first pick.
+            `prior` has the same, and `log_prior` each site's density. The predictive groups,
+            `observed_data` and `constant_data` have one entry per `observation`. `sample_stats` has
+            NUTS's statistics, or a Gaussian's `log_weight` towards the exact posterior.
+        """
+        from bayes_oasm.posterior.groups import Contents, posterior_data
+
+        contents = Contents.from_arguments(
+            episode, self.data.sizes["episode"], leave_out, pointwise
+        )
+        refit, _ = self._refit(policy, contents.counts[-1], run, using, (chains, draws, seed))
+        return posterior_data(refit, contents)
+
+    @float64()
+    def fit(
+        self,
+        policy: str,
+        episode: int | None = None,
+        run: int = 0,
+        *,
+        using: Inference | None = None,
+        chains: int = 4,
+        draws: int = 500,
+        seed: int = 0,
+    ) -> "Fitted":
+        """Return the fit of `posterior` as `bo.fit` would, with its checks, plots and report."""
+        from bayes_oasm.posterior.fitted import Fitted
+        from bayes_oasm.posterior.model_fit import ModelFit
+
+        last = self.data.sizes["episode"]
+        last = last if episode is None else checks.integer("episode", episode, 1, last)
+        refit, using = self._refit(policy, last, run, using, (chains, draws, seed))
+        fit = ModelFit.from_refit(refit, using, self._run(policy, run).truth())
+        return Fitted(fit, [f"Simulated: the first {last:,} episodes of {policy} in run {run}"])
+
+    def check(
+        self,
+        policy: str,
+        run: int = 0,
+        *,
+        episode: int | None = None,
+        using: Inference | None = None,
+        chains: int = 4,
+        draws: int = 500,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Test a model against the answers that a policy saw. It is `fit(...).check()`."""
+        options: Any = {"using": using, "chains": chains, "draws": draws, "seed": seed}
+        return self.fit(policy, episode, run, **options).check()
+
+    @float64()
+    def explain(
+        self, policy: str, episode: int, pick: int = 1, run: int = 0, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Say why an item was picked, with the table of `Episode.explain`.
+
+        The first row is that item. The run is replayed, with the policy's own beliefs and draws.
+        Episodes and picks count from 1.
+        """
+        own, sizes = self._run(policy, run), self.data.sizes
+        episode = checks.integer("episode", episode, 1, sizes["episode"])
+        pick = checks.integer("pick", pick, 1, sizes["pick"])
+        level = checks.number("level", level, 0, 1, strict=True)
+        return own.explain(self._objective, episode, pick, level)
+
+    def report(
+        self, path: PathLike, baseline: str | None = None, calibration: Reportable | None = None
+    ) -> None:
+        """Write one self-contained HTML page on the comparison.
+
+        Parameters
+        ----------
+        path : str or Path
+        baseline : str, optional
+            The policy that differences are from. The default is the first.
+        calibration : Calibration, optional
+            Adds its section.
+        """
+        from bayes_oasm.reporting import html
+
+        baseline = self._names[0] if baseline is None else baseline
+        checks.choice("baseline", baseline, self._names, "policy")
+        if not isinstance(calibration, Reportable | None):
+            kind = type(calibration).__name__
+            raise ValueError(f"calibration must come from bo.calibrate, not be a {kind}")
+        section = None if calibration is None else calibration.section()
+        if section and not section.data.equals(self._data):
+            raise ValueError("calibration was made from other results. Use bo.calibrate on these.")
+        posteriors = partial(posterior_section, self._data, self._policies, self.posterior)
+        recorded = self._data, self._settings, self._timings, repr(self._objective)
+        with replacing(as_path(path)) as temporary:
+            temporary.write_bytes(html.report(*recorded, baseline, posteriors, section).encode())
+
+    def save(self, path: PathLike) -> None:
+        """Write a netCDF file that `load` reads. If writing fails, a previous file stays whole."""
+        write_results(as_path(path), self._data, self._settings, self._timings, self._objective)
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self.data["policy"].values.tolist())
+
+    def _run(self, policy: str, run: int) -> "Run":
+        from bayes_oasm.simulation.runs import Run
+
+        checks.choice("policy", policy, self._names, "policy")
+        run = checks.integer("run", run, 0, self.data.sizes["run"] - 1)
+        return Run(
+            self.data.sel(policy=policy).isel(run=run),
+            self._policies[policy],
+            results_setup(self, policy),
+            RunKeys.from_seed(self._settings["seed"], run),
+            log_of(self._data, self._settings, policy),
+        )
+
+    def _refit(
+        self, policy: str, episodes: int, run: int, using: Any, sizes: tuple[int, int, int]
+    ) -> tuple[Refit, Inference]:
+        own = self._run(policy, run)
+        request = PosteriorRequest.from_arguments(*sizes, int(run))
+        using = posterior_inference(own.policy.inference) if using is None else using
+        using = inference_for("using", using)
+        return own.refit(using, request, episodes), using
+
+    def _repr_html_(self) -> str:
+        from bayes_oasm.reporting import html
+
+        return html.results_view(self._data, self._settings, self._timings)
+
+
+def results_setup(results: Results, policy: str) -> Setup:
+    """Return the problem as that policy was prepared for it."""
+    data, settings = results.data, results.settings
+    contexts = data["contexts"].values if "contexts" in data else None
+    summaries = policy in settings["summaries"] or results.policies[policy].summaries
+    return Setup(
+        data["features"].values, data.sizes["pick"], settings["episodes"], contexts, summaries
+    )
+
+
+_FIELDS = ("item", "hit", "episode")
+_NAMES = ("item", "state", "episode")
+
+
+def log_variables(logs: Mapping[str, Log]) -> tuple[dict[str, Any], dict[str, int]]:
+    """Return the variables, and the number of each policy's log. Equal logs are kept once."""
+    distinct: list[xr.Dataset] = []
+    numbers, variables = {}, {}
+    for policy, log in logs.items():
+        parts: dict[str, Any] = {
+            name: ("answer", getattr(log, field))
+            for name, field in zip(_NAMES, _FIELDS, strict=True)
+        }
+        if log.contexts is not None:
+            parts["contexts"] = (("user", "column"), log.contexts)
+        equal = [at for at, other in enumerate(distinct) if other.equals(xr.Dataset(parts))]
+        numbers[policy] = number = equal[0] if equal else len(distinct)
+        distinct += [xr.Dataset(parts)] * (not equal)
+        for name, values in distinct[number].items():
+            axes = [f"log{number}_{axis}" for axis in values.dims]
+            variables[f"log{number}_{name}"] = axes, values.values
+    return variables, numbers
+
+
+def log_of(data: xr.Dataset, settings: dict[str, Any], policy: str) -> Log | None:
+    """Return the log that a policy started from, if any."""
+    if (number := settings.get("logs", {}).get(policy)) is None:
+        return None
+    item, hit, episode = (data[f"log{number}_{name}"].values for name in _NAMES)
+    contexts = data[name].values if (name := f"log{number}_contexts") in data else None
+    return Log([*map(as_id, data["candidate"].values)], item, hit, episode, contexts=contexts)

@@ -1,0 +1,263 @@
+"""Advance all policies together, within memory, so that an interruption leaves them level."""
+
+import functools
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tqdm import tqdm
+
+from bayes_oasm.observations import Numbers
+from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, compiled, default_device, jax_workers
+from bayes_oasm.runtime.component import key_bits, with_key_type
+from bayes_oasm.runtime.random import STREAMS, RunKeys
+from bayes_oasm.runtime.system import cores, require_memory
+from bayes_oasm.simulation.loop import CHUNK, SimulatedUsers, streams_of_chunk
+
+_PER_STATE = 2**13  # what JAX spends on keeping a dozen arrays
+
+
+class ComparisonSize(NamedTuple):
+    """The sizes of a comparison. Estimates are in bytes."""
+
+    items: int
+    features: int
+    budget: int
+    episodes: int
+    runs: int
+    policies: int
+
+    def require_memory(self) -> None:
+        """Refuse a job that cannot fit, before any of it is built."""
+        runners = self.policies + 1
+        # The records are held twice while they are assembled.
+        results = self.runs * (
+            2 * runners * self.episodes * (13 * self.budget + 16) + 16 * self.items
+        )
+        catalogue = 3 * 8 * self.items * self.features
+        require_memory(
+            f"{self.runs:,} runs of {self.episodes:,} episodes on {self.items:,} items with "
+            f"{self.features:,} features",
+            results
+            + catalogue
+            + runners * self.runs * self._kept
+            + min(cores(), self.runs) * self._working,
+        )
+
+    def batch(self) -> int:
+        """Return how many runs to compile into one program: 1 on a CPU."""
+        device = default_device()
+        if device.platform == "cpu":
+            return 1
+        room = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+        if (kept := (self.policies + 1) * self.runs * self._kept) + self._working > room:
+            raise ValueError(
+                f"{self.runs:,} runs would need {(kept + self._working) / 2**30:,.1f} GiB on the "
+                f"GPU, which has {room / 2**30:,.1f} GiB"
+            )
+        groups = -(-self.runs // max((room - kept) // (2 * (self._working + self._kept)), 1))
+        return -(-self.runs // groups)
+
+    @property
+    def _kept(self) -> int:
+        """What one policy carries between the episodes of one run."""
+        rows = max(2 * min(self.items, max(self.episodes * self.budget, 1024)), 64)
+        return _PER_STATE + 4 * self.items + 8 * (rows * (self.features + 3) + 4 * self.features**2)
+
+    @property
+    def _working(self) -> int:
+        """What one run needs besides, while it plays."""
+        chunk = CHUNK * (4 * self.budget + 12)  # of outcomes and keys
+        return 8 * (self.items * (self.features + 24) + 16 * self.features**2 + chunk)
+
+
+_ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
+_FIRST_ROUND, _MOST_GROWTH = 8, 32
+_STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
+
+
+@dataclass(frozen=True)
+class Runs(Sequence[RunKeys]):
+    """Each run's keys. A loop over them shows its progress, if it is slow."""
+
+    seed: int
+    total: int
+    progress: bool
+
+    def __len__(self) -> int:
+        return self.total
+
+    def __getitem__(self, place: Any) -> Any:
+        run = range(self.total)[place]
+        return RunKeys.from_seed(self.seed, run) if isinstance(run, int) else [self[n] for n in run]
+
+    def __iter__(self) -> Iterator[RunKeys]:
+        keys = map(self.__getitem__, range(self.total))
+        return iter(_bar_if_slow(keys, self.total, "going through the runs", self.progress))
+
+
+class Runner:
+    """All runs of one policy or of the oracle, with their outcomes so far.
+
+    `function(shared, users, streams, state, done, count)` returns the next state, and a row for
+    each episode. `unpack` splits the rows into one part for each array of `outcomes`.
+
+    Runs advance in groups of `batch`. One suits a CPU, whose cores take a group each. A GPU needs
+    many in one program.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        shared: Any,
+        runs: tuple[Sequence[SimulatedUsers], Sequence[RunKeys], Sequence[Any]],
+        outcomes: Sequence[Numbers],
+        unpack: Callable[[Numbers], Sequence[Numbers]],
+        batch: int,
+    ) -> None:
+        self._shared, self._batch = shared, batch
+        self.groups = range(-(-len(outcomes[0]) // batch))
+        users, self._keys, states = runs
+        same_users = batch > 1 and users[0] is users[-1]  # which are then not stacked
+        self._users = users if same_users else self._grouped(users)
+        self._keys, self._states = self._grouped(self._keys), list(self._grouped(states))
+        self._function = function if batch == 1 else _batched(function, same_users)
+        self._derive = streams_of_chunk if batch == 1 else _STREAMS_OF_BATCH
+        self._program: Callable[..., Any]
+        self._streams: Callable[[RunKeys, int], Any]
+        self.outcomes, self._unpack = outcomes, unpack
+        self.seconds = self.compile_seconds = 0.0
+
+    def compile(self) -> None:
+        """Get the program ready, compiling it unless these shapes have been compiled before."""
+        streams = np.zeros((*np.shape(self._keys[0].run), CHUNK, STREAMS, 2), np.uint32)
+        given = self._shared, self._users[0], streams, self._states[0], 0, 0
+        self._program = functools.partial(
+            compiled(self._function, *given), jax.tree.leaves(given[0])
+        )
+        self._streams = compiled(self._derive, self._keys[0], 0)
+
+    def advance(self, group: int, done: int, count: int) -> None:
+        """Play the `count` episodes after a group's first `done`. Groups may go in parallel."""
+        given = self._users[group], self._streams(self._keys[group], done), self._states[group]
+        self._states[group], packed = self._program(*given, done, count)
+        rows = np.asarray(packed).reshape(self._batch, CHUNK, -1)[:, :count]
+        for kept, new in zip(self.outcomes, self._unpack(rows), strict=True):
+            place = kept[group * self._batch : (group + 1) * self._batch, done : done + count]
+            place[:] = new[: len(place)]
+
+    def state_of_first_run(self) -> Any:
+        """Return what run 0 has learned so far."""
+        state = self._states[0]
+        return state if self._batch == 1 else jax.tree.map(lambda x: x[0], state)
+
+    def _grouped(self, each: Sequence[Any]) -> Sequence[Any]:
+        return each if self._batch == 1 else [self._group(each, n) for n in self.groups]
+
+    def _group(self, each: Sequence[Any], number: int) -> Any:
+        """Return a group's part, stacked. The last group repeats its last run to fill up."""
+        some = [each[min(number * self._batch + n, len(each) - 1)] for n in range(self._batch)]
+        if some[0] is some[-1]:
+            return jax.tree.map(
+                lambda x: jnp.broadcast_to(x, (self._batch, *jnp.shape(x))), some[0]
+            )
+        return jax.device_put(jax.tree.map(_stack, *some))
+
+
+def _stack(*leaves: Any) -> Any:
+    stacked = np.stack([key_bits(leaf) for leaf in leaves])
+    return with_key_type(stacked, leaves[0])
+
+
+@functools.cache
+def _batched(function: Callable[..., Any], same_users: bool) -> Callable[..., Any]:
+    return jax.vmap(function, (None, None if same_users else 0, 0, 0, None, None))
+
+
+def play_all(runners: Sequence[Runner], episodes: int, progress: bool) -> int:
+    """Play every runner, and return how many episodes all have finished.
+
+    That is fewer than `episodes` after Ctrl-C. With none finished, the interrupt is raised.
+    """
+    done, count = 0, _FIRST_ROUND
+    _compile_all(runners, progress)
+    try:
+        with (
+            ONE_BLAS_THREAD if len(runners[0].groups) > 1 else nullcontext(),
+            jax_workers() as pool,
+            tqdm(total=episodes, desc="episodes", unit="", disable=not progress) as bar,
+        ):
+            while done < episodes:
+                count, round_seconds = min(count, episodes - done), 0.0
+                for runner in runners:
+                    began = time.perf_counter()
+                    finished = _play_round(pool, runner, done, done + count)
+                    for _ in _bar_if_slow(finished, len(runner.groups), "this round", progress):
+                        pass
+                    seconds = time.perf_counter() - began
+                    runner.seconds += seconds
+                    round_seconds += seconds
+                done += count
+                bar.update(count)
+                count = int(count * np.clip(_ROUND_SECONDS / round_seconds, 1, _MOST_GROWTH))
+    except KeyboardInterrupt:
+        if done == 0:
+            raise
+    return done
+
+
+def _bar_if_slow(runs: Iterator[Any], total: int, title: str, progress: bool) -> Any:
+    """Return the runs, with a progress bar that appears only if they take seconds."""
+    if not progress:
+        return runs
+    return tqdm(runs, title, total, leave=False, unit="run", delay=2 * _ROUND_SECONDS)
+
+
+def _play_round(pool: Executor, runner: Runner, done: int, end: int) -> Iterator[int]:
+    """Take every group to `end`, and yield it when it is there.
+
+    A group queues again after each chunk, so that no core waits long for the last one.
+    """
+    new, queue = iter(runner.groups), deque[tuple[int, int, Future[None]]]()
+
+    def submit(group: int, done: int) -> None:
+        count = min(CHUNK, end - done)
+        queue.append((group, done + count, pool.submit(runner.advance, group, done, count)))
+
+    for group in islice(new, 32 * cores()):
+        submit(group, done)
+    while queue:
+        group, reached, future = queue.popleft()
+        future.result()
+        if reached < end:
+            submit(group, reached)
+            continue
+        for waiting in islice(new, 1):
+            submit(waiting, done)
+        yield group
+
+
+def _compile_all(runners: Sequence[Runner], progress: bool) -> None:
+    """Compile on all cores, and share the time that it took among the runners."""
+
+    def timed(runner: Runner) -> float:
+        began = time.perf_counter()
+        runner.compile()
+        return time.perf_counter() - began
+
+    began = time.perf_counter()
+    with jax_workers() as pool:
+        pending = pool.map(timed, runners)
+        options: Any = {"leave": False, "unit": "policy", "disable": not progress}
+        spent = list(tqdm(pending, "compiling", len(runners), **options))
+    share = (time.perf_counter() - began) / sum(spent)
+    for runner, seconds in zip(runners, spent, strict=True):
+        runner.compile_seconds = share * seconds

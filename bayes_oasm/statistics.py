@@ -1,0 +1,109 @@
+"""Returns and regrets with their uncertainty over runs, and numerical trouble in words."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from bayes_oasm.runtime.status import Status, explanations
+
+Timings = dict[str, dict[str, float]]  # seconds and compile_seconds, by policy
+LEVEL = 0.95
+POWER = 0.8  # with which more runs are to decide a comparison
+# The band of simulation-based calibration. It is high, because each policy's posterior is tested on
+# three quantities at every listed episode.
+RANK_BAND = 0.999
+RANK_QUANTITIES = ("an entry of theta", "the most picked item's logit", "distance from the mode")
+RANK_SOURCES = {
+    "laplace": "Laplace",
+    "mcmc": "NUTS",
+    "chain": "the policy's chain",
+    "own": "the policy's own belief",
+}
+
+
+class Estimate(NamedTuple):
+    """A mean over runs, its standard error, and Student's interval at `LEVEL`."""
+
+    mean: NDArray[np.float64]
+    se: NDArray[np.float64]
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+
+
+def over_runs(values: xr.DataArray) -> Estimate:
+    """Summarise independent runs. One run says nothing of their spread, which is then NaN."""
+    runs, mean = values.sizes["run"], values.mean("run", skipna=False).values
+    if runs == 1:
+        return Estimate(mean, *np.full((3, *mean.shape), np.nan))
+    se = values.std("run", ddof=1, skipna=False).values / np.sqrt(runs)
+    half = stdtrit(runs - 1, (1 + LEVEL) / 2) * se
+    return Estimate(mean, se, mean - half, mean + half)
+
+
+def per_step_return(data: xr.Dataset) -> xr.DataArray:
+    """Return the cumulative reward up to each episode n, divided by n (Section 4)."""
+    return data["reward"].cumsum("episode") / data["episode"]
+
+
+def regret(data: xr.Dataset) -> xr.DataArray:
+    """Return the oracle's cumulative reward less the policy's, on the same users (Equation 13)."""
+    return -(data["reward"] - data["oracle_reward"]).cumsum("episode") + 0.0
+
+
+def summarise(data: xr.Dataset, timings: Timings, baseline: str | None) -> pd.DataFrame:
+    """Return one row per policy, at the last episode."""
+    names = data["policy"].values.tolist()
+    returns = per_step_return(data).isel(episode=-1)
+    columns: dict[str, Any] = {}
+    for name, values in (("per_step_return", returns), ("regret", regret(data).isel(episode=-1))):
+        columns[name], columns[f"{name}_se"], _, _ = over_runs(values)
+    if baseline is not None:
+        difference = over_runs(returns - returns.sel(policy=baseline, drop=True))
+        suffixes = ("", "_se", "_low", "_high")
+        columns |= {f"difference{s}": part for s, part in zip(suffixes, difference, strict=True)}
+    columns["oracle_return"] = float(data["oracle_reward"].mean())
+    for name in ("seconds", "compile_seconds"):
+        columns[name] = [timings[policy][name] for policy in names]
+    columns["divergences"] = data["divergences"].sum(("run", "episode")).values
+    columns["failures"] = (data["status"] != 0).sum(("run", "episode")).values
+    return pd.DataFrame(columns, index=pd.Index(names, name="policy"))
+
+
+_RESCALE = (
+    "Rescaling the features or a stronger prior or penalty usually helps, and bo.NUTS for a "
+    "hierarchical model."
+)
+_CURES: dict[int, str] = {
+    Status.INDEX_IS_NAN: "bo.check_index tests an index of your own; else rescale the features.",
+    Status.OBJECTIVE_NOT_FINITE: "bo.check_objective looks for such picks.",
+}
+
+
+def reliability_bins(predicted: Any) -> Any:
+    """Return the tenth of [0, 1], from 0 to 9, into which each predicted chance falls."""
+    return np.clip(10 * predicted, 0, 9).astype(int)
+
+
+def failure_messages(data: xr.Dataset) -> Iterator[str]:
+    """Yield a message for each policy and each kind of trouble that it had."""
+    for position, name in enumerate(data["policy"].values.tolist()):
+        status = data["status"].values[position]
+        for bit, explanation in explanations(int(np.bitwise_or.reduce(status, None))).items():
+            run, episode = (places := np.argwhere(status & bit))[0]
+            yield (
+                f"{name}: {explanation}, in {len(places)} of {status.size} episodes (status "
+                f"{bit}; first in run {run}, episode {episode + 1}). {_CURES.get(bit, _RESCALE)}"
+            )
+        divergences = data["divergences"].values[position]
+        if divergences.any():
+            yield (
+                f"{name}: the sampler had {divergences.sum()} divergent transitions, in "
+                f"{np.count_nonzero(divergences)} of {divergences.size} episodes, whose draws may "
+                "be biased. Smaller features, a smaller prior_scale, or the non-centred form of a "
+                "hierarchical model usually help."
+            )

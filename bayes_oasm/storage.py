@@ -1,0 +1,424 @@
+"""The package's files: netCDF with a kind and a format version, and settings as JSON."""
+
+import dataclasses
+import functools
+import json
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from lzma import LZMAError
+from pathlib import Path
+from typing import Any
+
+import h5py
+import jax
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from bayes_oasm.features import AdaptiveFeatures, Interactions
+from bayes_oasm.inference.counts import Counts
+from bayes_oasm.inference.hierarchical.inference import Hierarchical
+from bayes_oasm.inference.laplace import Laplace
+from bayes_oasm.inference.nuts import NUTS, SUMMARY_WINDOW
+from bayes_oasm.inference.ridge import Ridge
+from bayes_oasm.inference.svi import SVI
+from bayes_oasm.objectives import custom
+from bayes_oasm.objectives.base import BaseObjective, MatrixObjective
+from bayes_oasm.objectives.coverage import Coverage
+from bayes_oasm.objectives.graded import FacilityLocation, ProbabilisticCoverage, TopK
+from bayes_oasm.policies.baselines import OASM, EpsilonGreedy
+from bayes_oasm.policies.bayesian import BayesUCB, HierarchicalThompson, MixtureUCB, Thompson
+from bayes_oasm.policies.linoasm import LinOASM
+from bayes_oasm.policies.policy import BasePolicy, Policy
+from bayes_oasm.protocols import States
+from bayes_oasm.runtime.checks import Labels
+from bayes_oasm.runtime.component import (
+    Component,
+    constructor_settings,
+    is_user_component,
+    key_bits,
+    settings_of,
+)
+from bayes_oasm.runtime.system import replacing
+from bayes_oasm.runtime.tracing import ExplainedError, MissingCode, name_of
+from bayes_oasm.statistics import Timings
+from bayes_oasm.variants.baselines import BetaDraw, BetaQuantile, ConstantIndex
+from bayes_oasm.variants.optimism import (
+    EllipsoidBound,
+    HessianBonus,
+    InformationDirected,
+    RandomisedBound,
+)
+from bayes_oasm.variants.samplers import ChainState, LangevinChain, PerturbedEnsemble
+from bayes_oasm.variants.thompson import (
+    DrawPerPick,
+    OptimisticDraw,
+    PerturbedHistory,
+    PerturbedLeader,
+)
+
+VERSIONS = {"results": 4, "agent": 3}  # the newest of each kind
+_CHECKED_SINCE = {"results": 3, "agent": 2}
+_MAY_BE_CUT = {"policy", "run", "episode"}
+# After it comes the CRC of all that is before. netCDF readers ignore both, and writers drop them.
+_END = b"bayes-oasm CRC"
+_UNSAVABLE = re.compile(r"[\x00\ud800-\udfff]")
+
+
+def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
+    """Write the file whole, or leave what was there."""
+    dataset = dataset.assign_attrs(format=f"bayes-oasm {kind}", format_version=VERSIONS[kind])
+    dataset.attrs["checksums"] = json.dumps(_checksums(dataset))
+    large = [
+        name
+        for name, values in dataset.data_vars.items()
+        if values.size > 1000 and values.dtype.kind in "biuf"
+    ]
+    encoding = {name: {"zlib": True, "complevel": 1, "fletcher32": True} for name in large}
+    # Built in memory, since HDF5 does not recover from a disk that fills up under it.
+    image = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
+    with replacing(path) as temporary:
+        temporary.write_bytes(bytes(image) + _END + zlib.crc32(image).to_bytes(4))
+
+
+def read(path: Path) -> tuple[str, xr.Dataset]:
+    """Return the kind and the contents of a file of this or any earlier format version."""
+    if not path.is_file():
+        cause = "it is a folder" if path.is_dir() else "there is no such file"
+        raise ValueError(f"cannot read {path}: {cause}")
+    try:
+        _check_bytes(path)
+        dataset = xr.load_dataset(path, engine="h5netcdf")
+    except BlockingIOError as error:
+        cause = "another program has it open for writing, and has locked it"
+        raise ValueError(f"cannot read {path}: {cause}") from error
+    except PermissionError as error:
+        raise ValueError(f"cannot read {path}: permission denied") from error
+    except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"cannot read {path}: it is damaged, cut short, or not a netCDF-4 file ({error})"
+        ) from error
+    name, _, kind = str(dataset.attrs.pop("format", None)).partition(" ")
+    if name != "bayes-oasm" or kind not in VERSIONS:
+        raise ValueError(f"{path} is a netCDF file, but not one of bayes-oasm's results or agents")
+    with unpacking(path):
+        version = int(dataset.attrs.pop("format_version"))
+    if version > VERSIONS[kind]:
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads up to {VERSIONS[kind]}. "
+            "Upgrade bayes-oasm."
+        )
+    if version >= _CHECKED_SINCE[kind]:
+        with unpacking(path):
+            listed = dict(json.loads(dataset.attrs.pop("checksums"))).items()
+            saved = {name: (dict(sizes), checksum) for name, (sizes, checksum) in listed}
+        _verify(path, saved, _checksums(dataset))
+    return kind, dataset.drop_encoding()
+
+
+def check_labels(labels: Labels | None) -> None:
+    """Refuse labels that a file cannot hold, before any work rests on them."""
+    if labels is not None and labels.dtype.kind == "U":
+        for label in filter(_UNSAVABLE.search, labels.tolist()):
+            raise ValueError(
+                f"the label {label!a} cannot be saved, since it has a NUL character or half of a "
+                "surrogate pair. It may have been read in a wrong encoding"
+            )
+
+
+def _check_bytes(path: Path) -> None:
+    """Find damage before HDF5 reads on, since one wrong bit can keep it busy for ever."""
+    with h5py.File(path):  # which fails if the file is locked
+        data, end = memoryview(path.read_bytes()), -len(_END) - 4
+    if data[end:-4] == _END and data[-4:] != zlib.crc32(data[:end]).to_bytes(4):
+        raise ValueError("its bytes have changed since it was saved")
+
+
+def _checksums(dataset: xr.Dataset) -> dict[str, Any]:
+    """Return the sizes and the CRC of every variable, and the CRC of every attribute."""
+
+    def crc(values: Any) -> int:
+        if values.dtype.kind in "biuf":
+            return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+        return zlib.crc32(json.dumps(values.tolist(), default=str).encode())
+
+    found = {str(name): [dict(x.sizes), crc(x.values)] for name, x in dataset.variables.items()}
+    attributes = {k: x for k, x in dataset.attrs.items() if not k.startswith("format")}
+    return found | {f"attribute {k}": [{}, crc(np.array(x))] for k, x in attributes.items()}
+
+
+def _verify(path: Path, saved: dict[str, Any], found: dict[str, Any]) -> None:
+    """Raise if a part has changed. Results that were cut are checked by what they must hold."""
+    for name, (sizes, checksum) in saved.items():
+        if name not in found:
+            raise ValueError(f"{path} is damaged or was edited: it has lost its {name}")
+        now, cause = found[name][0], None
+        for axis, size in sizes.items():
+            if now.get(axis, 0) > size or (now.get(axis) != size and axis not in _MAY_BE_CUT):
+                cause = f"another {axis} axis than was saved"
+        if cause or (now == sizes and found[name][1] != checksum):
+            raise ValueError(
+                f"{path} is damaged or was edited: its {name} has {cause or 'changed'}"
+            )
+
+
+@contextmanager
+def unpacking(path: Path) -> Iterator[None]:
+    """Report a part that is missing or malformed as damage to the file."""
+    try:
+        yield
+    except ExplainedError:
+        raise
+    except (KeyError, IndexError, ValueError, TypeError, LZMAError) as error:
+        cause = error if type(error) is ValueError else f"{type(error).__name__} {error}"
+        raise ValueError(f"{path} is damaged: {cause}") from error
+
+
+_AXES = ("policy", "run", "episode", "pick")
+_REQUIRED = {
+    **dict.fromkeys(("item", "state", "predicted"), _AXES),
+    **dict.fromkeys(("reward", "status", "divergences"), _AXES[:3]),
+    "oracle_reward": ("run", "episode"),
+    "features": ("candidate", "feature"),
+    "chance": ("run", "candidate"),
+}
+
+
+def write_results(
+    path: Path,
+    data: xr.Dataset,
+    settings: dict[str, Any],
+    timings: Timings,
+    objective: BaseObjective,
+) -> None:
+    """Write the file whole, or leave what was there."""
+    attributes = {"settings": json.dumps(settings), "timings": json.dumps(timings)}
+    write(path, "results", with_objective(data, objective).assign_attrs(attributes))
+
+
+def unpack_results(
+    dataset: xr.Dataset,
+) -> tuple[xr.Dataset, dict[str, Any], Timings, BaseObjective]:
+    """Return what `write_results` was given, from a file of any format version."""
+    if missing := [name for name in _REQUIRED if name not in dataset]:
+        raise KeyError(*missing)
+    settings, timings = (json.loads(dataset.attrs.pop(name)) for name in ("settings", "timings"))
+    _check_results(dataset, settings)
+    # Before version 3 these two were not saved, and follow from the states' name and the windows.
+    kind, windows = settings["states"]["type"], settings.get("windows", {})
+    facts = {"from_prior": kind == "PriorStates", "population": kind == "PopulationStates"}
+    settings.setdefault("truth", facts)
+    settings.setdefault("summaries", [name for name in windows if windows[name] == SUMMARY_WINDOW])
+    data, objective = take_objective(dataset)
+    return data, settings, timings, objective
+
+
+_MATRICES = {kind.__name__: kind for kind in (Coverage, FacilityLocation, ProbabilisticCoverage)}
+
+
+def _check_results(data: xr.Dataset, settings: dict[str, Any]) -> None:
+    """Raise unless the data are the first runs and episodes of some of the saved policies."""
+    for name, axes in _REQUIRED.items():
+        if data[name].dims != axes or not data[name].size:
+            raise ValueError(f"its {name} must have the axes {axes}, not {dict(data[name].sizes)}")
+    for axis, first in (("run", 0), ("episode", 1), ("pick", 1)):
+        numbers = data[axis].values
+        if axis not in data.coords or (numbers != first + np.arange(len(numbers))).any():
+            raise ValueError(
+                f"its {axis}s run from {numbers[0]} to {numbers[-1]}, and every figure needs them "
+                f"to count up from {first}. Load the whole file, and select from `results.data`"
+            )
+    names, items = data["policy"].values.tolist(), np.sort(data["item"].values)
+    if len(set(names)) < len(names) or set(names) - set(settings["policies"]):
+        raise ValueError(f"its policies {names} are not those that were run")
+    if data.sizes["episode"] > settings["episodes"]:
+        raise ValueError(f"it has more than the {settings['episodes']} episodes that were run")
+    if items.min() < 0 or items.max() >= data.sizes["candidate"] or not np.diff(items).all():
+        raise ValueError("some of its picks are no items, or repeat within an episode")
+
+
+def with_objective(dataset: xr.Dataset, objective: BaseObjective) -> xr.Dataset:
+    """Return the dataset with the objective's variables, and its kind as an attribute."""
+    parts: dict[str, Any] = {}
+    about: dict[str, Any]
+    if isinstance(objective, MatrixObjective):
+        matrix, labels = objective.matrix, objective.element_labels
+        name = next(name for name, kind in _MATRICES.items() if isinstance(objective, kind))
+        about = {"type": name, "elements": None if labels is None else labels.tolist()}
+        parts = {
+            "count": ("candidate", np.diff(matrix.indptr).astype(np.int64)),
+            "element": ("objective_entry", matrix.indices.astype(np.int64)),
+            "weight": ("element", objective.weights),
+            "miss": objective.miss,
+        }
+        if not isinstance(objective, Coverage):
+            parts["strength"] = ("objective_entry", matrix.data)
+    elif isinstance(objective, TopK):
+        about, parts = {"type": "TopK"}, {"miss": objective.miss}
+        if objective.sized_by_data:
+            parts["weight"] = ("candidate", objective.steps.values)
+    else:
+        about = {"type": "Objective", "function": name_of(custom.code_of(objective))}
+    variables = {f"objective_{name}": part for name, part in parts.items()}
+    return dataset.assign(variables).assign_attrs(objective=json.dumps(about))
+
+
+def take_objective(dataset: xr.Dataset) -> tuple[xr.Dataset, BaseObjective]:
+    """Undo `with_objective`. Results of format version 1 name no kind, and hold a coverage."""
+    about = json.loads(dataset.attrs.pop("objective", '{"type": "Coverage"}'))
+    names = [name for name in map(str, dataset) if name.startswith("objective_")]
+    parts: dict[str, Any] = {
+        name.removeprefix("objective_"): dataset[name].values for name in names
+    }
+    count, rest = dataset.sizes["candidate"], dataset.drop_vars(names)
+    if about["type"] == "Objective":
+        return rest, custom.missing_objective(about["function"], count)
+    if about["type"] == "TopK":
+        return rest, TopK(parts.get("weight"), parts["miss"]).for_items(count, None)
+    entries = parts.get("strength", np.ones(len(parts["element"]), bool)), parts["element"]
+    starts = np.concatenate([[0], np.cumsum(parts["count"])])
+    matrix = scipy.sparse.csr_array((*entries, starts), shape=(count, len(parts["weight"])))
+    matrix.check_format()
+    objective = _MATRICES[about["type"]](matrix, parts["weight"], parts["miss"])
+    return rest, objective.with_element_labels(about.get("elements"))
+
+
+VARIANT_PARTS = (
+    BetaDraw,
+    BetaQuantile,
+    ChainState,
+    ConstantIndex,
+    DrawPerPick,
+    EllipsoidBound,
+    HessianBonus,
+    InformationDirected,
+    LangevinChain,
+    OptimisticDraw,
+    PerturbedEnsemble,
+    PerturbedHistory,
+    PerturbedLeader,
+    RandomisedBound,
+)
+
+
+# These classes' names are part of the file formats.
+_POLICIES = (
+    Policy,
+    LinOASM,
+    Thompson,
+    HierarchicalThompson,
+    BayesUCB,
+    MixtureUCB,
+    OASM,
+    EpsilonGreedy,
+)
+_PARTS = Counts, Ridge, Laplace, NUTS, SVI, Hierarchical, AdaptiveFeatures, Interactions
+_BUILT_IN = {kind.__name__: kind for kind in (*_POLICIES, *_PARTS, *VARIANT_PARTS)}
+Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
+
+
+def describe(value: Any) -> Any:
+    """Return a component or one of its settings as plain values."""
+    if isinstance(value, MissingCode) and value.saved:
+        return value.saved
+    if isinstance(value, Component):
+        settings = value.describe() if isinstance(value, States) else settings_of(value)
+        kind: dict[str, Any] = {"type": name_of(type(value))}
+        if is_user_component(value):
+            kind["own_code"] = True
+        return kind | {name + "_" * (name in kind): describe(x) for name, x in settings.items()}
+    if isinstance(value, functools.partial) and value.keywords:
+        keywords = {name: describe(x) for name, x in value.keywords.items()}
+        return {"function": name_of(value), "keywords": keywords}
+    if callable(value):
+        return {"function": name_of(value)}
+    value = np.asarray(key_bits(value)) if isinstance(value, jax.Array) else value
+    value = value.item() if getattr(value, "shape", None) == () else value
+    if isinstance(value, list | tuple) and len(value) <= 100:
+        return [describe(part) for part in value]
+    if isinstance(value, int | float | str | None):
+        return value
+    return f"<{type(value).__name__}, CRC {zlib.crc32(_content(value))}>"
+
+
+def _content(value: Any) -> bytes:
+    """Return what tells apart settings that are not saved in full, but not by rounding."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        with np.errstate(over="ignore"):
+            return (value.astype("f4") if value.dtype.kind == "f" else value).tobytes()
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        value = sorted(value.items(), key=lambda item: str(item[0]))
+    return json.dumps([*map(describe, value)] if isinstance(value, list | tuple) else None).encode()
+
+
+def matches_saved(saved: Any, given: Any) -> bool:
+    """Tell whether a description is the saved one. A later release may have more settings."""
+    if isinstance(saved, dict) and isinstance(given, dict):
+        return all(name in given and matches_saved(x, given[name]) for name, x in saved.items())
+    return json.dumps(saved) == json.dumps(given) or bool(saved == given)  # NaN too
+
+
+def restore_policy(saved: dict[str, Any], code: Code) -> BasePolicy:
+    """Undo `describe`, with `MissingCode` for each of the user's parts that `code` lacks."""
+    if not isinstance(policy := _restore(saved, code), MissingCode):
+        return policy
+    # A user's subclass of a policy. Its settings still say which inference it had.
+    inference: Any = Counts()
+    if "inference" in saved:
+        inference = _restore(saved["inference"], code)
+    elif "regularization" in saved:
+        inference = Ridge(**{name: saved[name] for name in settings_of(Ridge()) if name in saved})
+    elif "prior_scale" in saved:
+        inference = Laplace(prior_scale=saved["prior_scale"])
+    return Policy(inference, policy, _restore(saved.get("transform"), code))
+
+
+def _restore(saved: Any, code: Code) -> Any:
+    if not isinstance(saved, dict):
+        return saved
+    if "type" not in saved:
+        return _restore_function(saved, code)
+    name = str(saved["type"])
+    settings = {k: _restore(x, code) for k, x in saved.items() if k not in ("type", "own_code")}
+    if name in _BUILT_IN and not saved.get("own_code"):
+        return _BUILT_IN[name](**settings)
+    if name not in code:
+        return MissingCode(name, saved)
+    for given in code[name]:
+        with suppress(TypeError, ValueError):
+            if isinstance(given, type):
+                taken = constructor_settings(given)
+                # What a file holds only as a name or a placeholder keeps the class's default.
+                given = given(**{k: settings[k] for k in taken if _in_full(settings, k)})
+            if matches_saved(saved, describe(given)):
+                return given
+    raise ExplainedError(
+        f"your {name!r} does not have the settings that were saved, {saved}. Name an object that "
+        "has them, such as the policy that was run"
+    )
+
+
+def _restore_function(saved: dict[str, Any], code: Code) -> Any:
+    """Return the user's function of that name, with the keywords that were saved."""
+    if (name := str(saved["function"])) not in code:
+        return MissingCode(name, saved)
+    given = code[name][-1]
+    if "keywords" not in saved or matches_saved(saved, describe(given)):
+        return given
+    keywords = {k: _restore(x, code) for k, x in saved["keywords"].items()}
+    given = functools.partial(given, **{k: x for k, x in keywords.items() if _in_full(keywords, k)})
+    if not matches_saved(saved, describe(given)):
+        raise ExplainedError(
+            f"your {name!r} was run with {saved['keywords']}, which the file does not hold in "
+            "full. Name the policy that was run"
+        )
+    return given
+
+
+def _in_full(settings: dict[str, Any], name: str) -> bool:
+    value = settings.get(name, "<absent>")
+    return not isinstance(value, MissingCode) and not str(value).startswith("<")

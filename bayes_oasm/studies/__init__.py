@@ -1,0 +1,1 @@
+"""Studies: grids of comparisons that resume, their confirmation, and the benchmark."""

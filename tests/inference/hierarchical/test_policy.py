@@ -1,0 +1,137 @@
+"""`HierarchicalThompson` in comparisons, agents, files, sweeps and commands."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayes_oasm as bo
+from tests.command import compared
+from tests.inference.hierarchical.cases import two_kinds
+from tests.live.helpers import COVERS, FEATURES, chances, new_agent, play, play_out
+from tests.live.test_saving import busy, future
+from tests.problems import BUDGET, run
+
+POLICY = bo.HierarchicalThompson()
+
+
+@pytest.fixture(scope="module")
+def results():
+    return bo.compare(two_kinds(), {"it": POLICY, "plain": bo.Thompson()}, 300, 4, progress=False)
+
+
+@pytest.mark.slow
+def test_it_earns_more_than_a_model_of_independent_states(results):
+    summary = results.summary(baseline="plain").loc["it"]
+    assert (summary["difference_low"] > 0, summary["failures"]) == (True, 0)
+
+
+@pytest.mark.slow
+def test_the_units_of_features_change_no_pick(results):
+    other = two_kinds(two_kinds().features * [1e6, 1e-5, 3] + [0, 1e-3, -20])
+    assert (run(other, POLICY, 300)["item"][0, :60] == results.data["item"][0, 0, :60]).all()
+
+
+@pytest.mark.slow
+def test_an_agent_makes_the_same_picks(results):
+    problem = two_kinds()
+    agent, picks = bo.Agent(problem.features, problem.objective, BUDGET, POLICY), []
+    for user in problem.states.table[results.data["user"][0, :60]]:
+        episode = agent.start()
+        for item in episode:
+            episode.tell(item, user[item])
+        episode.finish()
+        picks.append(list(episode.answers))
+    assert picks == results.data["item"][0, 0, :60].values.tolist()
+
+
+@pytest.mark.slow
+def test_saved_results_give_the_same_posterior_and_calibrate_names_the_cure(results, tmp_path):
+    results.save(tmp_path / "results.nc")
+    loaded = bo.load(tmp_path / "results.nc")
+    assert loaded.policies["it"] == POLICY
+    before, after = (one.posterior("it", draws=10).posterior for one in (results, loaded))
+    np.testing.assert_array_equal(before["chance"], after["chance"])
+    table = bo.calibrate(
+        loaded, policies="it", methods="mcmc", episodes=300, progress=False
+    ).table()
+    assert table["method"].tolist() == ["own"]
+    assert table["coverage"].item() > 0.85
+    plain = bo.calibrate(loaded, policies="plain", methods="laplace", progress=False)
+    assert "bo.Hierarchical()" in plain.verdict()
+
+
+@pytest.mark.slow
+def test_a_sweep_varies_its_settings(results, tmp_path):
+    policies = {"it": {"policy": "ts-hierarchical", "scale": [0.0, POLICY.scale]}}
+    study = {"problems": {"kinds": two_kinds()}, "policies": policies, "episodes": 300, "runs": 4}
+    regrets = bo.sweep(study, tmp_path, progress=False).summary().set_index("scale")["regret"]
+    assert regrets[POLICY.scale] == pytest.approx(results.summary()["regret"]["it"])
+    assert regrets[0.0] != regrets[POLICY.scale]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("forgetting", [0, 0.1])
+def test_a_loaded_agent_continues_exactly(forgetting, tmp_path):
+    agent = busy(POLICY, forgetting=forgetting)
+    agent.save(tmp_path / "a.nc")
+    assert future(bo.load(tmp_path / "a.nc")) == future(agent)
+
+
+@pytest.mark.slow
+def test_a_kept_agent_has_the_beliefs_that_it_was_saved_with():
+    kept = Path(__file__).parents[2] / "files" / "agent-v2-hierarchical.nc"
+    agent, saved = (
+        bo.load(kept),
+        pd.read_json(kept.with_suffix(".json"), typ="series", convert_axes=False),
+    )
+    pd.testing.assert_series_equal(
+        chances(agent), saved, check_names=False, check_index_type=False, atol=1e-6
+    )
+    assert [len(play_out(episode)) for episode in agent.open_episodes] == [3, 2, 3]
+
+
+@pytest.mark.slow
+def test_new_items_borrow_from_old_ones_and_forgetting_returns_to_the_prior():
+    agent = new_agent(POLICY, count=30, forgetting=0.1)
+    for _ in range(60):
+        agent.learn(["000", "001", "002"], [True, False, True])
+    before = chances(agent)
+    twins = FEATURES[:2].set_axis(["like 000", "like 001"])
+    agent.add(pd.concat([twins, FEATURES[30:]]), bo.Coverage(COVERS[28:], miss=0.1))
+    after = chances(agent)
+    pd.testing.assert_series_equal(after[before.index], before, atol=0.03)
+    assert after["like 001"] < 0.2 < 0.8 < after["like 000"]
+    for _ in range(120):
+        agent.start().finish()
+    np.testing.assert_allclose(chances(agent), 0.5, atol=0.03)
+    with pytest.raises(ValueError, match="one episode's, since each has its user's type"):
+        agent.learn(["000", "000"], [1, 0])
+    assert len(play(agent, 1)[0]) == BUDGET
+
+
+def test_it_is_a_default_of_the_command_line_for_a_population_only(tmp_path):
+    problem = two_kinds()
+    pd.DataFrame(problem.features, FEATURES.index.map("i{}".format), list("abc")).to_csv(
+        tmp_path / "x.csv"
+    )
+    pd.DataFrame(problem.states.table[:50], columns=FEATURES.index.map("i{}".format)).astype(
+        int
+    ).to_csv(tmp_path / "s.csv", index=False)
+    out = "--out", str(tmp_path / "out")
+    files = "--features", str(tmp_path / "x.csv"), "--states", str(tmp_path / "s.csv")
+    for flags in ([], ["--adaptive-features"]):
+        assert compared(*files, *out, *flags)[1]["ts-hierarchical"] == POLICY
+    assert "ts-hierarchical" not in compared("--items", "40", *out)[1]
+    (policy,) = compared("--items", "40", "--policy", "ts-hierarchical:rank=2,scale=1", *out)[
+        1
+    ].values()
+    assert policy == bo.HierarchicalThompson(inference=bo.Hierarchical(rank=2), scale=1)
+
+
+@pytest.mark.slow
+def test_the_fit_converges_where_picks_crowd_into_few_groups():
+    problem = bo.suite()["sparse-features"]
+    results = bo.compare(problem, {"it": bo.HierarchicalThompson()}, 150, 1, progress=False)
+    assert not results.data["status"].any()
