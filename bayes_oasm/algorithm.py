@@ -1,8 +1,8 @@
 """Algorithm 1 of the paper and its greedy step (Equation 19), for any inference and index.
 
 `compare` runs `play_episode`. An `Agent` runs its three steps one by one, since it waits for each
-answer. The inference and the index of LinOASM itself are in `_inference/ridge.py` and
-`_policies/linoasm.py`.
+answer. The inference and the index of LinOASM itself are in `inference/ridge.py` and
+`policies/linoasm.py`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from bayes_oasm.observations import Batch, Numbers, Observations
 from bayes_oasm.protocols import (
@@ -24,7 +25,6 @@ from bayes_oasm.protocols import (
     Index,
     Inference,
     ObjectiveSteps,
-    PreparedPolicy,
     Seen,
     State,
     Step,
@@ -235,6 +235,17 @@ class Picker:
         """Return the features at this pick, (items, d)."""
         features, transform = self.problem.features_t.T, self.policy.transform
         return features if transform is None else transform(features, progress.seen)
+
+
+@pytree
+class PreparedPolicy:
+    """The parts of a policy, once they have been checked and prepared for a problem."""
+
+    inference: Inference
+    index: Index | Callable[[Belief, Step], Array]
+    transform: Partial | None = None  # of (features, seen), if they change within an episode
+    refit: str = static(default="episode")
+    scores: bool = static(default=False)
 
 
 @pytree

@@ -8,7 +8,7 @@ from bayes_oasm.live.agent import agent_from_state
 from bayes_oasm.live.saving import read_about, read_agent
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import code_of, objective_of
-from bayes_oasm.policies.policy import BasePolicy, check_policy, without_log
+from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.system import PathLike, as_path
 from bayes_oasm.runtime.tracing import name_of
@@ -66,7 +66,7 @@ def load_with(path: PathLike, code: Code, policies: Any = None, objective: Any =
 
 def _policy(name: str, saved: dict[str, Any], given: Any) -> BasePolicy:
     check_policy(name, given)
-    given = without_log(given)  # the file has the log, or what was learned from it
+    given = given.starting_from(None)  # the file has the log, or what was learned from it
     if not matches_saved(saved, describe(given)):
         raise ValueError(
             f"{name} is not the policy that was saved: it has {describe(given)}, and the file "

@@ -463,18 +463,3 @@ class ObjectiveSteps(Protocol):
 
     def value(self, memory: State) -> Array:
         """Return f(A, state) of the picks so far."""
-
-
-class PreparedPolicy(Protocol):
-    """What Algorithm 1 reads of a `Policy` that was prepared for a problem."""
-
-    @property
-    def inference(self) -> Inference: ...
-    @property
-    def index(self) -> Index | Callable[[Belief, Step], Array]: ...
-    @property
-    def transform(self) -> Any: ...
-    @property
-    def refit(self) -> str: ...
-    @property
-    def scores(self) -> bool: ...

@@ -15,7 +15,6 @@ from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.model import Model
 from bayes_oasm.observations import Observations
-from bayes_oasm.policies.policy import WarmStart
 from bayes_oasm.policies.prepare import Prepared, policy_features, prepare_inference
 from bayes_oasm.protocols import Inference, Setup, is_own_inference, posterior_inference
 from bayes_oasm.runtime.checks import Floats
@@ -87,7 +86,7 @@ class PolicyModel:
 
     @classmethod
     def from_results(cls, results: Results, name: str) -> "PolicyModel":
-        if isinstance(policy := results.policies[name], WarmStart):
+        if (policy := results.policies[name]).starting_log is not None:
             raise ValueError(
                 f"{name} cannot be calibrated: it started from a log, so its picks are not all "
                 "that it has seen. Leave it out with policies="

@@ -10,7 +10,7 @@ from bayes_oasm.features import may_read_context
 from bayes_oasm.live.catalogue import AgentCatalogue, Label, listed
 from bayes_oasm.live.episode import Episode
 from bayes_oasm.live.state import AgentState, OpenEpisode, draws_for
-from bayes_oasm.policies.policy import BasePolicy, WarmStart, check_policy, without_log
+from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.protocols import Inference
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
@@ -65,7 +65,7 @@ class Agent:
         check_policy("policy", policy)
         state = AgentState(
             AgentCatalogue.from_arguments(features, objective, budget),
-            snapshot(without_log(policy)),
+            snapshot(policy.starting_from(None)),
             checks.seed(seed),
             checks.number("forgetting", forgetting, 0, 1),
             None if horizon is None else checks.integer("horizon", horizon, 1),
@@ -77,8 +77,8 @@ class Agent:
                 "keeps in its own state is never forgotten. Only the observations are discounted",
                 UserWarning,
             )
-        if isinstance(policy, WarmStart):
-            state.learn_log(policy.log.for_items(state.catalogue.every_label))
+        if policy.starting_log is not None:
+            state.learn_log(policy.starting_log.for_items(state.catalogue.every_label))
         elif not may_read_context(policy.transform):
             state.ensure_compiled(None)
         self.__setstate__(state)

@@ -16,14 +16,21 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
-from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, Picker, PolicyState, Progress
+from bayes_oasm.algorithm import (
+    EpisodeInputs,
+    KnownProblem,
+    Picker,
+    PolicyState,
+    PreparedPolicy,
+    Progress,
+)
 from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.live.answers import Answer
 from bayes_oasm.live.catalogue import AgentCatalogue
 from bayes_oasm.observations import Batch, Log, Numbers, ObservationLog, Observations
 from bayes_oasm.policies import propensity
 from bayes_oasm.policies.explanation import explanation
-from bayes_oasm.policies.policy import BasePolicy, Policy
+from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.policies.prepare import keeps_observations, prepare
 from bayes_oasm.policies.propensity import Randomness
 from bayes_oasm.protocols import EpisodeRecord, Inference, Seen, Setup, State
@@ -154,7 +161,7 @@ def drawn_items(*arguments: Any) -> Array:
     return repeat(hoist(draw, first), first, len(numbers), count)[1]
 
 
-def end(policy: Policy, state: PolicyState, table: Array) -> PolicyState:
+def end(policy: PreparedPolicy, state: PolicyState, table: Array) -> PolicyState:
     """End an episode, given rows of (item, answered, hit, chance, index, t, reward, features)."""
     item, answered, hit, predicted, index, time, reward = table.T[:7]
     picks = item.astype(jnp.int32), hit > 0, predicted, index, answered > 0
@@ -182,7 +189,7 @@ def features_at(transform: Partial, features_t: Array, seen: Seen, item: Array) 
 
 
 def picker_of(
-    fixed: tuple[KnownProblem, Policy],
+    fixed: tuple[KnownProblem, PreparedPolicy],
     state: PolicyState,
     offered: Array,
     context: Array | None,
@@ -283,7 +290,7 @@ class AgentSteps:
         block, place = divmod(number - 1, _AHEAD)
         return PackedEpisode.from_keys(self._keys_of_block(block)[place], time, self._budget)
 
-    def fixed_at(self, time: int) -> tuple[KnownProblem, Policy]:
+    def fixed_at(self, time: int) -> tuple[KnownProblem, PreparedPolicy]:
         """Return the problem and the policy, with its schedules evaluated around that t."""
         return self._policy_of_block((time - 1) // _AHEAD)
 
@@ -411,7 +418,7 @@ class AgentSteps:
             return state
         return state._replace(observations=jax.device_put(observations.with_room(needed)))
 
-    def _with_schedules(self, block: int) -> tuple[KnownProblem, Policy]:
+    def _with_schedules(self, block: int) -> tuple[KnownProblem, PreparedPolicy]:
         if block == 0 or is_user_code(self._policy.index):
             return self._problem, self._policy
         episodes = range(block * _AHEAD + 1, (block + 1) * _AHEAD + 1)

@@ -2,8 +2,8 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
@@ -39,6 +39,8 @@ class BasePolicy(Component, abc.ABC):
         transform, refit, scores = None, "episode", False
 
     summaries = False  # whether the index is known to ask for a mean, a spread or a quantile
+    # It is no setting, but as a field it stays with a copy that has other settings.
+    _log: Log | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         check_transform(self.transform)
@@ -47,6 +49,15 @@ class BasePolicy(Component, abc.ABC):
     @abc.abstractmethod
     def make_index(self, setup: Setup, episodes: range) -> AnyIndex:
         """Return the index, with any schedule in it evaluated at those episodes."""
+
+    @property
+    def starting_log(self) -> Log | None:
+        """The log that it learns before its first episode, which `warm_start` gives it."""
+        return self._log
+
+    def starting_from(self, log: Log | None) -> Self:
+        """Return a copy that starts from that log."""
+        return evolve(self, _log=log)
 
     @property
     def init_depends_on_run(self) -> bool:
@@ -163,47 +174,3 @@ def _constant(value: Array, episode: Array, pick: Array) -> Array:
 
 def _look_up(table: Array, first: Array, episode: Array, pick: Array) -> Array:
     return table[episode - first, pick - 1 if table.shape[1] > 1 else 0]
-
-
-@dataclass(frozen=True)
-class WarmStart(BasePolicy):
-    """What `warm_start` returns. In all else it is the `policy`."""
-
-    policy: BasePolicy
-    log: Log
-
-    @property
-    def inference(self) -> Inference:
-        return self.policy.inference
-
-    @property
-    def transform(self) -> AnyTransform:
-        return self.policy.transform
-
-    @property
-    def refit(self) -> str:
-        return self.policy.refit
-
-    @property
-    def scores(self) -> bool:
-        return self.policy.scores
-
-    @property
-    def summaries(self) -> bool:  # type: ignore[override]
-        return self.policy.summaries
-
-    @property
-    def init_depends_on_run(self) -> bool:
-        return self.policy.init_depends_on_run
-
-    @property
-    def traces_user_code(self) -> bool:
-        return self.policy.traces_user_code
-
-    def make_index(self, setup: Setup, episodes: range) -> AnyIndex:
-        return self.policy.make_index(setup, episodes)
-
-
-def without_log(policy: BasePolicy) -> BasePolicy:
-    """Return the policy as it would start from nothing."""
-    return policy.policy if isinstance(policy, WarmStart) else policy

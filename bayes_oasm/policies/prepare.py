@@ -12,7 +12,14 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, Picker, PolicyState, Progress
+from bayes_oasm.algorithm import (
+    EpisodeInputs,
+    KnownProblem,
+    Picker,
+    PolicyState,
+    PreparedPolicy,
+    Progress,
+)
 from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.inference.bayesian import BayesianInference
 from bayes_oasm.inference.beliefs import DRAW, SUMMARY, ModelBelief
@@ -22,7 +29,7 @@ from bayes_oasm.inference.nuts import NUTS
 from bayes_oasm.inference.ridge import Ridge
 from bayes_oasm.objectives.graded import Sum
 from bayes_oasm.observations import Batch, EpisodeLog, MergedLog, ObservationLog, Observations
-from bayes_oasm.policies.policy import AnyIndex, BasePolicy, Policy
+from bayes_oasm.policies.policy import AnyIndex, BasePolicy
 from bayes_oasm.protocols import (
     Belief,
     EpisodeRecord,
@@ -36,7 +43,15 @@ from bayes_oasm.protocols import (
     split_update,
 )
 from bayes_oasm.runtime.compiler import TRACING, capacity_for
-from bayes_oasm.runtime.component import Component, evolve, key_bits, overrides, snapshot, widened
+from bayes_oasm.runtime.component import (
+    Component,
+    evolve,
+    is_user_component,
+    key_bits,
+    overrides,
+    snapshot,
+    widened,
+)
 from bayes_oasm.runtime.linalg import largest_norm
 from bayes_oasm.runtime.purity import require_pure
 from bayes_oasm.runtime.random import EpisodeKeys, RunKeys
@@ -59,7 +74,7 @@ _ALIKE = 0.1  # how far the prior lets any item's logit differ from the mean's
 class Prepared(NamedTuple):
     """A policy in the form that `algorithm` takes, with the features that it sees."""
 
-    policy: Policy
+    policy: PreparedPolicy
     features: PolicyFeatures
     setup: Setup
     user_code: bool
@@ -83,7 +98,8 @@ class Prepared(NamedTuple):
         """Return the same for each of several runs. Built-in parts start alike in all."""
         inference, index = self.policy.inference, self.policy.index
         unread = [[keys[0].of_seed()] * 2]  # which takes no compiling
-        init_keys = (own.init() for own in keys) if self.policy.init_depends_on_run else unread
+        reads_key = is_user_component(inference) or isinstance(index, Index)
+        init_keys = (own.init() for own in keys) if reads_key else unread
         states: list[PolicyState] = []
         observations = jax.device_put(self._no_observations(room, len(keys)))
         for first, second in init_keys:
@@ -130,7 +146,7 @@ def prepare(
         summaries=problem.summaries or policy.summaries,
     )
     inference, index = snapshot(policy.inference), policy.make_index(setup, episodes)
-    ready = assemble_policy(
+    ready = PreparedPolicy(
         inference.prepare(setup), index, features.transform, policy.refit, policy.scores
     )
     _check_latent_types(ready)
@@ -148,7 +164,7 @@ def prepare(
     return prepared._replace(policy=ready, setup=setup, index_trace=check.index_trace)
 
 
-def _check_latent_types(policy: Policy) -> None:
+def _check_latent_types(policy: PreparedPolicy) -> None:
     """Refuse the other ways of following an episode, beside a model that does so by its types."""
     if not policy.inference.reads_episodes:
         return
@@ -210,18 +226,6 @@ def policy_features(policy: BasePolicy, problem: Setup) -> PolicyFeatures:
     return PolicyFeatures.from_transform(policy.transform, *given)
 
 
-def assemble_policy(
-    inference: Inference,
-    index: AnyIndex,
-    transform: Partial | None = None,
-    refit: str = "episode",
-    scores: bool = False,
-) -> Policy:
-    """Return the policy of these prepared parts, which need no checks."""
-    parts = {"inference": inference, "index": index, "transform": transform}
-    return evolve(object.__new__(Policy), **parts, refit=refit, scores=scores)
-
-
 @dataclass(frozen=True)
 class _Greedy(BasePolicy):
     inference: Inference
@@ -276,7 +280,7 @@ class UserCodeCheck:
     """Traces each of the user's methods alone, so that an error can name the one at fault."""
 
     def __init__(
-        self, policy: Policy, setup: Setup, problem: KnownProblem, state: PolicyState
+        self, policy: PreparedPolicy, setup: Setup, problem: KnownProblem, state: PolicyState
     ) -> None:
         self._policy, self._setup, self._state = policy, setup, state
         # All are arguments, so that code which reads one never traces like code that reads another.

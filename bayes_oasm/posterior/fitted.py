@@ -16,7 +16,7 @@ from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
 from bayes_oasm.observations import Log
 from bayes_oasm.policies.bayesian import inference_for
-from bayes_oasm.policies.policy import BasePolicy, WarmStart, check_policy
+from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.posterior import summary
 from bayes_oasm.posterior.comparison import BASELINE, compare_models
 from bayes_oasm.posterior.draws import PosteriorRequest
@@ -295,7 +295,7 @@ def warm_start(
     them. The other arguments are those of `fit`.
     """
     check_policy("policy", policy)
-    if isinstance(policy, WarmStart):
+    if policy.starting_log is not None:
         raise ValueError("policy already starts from a log. Join the two logs into one table")
     read = read_log(log, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal)
-    return WarmStart(policy, read)
+    return policy.starting_from(read)

@@ -151,7 +151,9 @@ def constructor_settings(kind: type) -> list[str]:
     ]
     inherits = hasattr(kind.__init__, "__wrapped__")  # type: ignore[misc]  # see takes_added_settings
     passes_on = any(one.kind is one.VAR_KEYWORD for one in parameters) or inherits
-    return list(dict.fromkeys(named + _declared(kind) * passes_on))
+    if passes_on:
+        named += _declared(kind)
+    return [name for name in dict.fromkeys(named) if not name.startswith("_")]
 
 
 def evolve(value: T, **attributes: Any) -> T:

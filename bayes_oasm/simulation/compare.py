@@ -14,7 +14,7 @@ from bayes_oasm.algorithm import KnownProblem
 from bayes_oasm.inference.bayesian import check_site_names
 from bayes_oasm.inference.nuts import NUTS
 from bayes_oasm.observations import Log
-from bayes_oasm.policies.policy import BasePolicy, WarmStart, check_policy, without_log
+from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.policies.prepare import Prepared, check_scale, prepare
 from bayes_oasm.posterior.history import first_states, logged_history, warn_of_split_episodes
 from bayes_oasm.problem import Problem, objective_in, setup_of
@@ -132,9 +132,9 @@ class _Comparison:
         self._objective = jax.device_put(objective.steps)
         setup, episodes = setup_of(problem, size.episodes), range(1, size.episodes + 1)
         self._logs = {
-            name: one.log.for_items(problem.item_labels)
+            name: one.starting_log.for_items(problem.item_labels)
             for name, one in policies.items()
-            if isinstance(one, WarmStart)
+            if one.starting_log is not None
         }
         self._prepared = {name: prepare(one, setup, episodes) for name, one in policies.items()}
         check_scale(self._prepared.values())
@@ -234,7 +234,7 @@ class _Comparison:
         return {
             "seed": self._keys.seed,
             "episodes": self._size.episodes,
-            "policies": {name: describe(without_log(one)) for name, one in policies.items()},
+            "policies": {name: describe(one) for name, one in policies.items()},
             "logs": log_variables(self._logs)[1],
             "windows": {name: x.window for name, x in inferences.items() if isinstance(x, NUTS)},
             "summaries": [name for name, one in self._prepared.items() if one.setup.summaries],

@@ -14,12 +14,17 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_oasm import algorithm
-from bayes_oasm.algorithm import Answerer, EpisodeInputs, KnownProblem, Picker, PolicyState
+from bayes_oasm.algorithm import (
+    Answerer,
+    EpisodeInputs,
+    KnownProblem,
+    Picker,
+    PolicyState,
+    PreparedPolicy,
+)
 from bayes_oasm.inference.counts import Counts
 from bayes_oasm.observations import Numbers, Observations
-from bayes_oasm.policies.policy import Policy
 from bayes_oasm.policies.prepare import (
-    assemble_policy,
     initial_state,
     method_of,
     require_repeatable_init,
@@ -142,7 +147,7 @@ class Simulation:
     """What all runs of one policy share."""
 
     problem: KnownProblem
-    policy: Policy
+    policy: PreparedPolicy
 
 
 class Outcomes(NamedTuple):
@@ -298,7 +303,7 @@ def _episode(
         return users.states.oracle(users.world, user, seen._replace(context=user.context))
 
     def play() -> tuple[DecisionTree | None, Array]:
-        policy = assemble_policy(Counts(), lambda belief, step: chances(user, step.seen))
+        policy = PreparedPolicy(Counts(), lambda belief, step: chances(user, step.seen))
         unread = Observations.from_answers(np.zeros((problem.features_t.shape[1], 0)))
         inputs = EpisodeInputs(episode, keys, user.context)
         picker = Picker(problem, policy, PolicyState(unread, None), inputs)

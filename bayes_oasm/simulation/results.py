@@ -12,7 +12,7 @@ from bayes_oasm import statistics
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Log, as_id
 from bayes_oasm.policies.bayesian import inference_for
-from bayes_oasm.policies.policy import BasePolicy, WarmStart, without_log
+from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.posterior.draws import PosteriorRequest, Refit
 from bayes_oasm.protocols import Inference, Setup, posterior_inference
 from bayes_oasm.reporting.sections import CalibrationSection
@@ -51,7 +51,10 @@ class Results:
     ) -> None:
         self._data, self._settings, self._timings = data, settings, timings
         self._objective = objective
-        self._policies = {name: without_log(policy) for name, policy in policies.items()}
+        self._policies = {
+            name: policy.starting_from(log_of(data, settings, name))
+            for name, policy in policies.items()
+        }
 
     @property
     def data(self) -> xr.Dataset:
@@ -69,11 +72,7 @@ class Results:
     @property
     def policies(self) -> dict[str, BasePolicy]:
         """The policies by name. After `load`, they lack the code that you did not give back."""
-        logs = {name: log_of(self._data, self._settings, name) for name in self._policies}
-        return {
-            name: policy if (log := logs[name]) is None else WarmStart(policy, log)
-            for name, policy in self._policies.items()
-        }
+        return dict(self._policies)
 
     @property
     def objective(self) -> BaseObjective:
@@ -304,7 +303,6 @@ class Results:
             self._policies[policy],
             results_setup(self, policy),
             RunKeys.from_seed(self._settings["seed"], run),
-            log_of(self._data, self._settings, policy),
         )
 
     def _refit(

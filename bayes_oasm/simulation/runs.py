@@ -10,12 +10,19 @@ import xarray as xr
 from jax import Array, lax
 
 from bayes_oasm import algorithm
-from bayes_oasm.algorithm import EpisodeInputs, KnownProblem, Picker, PolicyState, Progress
+from bayes_oasm.algorithm import (
+    EpisodeInputs,
+    KnownProblem,
+    Picker,
+    PolicyState,
+    PreparedPolicy,
+    Progress,
+)
 from bayes_oasm.features import column_names
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Log
 from bayes_oasm.policies.explanation import explanation, explanation_table
-from bayes_oasm.policies.policy import BasePolicy, Policy
+from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.policies.prepare import policy_features, prepare, prepare_inference
 from bayes_oasm.posterior.draws import PosteriorLabels, PosteriorRequest, Refit
 from bayes_oasm.posterior.history import AnswerHistory, first_states, logged_history
@@ -35,7 +42,11 @@ class Run:
     policy: BasePolicy
     setup: Setup
     keys: RunKeys
-    log: Log | None  # that it started from
+
+    @property
+    def log(self) -> Log | None:
+        """The log that the policy started from."""
+        return self.policy.starting_log
 
     def refit(self, using: Inference, request: PosteriorRequest, episodes: int) -> Refit:
         """Return that inference with the first so many episodes, after the log's."""
@@ -91,7 +102,7 @@ class Run:
 
 def scores_at(
     problem: KnownProblem,
-    policy: Policy,
+    policy: PreparedPolicy,
     state: PolicyState,
     keys: RunKeys,
     run: xr.Dataset,
@@ -107,7 +118,7 @@ def scores_at(
 
 def _replay(
     problem: KnownProblem,
-    policy: Policy,
+    policy: PreparedPolicy,
     state: PolicyState,
     keys: RunKeys,
     history: Any,

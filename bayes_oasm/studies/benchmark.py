@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from bayes_oasm import variants
 from bayes_oasm.datasets.suite import suite
-from bayes_oasm.policies.policy import without_log
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.system import PathLike, workers
 from bayes_oasm.studies.board import Board
@@ -93,7 +92,7 @@ def _reading_contexts(policies: Mapping[str, Any]) -> dict[str, Any]:
 
     def is_free(variant: Variant) -> bool:
         check_policy_options(study.document, variant, sources)
-        policy = without_log(Recipe.from_variant(variant, None).make(sources))
+        policy = Recipe.from_variant(variant, None).make(sources)
         takes = "transform" in option_owners(policy) and "transform" not in variant.options
         typed = policy.inference.reads_episodes  # whose features must be fixed
         return takes and policy.transform is None and not typed

@@ -26,7 +26,7 @@ from bayes_oasm.inference.svi import SVI
 from bayes_oasm.policies.baselines import OASM, EpsilonGreedy
 from bayes_oasm.policies.bayesian import BayesUCB, HierarchicalThompson, MixtureUCB, Thompson
 from bayes_oasm.policies.linoasm import LinOASM
-from bayes_oasm.policies.policy import BasePolicy, Policy, WarmStart, without_log
+from bayes_oasm.policies.policy import BasePolicy, Policy
 from bayes_oasm.protocols import Inference, States
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.component import Component, constructor_settings, settings_of, with_settings
@@ -184,7 +184,7 @@ def base_named(name: str, options: Mapping[str, Any], load: Callable[[str], Any]
         found = Thompson(found)
     if not isinstance(found, BasePolicy):
         found = Policy(Laplace(), found if index is None else lambda belief, _: belief.estimate())
-    policy = without_log(found)
+    policy = found
     if "inference" in rest and "inference" in settings_of(policy):
         policy = with_settings(
             policy, inference=_resolved("inference", rest.pop("inference"), load)
@@ -200,8 +200,7 @@ def base_named(name: str, options: Mapping[str, Any], load: Callable[[str], Any]
             return Base(policy, {key: rest[key] for key in unknown}, names + own, arguments)
         bound = partial(UserFunction("index", index).function, **keywords) if keywords else index
         policy = with_settings(policy, index=checked_index(bound))
-    if isinstance(found, WarmStart):
-        policy = WarmStart(policy, found.log)
+    policy = policy.starting_from(found.starting_log)
     return Base(policy, rest, list(dict.fromkeys(names + own)), arguments)
 
 
@@ -209,7 +208,7 @@ def configured(
     name: str, base: Base, shared: Mapping[str, Any], load: Callable[[str], Any]
 ) -> BasePolicy:
     """Return the policy with the rest of its options."""
-    policy, options = without_log(base.policy), dict(base.rest)
+    policy, options = base.policy, dict(base.rest)
     owners = option_owners(policy)
     for key, value in shared.items():
         if key in owners and getattr(owners[key], key, value) is None:
@@ -230,7 +229,7 @@ def configured(
         policy = changed(policy, **{role: changed(part) for role, part in _parts(policy).items()})
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name}: {error}") from error
-    return WarmStart(policy, base.policy.log) if isinstance(base.policy, WarmStart) else policy
+    return policy.starting_from(base.policy.starting_log)
 
 
 def inference_named(name: str, options: Mapping[str, Any]) -> Any:
