@@ -1,20 +1,16 @@
 """Curves of regret, per-step return and paired differences."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator, SymmetricalLogLocator
+from matplotlib.ticker import MaxNLocator
 
 from bayes_oasm import statistics
-from bayes_oasm.reporting.text import oracle_name, shortened
+from bayes_oasm.reporting.plots import legend, plain, show_differences, style
+from bayes_oasm.reporting.text import oracle_name
 
-# Okabe and Ito's colour-blind-safe palette, with a darker yellow and grey in place of black.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#666666", "#A39A00")
-# Neighbours alternate dashes, since similar policies often draw the same curve.
-_DASHES = ("-", "--", "-.", (0, (4, 1, 1, 1, 1, 1)))
 SIZE = (7.0, 4.4)
 METRICS = {
     "regret": "cumulative regret against the oracle",
@@ -23,47 +19,12 @@ METRICS = {
 }
 
 
-def style(position: int) -> dict[str, Any]:
-    """Return the look of the policy at that position in the results, the same in every plot."""
-    lap, place = divmod(position, len(_COLOURS))
-    dashes = _DASHES[(place % 2 + 2 * lap + lap // 2) % len(_DASHES)]
-    return {"color": _COLOURS[place], "linestyle": dashes}
-
-
-def plain(label: str, limit: int = 36) -> str:
-    """Keep a user's label from being read as mathematics, or from crowding out the plot."""
-    return shortened(label, limit).replace("$", r"\$")
-
-
-def legend(
-    owner: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 36, **options: Any
-) -> None:
-    """Add a legend of users' labels. Matplotlib 3.9 would drop those with a leading underscore."""
-    box = owner.legend(handles, ["label"] * len(labels), fontsize="small", **options)
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=plain(label, limit), usetex=False, parse_math=True)
-
-
 def _thinned(count: int, points: int | None) -> np.ndarray:
     """Return at most so many positions, which suit both a linear and a logarithmic axis."""
     if points is None or count <= points:
         return np.arange(count)
     spread = [space(1, count, points // 2) for space in (np.linspace, np.geomspace)]
     return np.unique(np.rint(spread).astype(int)) - 1
-
-
-def show_differences(ax: Axes, axis: str, sizes: Any) -> bool:
-    """Make an axis logarithmic away from 0 if some sizes dwarf the rest, and tell if it is."""
-    sizes = np.abs(sizes)[np.abs(sizes) > 0]  # without NaN too
-    if not len(sizes) or sizes.max() < 10 * (usual := np.quantile(sizes, 0.25, method="lower")):
-        return False
-    linear = 10 ** np.round(np.log10(max(usual, sizes.max() / 1000)))
-    getattr(ax, f"set_{axis}scale")("symlog", linthresh=linear)
-    ticks = getattr(ax, f"{axis}axis")
-    ticks.set_major_locator(SymmetricalLogLocator(linthresh=linear, base=10))
-    ticks.set_major_formatter("{x:g}")
-    ticks.set_minor_locator(NullLocator())
-    return True
 
 
 def _frame(ax: Axes, episodes: np.ndarray, means: np.ndarray, bands: np.ndarray) -> None:
