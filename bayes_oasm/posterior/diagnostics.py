@@ -1,0 +1,91 @@
+"""Whether chains have converged, and whether predicted chances come true.
+
+`Fitted.check`, `calibrate` and an agent's plot all measure by these, and each judges for itself.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, ndtri, stdtrit
+
+from bayes_oasm.observations import Numbers
+from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.statistics import LEVEL
+
+
+class Convergence(NamedTuple):
+    """The worst of ArviZ's diagnostics over some quantities, and the divergent transitions."""
+
+    r_hat: float  # NaN for a single chain
+    ess_bulk: float
+    ess_tail: float
+    mcse: float  # of the mean, in standard deviations
+    divergences: int
+
+
+def convergence(statistics: Mapping[str, Numbers], quantities: Iterable[Floats]) -> Convergence:
+    """Diagnose a sampler's log density, and these quantities of shape (chains, draws)."""
+    from bayes_oasm.runtime import arviz
+
+    each = pd.DataFrame([arviz.convergence(values) for values in (statistics["lp"], *quantities)])
+    return Convergence(
+        r_hat=each["r_hat"].max(),
+        ess_bulk=each["ess_bulk"].min(),
+        ess_tail=each["ess_tail"].min(),
+        mcse=each["mcse"].max(),
+        divergences=int(np.sum(statistics.get("diverging", 0))),
+    )
+
+
+def reliability(predicted: Floats, hits: Numbers) -> pd.DataFrame:
+    """Return the share of hits in each tenth of [0, 1] into which some predictions fell.
+
+    Both arrays have a row for each independent unit, such as a run, and a column for each pick.
+    """
+    tenths, rows = np.clip(10 * predicted, 0, 9).astype(int), []
+    for tenth in np.unique(tenths):
+        inside = tenths == tenth
+        observed = share_of_hits((hits & inside).sum(axis=1), inside.sum(axis=1))
+        rows.append(
+            {
+                "predicted": predicted[inside].mean(),
+                "observed": observed.share,
+                "observed_se": observed.error,
+                "picks": inside.sum(),
+                "observed_low": observed.low,
+                "observed_high": observed.high,
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+class Share(NamedTuple):
+    """A share of hits, with its standard error and its interval."""
+
+    share: float
+    error: float
+    low: float
+    high: float
+
+
+def share_of_hits(hits: Floats, picks: Floats) -> Share:
+    """Return the share of hits in the picks of some independent units, such as runs.
+
+    The interval is Clopper and Pearson's, for the number of independent picks that would give this
+    standard error. That number is at most the picks, and at least the units, which it is taken to
+    be if they show no spread.
+    """
+    total, active = picks.sum(), np.count_nonzero(picks)
+    share, tail = hits.sum() / total, (1 - LEVEL) / 2
+    squares = np.sum((hits - share * picks) ** 2)  # as for any ratio of totals
+    error = np.sqrt(squares * active / (active - 1)) / total if active > 1 else np.nan
+    size = total**2 / np.sum(picks**2.0)  # the units, less if a few of them made most picks
+    if error > 1e-12:
+        independent = min(share * (1 - share) / error**2, total)
+        size = max(size, independent * (ndtri(tail) / stdtrit(max(size - 1, 1), tail)) ** 2)
+    wins, losses = share * size, (1 - share) * size
+    low = betaincinv(wins, losses + 1, tail) if wins else 0.0
+    high = betaincinv(wins + 1, losses, 1 - tail) if losses else 1.0
+    return Share(share, error, low, high)
