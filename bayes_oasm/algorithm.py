@@ -36,74 +36,9 @@ from bayes_oasm.runtime.random import EpisodeKeys, among, uniform_at
 from bayes_oasm.runtime.status import Status
 from bayes_oasm.runtime.tracing import hoist, repeat
 
-_INFINITY = 0x7F800000  # its bits in single precision
-
-
-def score(index: Numbers, gains: Gains, is_score: bool = False) -> Numbers:
-    """Return each item's expected gain, with its index as its chance (Equation 19, footnote 1)."""
-    return index if is_score else gains.miss + index * (gains.hit - gains.miss)
-
-
-def choose(
-    index: Array, step: Callable[[], Step], tie_breaker: Callable[[], Array], is_score: bool
-) -> tuple[Array, Array, Array]:
-    """Return the available item with the highest score, a status, and whether it won outright.
-
-    An index of +inf outranks every finite one, largest gain first. NaN ranks last, and is
-    reported. Exact ties are broken by the uniform number that `tie_breaker` draws.
-
-    Those cases are rare. So scores are compared in single precision, which is faster, and only if
-    none then wins outright does a branch ask for the step again, and compare them exactly.
-    """
-    rounded = _ordered_bits(_ranks(index, step(), is_score))
-    is_best = rounded == (best := rounded.max())
-    place = jnp.where(is_best, jnp.arange(len(rounded), dtype="i4"), 0).sum(dtype="i4")
-    outright = (abs(best) < _INFINITY) & (is_best.sum(dtype="i4") == 1)
-    item, status = lax.cond(
-        outright,
-        lambda: (place, jnp.int32(0)),
-        lambda: _choose_exactly(index, step(), tie_breaker(), is_score),
-    )
-    return item, status, outright
-
-
-def _ranks(index: Array, step: Step, is_score: bool) -> Array:
-    """Return the scores, with -inf for items that are not available and +inf for invalid ones."""
-    scores, gains = score(index, step.gains, is_score), step.gains
-    valid = jnp.isfinite(scores) & (jnp.isfinite(gains.hit - gains.miss) if is_score else True)
-    return jnp.where(step.available, jnp.where(valid, scores, jnp.inf), -jnp.inf)
-
-
-def _ordered_bits(values: Array) -> Array:
-    """Return integers in the order of the values, once those are rounded to single precision."""
-    bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
-    return jnp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-
-
-def _choose_exactly(
-    index: Array, step: Step, uniform: Array, is_score: bool
-) -> tuple[Array, Array]:
-    tied, status = best_items(index, step, is_score)
-    return among(uniform, tied), status
-
-
-def best_items(index: Array, step: Step, is_score: bool) -> tuple[Array, Array]:
-    """Return a mask of the available items that tie exactly for the first rank, and a status."""
-    gains, available = step.gains, step.available
-    finite_gains = jnp.isfinite(gains.hit) & jnp.isfinite(gains.miss)
-    infinite = available & finite_gains & (index == jnp.inf)
-    candidates = jnp.where(infinite.any(), infinite, available)
-    scores = score(index, gains, is_score)
-    ranks = jnp.where(finite_gains & jnp.isfinite(index), scores, -jnp.inf)
-    ranks = jnp.where(infinite, gains.hit, ranks)
-    tied = candidates & (ranks == jnp.max(jnp.where(candidates, ranks, -jnp.inf)))
-    status = Status.INDEX_IS_NAN.when((available & jnp.isnan(index)).any())
-    status |= Status.OBJECTIVE_NOT_FINITE.when((available & ~finite_gains).any())
-    return tied, status
-
-
 # Returns whether an item is a hit, given the item and its estimated chance.
 Answerer = Callable[[Array, Array], Array]
+_INFINITY = 0x7F800000  # its bits in single precision
 
 
 def play_episode(
@@ -116,21 +51,27 @@ def play_episode(
     """Fit the belief, make K greedy picks, and learn their answers."""
     state, info = begin_episode(policy.inference, state, inputs.keys.inference)
     picker = Picker(problem, policy, state, inputs)
-    picks, reward, statuses = picker.picks(picker.start(), answer)
-    record = EpisodeRecord(inputs.episode, *picks[:4], jnp.ones(problem.budget, bool), reward)
+    picks, reward = picker.picks(picker.start(), answer)
+    record = EpisodeRecord(
+        episode=inputs.episode,
+        item=picks.item,
+        hit=picks.hit,
+        predicted=picks.predicted,
+        index=picks.index,
+        answered=jnp.ones(problem.budget, bool),
+        reward=reward,
+    )
     state = end_episode(policy, state, record, picks.features)
 
-    status = info.status | jnp.bitwise_or.reduce(statuses)
+    status = info.status | jnp.bitwise_or.reduce(picks.status)
     status |= Status.OBJECTIVE_NOT_FINITE.when(~jnp.isfinite(reward))
     return state, record, UpdateInfo(status, info.divergences + picks.divergences.sum())
 
 
-def begin_episode(
-    inference: Inference, state: PolicyState, key: Array
-) -> tuple[PolicyState, UpdateInfo]:
+def begin_episode(inference: Inference, state: PolicyState, key: Array) -> Updated:
     """Fit the inference to all observations. For LinOASM that is Equations 15, 17 and 18."""
     fitted, info = split_update(inference.update(state.inference, state.observations, key))
-    return state._replace(inference=cast_like(fitted, state.inference)), info
+    return Updated(state._replace(inference=cast_like(fitted, state.inference)), info)
 
 
 def end_episode(
@@ -162,31 +103,69 @@ class Picker:
 
     def picks(
         self, progress: Progress, answer: Answerer, count: Array | None = None
-    ) -> tuple[Pick, Array, Array]:
-        """Make K greedy picks, or `count` (Equation 19). Return them, the reward and statuses."""
+    ) -> tuple[Pick, Array]:
+        """Make K greedy picks, or `count`. Return them and the reward."""
 
-        def pick(progress: Progress) -> tuple[Progress, tuple[Pick, Array]]:
-            features, step = self.features(progress), partial(self.step, progress)
-            belief = self.belief(progress, features)
-            index = self.index(belief, step())
-            tie_breaker = partial(uniform_at, self.inputs.keys.ties, progress.pick)
-            item, status, outright = choose(index, step, tie_breaker, self.policy.scores)
-            hit = answer(item, predicted := belief.estimate_of(item))
-            info = UpdateInfo() if progress.refitted is None else progress.refitted[1]
-            seen = item, hit, predicted, index[item], features.T[:, item]
-            made = Pick(*seen, info.divergences, outright)
-            return self.after(progress, item, hit), (made, status | info.status)
+        def pick(progress: Progress) -> tuple[Progress, Pick]:
+            choice = self.choose(progress)
+            item, predicted = choice.item, choice.belief.estimate_of(choice.item)
+            info = UpdateInfo() if progress.refitted is None else progress.refitted.info
+            made = Pick(
+                item=item,
+                hit=answer(item, predicted),
+                predicted=predicted,
+                index=choice.index[item],
+                features=choice.features.T[:, item],
+                divergences=info.divergences,
+                outright=choice.outright,
+                status=choice.status | info.status,
+            )
+            return self.after(progress, item, made.hit), made
 
         quick = hoist(pick, progress)  # what no pick changes is computed once
-        end, (picks, statuses) = repeat(quick, progress, self.problem.budget, count)
-        return picks, self.problem.objective.value(end.memory), statuses
+        end, picks = repeat(quick, progress, self.problem.budget, count)
+        return picks, self.problem.objective.value(end.memory)
+
+    def choose(self, progress: Progress) -> Choice:
+        """Take the available item with the highest score (Equation 19).
+
+        An index of +inf outranks every finite one, largest gain first. NaN ranks last, and is
+        reported. Exact ties are broken at random.
+
+        Those cases are rare. So scores are compared in single precision, which is faster, and only
+        if none then wins outright does a branch work out the step again, and compare them exactly.
+        """
+        features = self.features(progress)
+        belief = self.belief(progress, features)
+        index = self.index(belief, self.step(progress))
+
+        def exactly() -> tuple[Array, Array]:
+            tied, status = best_items(index, self.step(progress), self.policy.scores)
+            return among(uniform_at(self.inputs.keys.ties, progress.pick), tied), status
+
+        ranks = _rounded_ranks(index, self.step(progress), self.policy.scores)
+        is_best = ranks == (best := ranks.max())
+        place = jnp.where(is_best, jnp.arange(len(ranks), dtype="i4"), 0).sum(dtype="i4")
+        outright = (abs(best) < _INFINITY) & (is_best.sum(dtype="i4") == 1)
+        item, status = lax.cond(outright, lambda: (place, jnp.int32(0)), exactly)
+        return Choice(item, status, outright, features, belief, index)
 
     def start(self) -> Progress:
         """Return the episode before its first pick."""
         seen = Seen.nothing(self.problem.features_t.shape[1], self.inputs.context)
-        refitted = (self.state, UpdateInfo().as_arrays()) if self.policy.refit == "pick" else None
+        refitted = None
+        if self.policy.refit == "pick":
+            refitted = Updated(self.state, UpdateInfo().as_arrays())
         progress = Progress(jnp.ones((), int), seen, self.problem.objective.start(), refitted)
         return jax.tree.map(jnp.asarray, progress)
+
+    def resume(self, items: Array, hits: Array, count: Array) -> Progress:
+        """Return the episode after the first `count` of these answers."""
+
+        def tell(place: Array, progress: Progress) -> Progress:
+            return self.after(progress, items[place], hits[place])
+
+        return lax.fori_loop(0, count, tell, self.start())
 
     def index(self, belief: Belief, step: Step) -> Array:
         """Return the policy's index of each item."""
@@ -200,7 +179,8 @@ class Picker:
         refitted, inference = progress.refitted, self.policy.inference
         if refitted is not None:
             batch = Batch.from_picks(self.features(progress)[item][None], item[None], hit[None])
-            key, state = jax.random.fold_in(self.inputs.keys.inference, progress.pick), refitted[0]
+            key = jax.random.fold_in(self.inputs.keys.inference, progress.pick)
+            state = refitted.state
             refitted = lax.cond(
                 progress.pick < self.problem.budget,
                 lambda: begin_episode(inference, observe(inference, state, batch), key),
@@ -209,9 +189,10 @@ class Picker:
         memory = self.problem.objective.add(progress.memory, item, hit)
         return Progress(progress.pick + 1, progress.seen.after(item, hit), memory, refitted)
 
-    def belief(self, progress: Progress, features: Array) -> Belief:
-        """Return the belief about all items at this pick."""
-        state = self.state if progress.refitted is None else progress.refitted[0]
+    def belief(self, progress: Progress, features: Array | None = None) -> Belief:
+        """Return the belief about all items at this pick, whose `features` may be at hand."""
+        features = self.features(progress) if features is None else features
+        state = self.state if progress.refitted is None else progress.refitted.state
         belief = self.policy.inference.belief(state.inference, features, state.observations)
         return belief.given(progress.seen)
 
@@ -235,6 +216,38 @@ class Picker:
         """Return the features at this pick, (items, d)."""
         features, transform = self.problem.features_t.T, self.policy.transform
         return features if transform is None else transform(features, progress.seen)
+
+
+def score(index: Numbers, gains: Gains, is_score: bool = False) -> Numbers:
+    """Return each item's expected gain, with its index as its chance (Equation 19, footnote 1)."""
+    return index if is_score else gains.miss + index * (gains.hit - gains.miss)
+
+
+def best_items(index: Array, step: Step, is_score: bool) -> tuple[Array, Array]:
+    """Return a mask of the available items that tie exactly for the first rank, and a status."""
+    gains, available = step.gains, step.available
+    finite_gains = jnp.isfinite(gains.hit) & jnp.isfinite(gains.miss)
+    infinite = available & finite_gains & (index == jnp.inf)
+    candidates = jnp.where(infinite.any(), infinite, available)
+    scores = score(index, gains, is_score)
+    ranks = jnp.where(finite_gains & jnp.isfinite(index), scores, -jnp.inf)
+    ranks = jnp.where(infinite, gains.hit, ranks)
+    tied = candidates & (ranks == jnp.max(jnp.where(candidates, ranks, -jnp.inf)))
+    status = Status.INDEX_IS_NAN.when((available & jnp.isnan(index)).any())
+    status |= Status.OBJECTIVE_NOT_FINITE.when((available & ~finite_gains).any())
+    return tied, status
+
+
+def _rounded_ranks(index: Array, step: Step, is_score: bool) -> Array:
+    """Return integers in the order of the scores, once those are rounded to single precision.
+
+    Items that are not available get the bits of -inf, and those with an invalid score of +inf.
+    """
+    scores, gains = score(index, step.gains, is_score), step.gains
+    valid = jnp.isfinite(scores) & (jnp.isfinite(gains.hit - gains.miss) if is_score else True)
+    ranks = jnp.where(step.available, jnp.where(valid, scores, jnp.inf), -jnp.inf)
+    bits = lax.bitcast_convert_type(ranks.astype(jnp.float32), jnp.int32)
+    return jnp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
 
 
 @pytree
@@ -266,6 +279,13 @@ class PolicyState(NamedTuple):
     index: State = None  # type: ignore[assignment]
 
 
+class Updated(NamedTuple):
+    """A policy's state after an update of its inference, and what went wrong in that."""
+
+    state: PolicyState
+    info: UpdateInfo
+
+
 class EpisodeInputs(NamedTuple):
     """What is given before an episode's first pick."""
 
@@ -281,7 +301,18 @@ class Progress(NamedTuple):
     pick: Array  # k, from 1
     seen: Seen
     memory: State  # the objective's
-    refitted: tuple[PolicyState, UpdateInfo] | None  # with refit="pick", given the answers so far
+    refitted: Updated | None  # with refit="pick", given the answers so far
+
+
+class Choice(NamedTuple):
+    """The item of one greedy step, and what it was chosen by."""
+
+    item: Array
+    status: Array
+    outright: Array  # whether its score was finite, and clearly above all the others
+    features: Array  # of all items
+    belief: Belief
+    index: Array  # type: ignore[assignment]  # of all items
 
 
 class Pick(NamedTuple):
@@ -293,4 +324,5 @@ class Pick(NamedTuple):
     index: Array  # type: ignore[assignment]
     features: Array
     divergences: Array
-    outright: Array  # whether its score was finite, and clearly above all the others
+    outright: Array
+    status: Array

@@ -17,8 +17,8 @@ from bayes_oasm.live.state import AgentState, warn_of_failures
 from bayes_oasm.live.steps import picker_of
 from bayes_oasm.objectives.custom import code_of
 from bayes_oasm.observations import Integers, Log, Numbers
-from bayes_oasm.policies import propensity
-from bayes_oasm.policies.propensity import Randomness
+from bayes_oasm.policies import inspection
+from bayes_oasm.policies.inspection import Randomness
 from bayes_oasm.protocols import ObjectiveSteps, Seen, State, States, User
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import call, compiled
@@ -185,7 +185,7 @@ class Draws:
         if self.randomness.in_fit:
             fit = jax.tree.map(lambda each: each[beginning.draw % _FITS], self.fits)
             picker = replace(picker, state=picker.state._replace(inference=fit))
-        return propensity.with_keys(picker, bits, self.randomness)
+        return inspection.with_keys(picker, bits, self.randomness)
 
 
 class Target:
@@ -196,7 +196,7 @@ class Target:
         state, trouble = steps.begin(agent.learned, number, time)
         warn_of_failures(number, *trouble)
         if steps.randomness.in_fit:
-            state = propensity.before_fit(agent.learned, state)
+            state = inspection.before_fit(agent.learned, state)
         offered = np.ones(len(agent.catalogue), bool)
         offered[list(agent.catalogue.retired)] = False
         inputs = steps.offer(offered), agent.context, steps.pack(number, time)
@@ -260,7 +260,7 @@ def _chunk(start: int, values: Numbers) -> Numbers:
 def _for_each(
     function: Callable[..., Array], draws: Draws, model: Any, beginnings: Beginnings, count: Array
 ) -> Array:
-    bits = propensity.draw_keys(draws.key, beginnings.draw, beginnings.item.shape[1])
+    bits = inspection.draw_keys(draws.key, beginnings.draw, beginnings.item.shape[1])
 
     def one(place: Array) -> tuple[Array, Array]:
         beginning = jax.tree.map(lambda each: each[place], beginnings)
@@ -272,20 +272,17 @@ def _for_each(
 
 
 def _resumed(picker: Picker, beginning: Beginnings) -> Progress:
-    def tell(place: Array, progress: Progress) -> Progress:
-        return picker.after(progress, beginning.item[place], beginning.hit[place])
-
-    return lax.fori_loop(0, beginning.count, tell, picker.start())
+    return picker.resume(beginning.item, beginning.hit, beginning.count)
 
 
 def _propensity(picker: Picker, beginning: Beginnings, *unused: Any) -> Array:
-    chances = propensity.exact_propensities(picker, _resumed(picker, beginning))
+    chances = inspection.exact_propensities(picker, _resumed(picker, beginning))
     return jnp.array([chances[beginning.item[beginning.count]], 0])
 
 
 def _next_item(picker: Picker, beginning: Beginnings, *unused: Any) -> Array:
     progress = _resumed(picker, beginning)
-    item, status = propensity.next_item(picker, progress)
+    item, status = picker.choose(progress)[:2]
     return jnp.array([jnp.where(picker.step(progress).available.any(), item, -1), status], float)
 
 
@@ -305,10 +302,10 @@ def _rollout(
         seen = Seen(step.seen.picked[: draws.items], step.seen.hit[: draws.items], inputs.context)
         chances = jnp.asarray(states.oracle(world, user, seen), float)
         chances = jnp.pad(chances, (0, len(step.available) - draws.items))
-        item, status = propensity.next_item(picker, progress)
+        item, status = picker.choose(progress)[:2]
         expected = jnp.where(step.available, algorithm.score(chances, step.gains), 0)
         if draws.randomness.exact:
-            expected = propensity.exact_propensities(picker, progress) @ expected
+            expected = inspection.exact_propensities(picker, progress) @ expected
         else:
             expected = expected[item]
         logged = place < beginning.count
@@ -331,10 +328,10 @@ def _fits(draws: Draws) -> State:
     numbers = np.iinfo(np.int32).max - jnp.arange(_FITS)
 
     def fit(bits: Array) -> State:
-        own = propensity.with_keys(picker, bits, draws.randomness)
-        return propensity.fitted(own).state.inference
+        own = inspection.with_keys(picker, bits, draws.randomness)
+        return inspection.fitted(own).state.inference
 
-    return lax.map(fit, propensity.draw_keys(draws.key, numbers, picker.problem.budget))
+    return lax.map(fit, inspection.draw_keys(draws.key, numbers, picker.problem.budget))
 
 
 def _at_start(objective: ObjectiveSteps) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from bayes_oasm.live.catalogue import Label
 from bayes_oasm.live.state import AgentState, OpenEpisode, warn_of_failures
 from bayes_oasm.live.steps import ask, explain, likelier, value
 from bayes_oasm.observations import Numbers
-from bayes_oasm.policies.explanation import explanation_table
+from bayes_oasm.policies.inspection import explanation_table
 from bayes_oasm.runtime import checks
 
 if TYPE_CHECKING:

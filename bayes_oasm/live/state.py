@@ -16,9 +16,9 @@ from bayes_oasm.live.answers import Answer, History
 from bayes_oasm.live.catalogue import AgentCatalogue
 from bayes_oasm.live.steps import AgentSteps, PackedEpisode
 from bayes_oasm.observations import Log, Numbers
+from bayes_oasm.policies.inspection import Randomness, before_fit
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.policies.prepare import check_scale
-from bayes_oasm.policies.propensity import Randomness, before_fit
 from bayes_oasm.protocols import Index
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats

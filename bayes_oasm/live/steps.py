@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
@@ -28,11 +28,10 @@ from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.live.answers import Answer
 from bayes_oasm.live.catalogue import AgentCatalogue
 from bayes_oasm.observations import Batch, Log, Numbers, ObservationLog, Observations
-from bayes_oasm.policies import propensity
-from bayes_oasm.policies.explanation import explanation
+from bayes_oasm.policies import inspection
+from bayes_oasm.policies.inspection import Randomness, explanation
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.policies.prepare import keeps_observations, prepare
-from bayes_oasm.policies.propensity import Randomness
 from bayes_oasm.protocols import EpisodeRecord, Inference, Seen, Setup, State
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import TRACING, call, capacity_for, compiled
@@ -105,8 +104,8 @@ def ask(*episode: Any) -> Array:
         and len(progress.seen.hit) <= _MOST_ITEMS_AHEAD
     )
     count = jnp.minimum(problem.budget + 1 - progress.pick, _MOST_PICKS_AHEAD if cheap else 1)
-    picks, _, statuses = picker.picks(progress, lambda item, chance: likelier(chance), count=count)
-    numbers = picks.item, statuses, picks.divergences, picks.predicted, picks.index
+    picks, _ = picker.picks(progress, lambda item, chance: likelier(chance), count=count)
+    numbers = picks.item, picks.status, picks.divergences, picks.predicted, picks.index
     return jnp.column_stack([*numbers, *[picks.features] * features_change])[
         : _MOST_PICKS_AHEAD if cheap else 1
     ]
@@ -138,7 +137,7 @@ def value(*episode: Any) -> Array:
 
 def branches(*episode: Any) -> Array:
     """Return the chances of exploiting and of exploring, each at the items that it may pick."""
-    chances, items = propensity.exact_branches(*_resume(*episode))
+    chances, items = inspection.exact_branches(*_resume(*episode))
     return chances[:, None] * items
 
 
@@ -150,12 +149,12 @@ def drawn_items(*arguments: Any) -> Array:
     """
     *episode, randomness, numbers, count = arguments
     real = picker_of(*episode)
-    bits = propensity.draw_keys(real.inputs.keys.user, numbers, real.problem.budget)
+    bits = inspection.draw_keys(real.inputs.keys.user, numbers, real.problem.budget)
 
     def draw(place: Array) -> tuple[Array, Array]:
-        picker = propensity.with_keys(real, bits[place], randomness)
-        picker = propensity.fitted(picker) if randomness.in_fit else picker
-        return place + 1, propensity.next_item(picker, _told(picker, episode[-1]))[0]
+        picker = inspection.with_keys(real, bits[place], randomness)
+        picker = inspection.fitted(picker) if randomness.in_fit else picker
+        return place + 1, picker.choose(_told(picker, episode[-1])).item
 
     first = jnp.zeros((), int)
     return repeat(hoist(draw, first), first, len(numbers), count)[1]
@@ -202,11 +201,7 @@ def picker_of(
 
 def _told(picker: Picker, packed: PackedEpisode) -> Progress:
     _, count, answers = packed.answers()
-
-    def tell(place: Array, progress: Progress) -> Progress:
-        return picker.after(progress, answers[place, 0], answers[place, 1] > 0)
-
-    return lax.fori_loop(0, count, tell, picker.start())
+    return picker.resume(answers[:, 0], answers[:, 1] > 0, count)
 
 
 def _resume(*episode: Any) -> tuple[Picker, Progress]:

@@ -307,7 +307,7 @@ def _episode(
         unread = Observations.from_answers(np.zeros((problem.features_t.shape[1], 0)))
         inputs = EpisodeInputs(episode, keys, user.context)
         picker = Picker(problem, policy, PolicyState(unread, None), inputs)
-        picks, reward, _ = picker.picks(picker.start(), users.answerer(user))
+        picks, reward = picker.picks(picker.start(), users.answerer(user))
         if tree is None:
             return None, reward[None]
         return tree.with_episode(picks.item, picks.hit, reward, picks.outright.all()), reward[None]

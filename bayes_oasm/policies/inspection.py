@@ -1,27 +1,68 @@
-"""The chance that a policy picks an item: in closed form, or by other draws of its random keys.
+"""One pick looked at closely: why its item won, and what chance each item had of being picked.
 
-A live agent records these chances, and `evaluate` needs them of the agent that it is given.
+That chance, the propensity, is found in closed form or by other draws of the policy's random keys.
+A live agent records it, and `evaluate` needs it of the agent that it is given.
 """
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import Picker, PolicyState, Progress
 from bayes_oasm.inference.nuts import NUTS, SelfTuningState
+from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.baselines import epsilon_greedy
 from bayes_oasm.policies.bayesian import thompson_at_each_pick
-from bayes_oasm.protocols import is_own_inference
+from bayes_oasm.protocols import Gains, is_own_inference
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.component import pytree, static
-from bayes_oasm.runtime.random import uniform_at
 from bayes_oasm.runtime.tracing import depends
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _STREAMS = 4  # of a draw's keys, before those of its picks
+
+
+class _Explanation(NamedTuple):
+    """The rows of an `explanation`, under the names that its table gives them."""
+
+    chance: Numbers
+    low: Numbers
+    high: Numbers
+    gain: Numbers
+    miss_gain: Numbers
+    index: Numbers  # type: ignore[assignment]
+
+
+def explanation(picker: Picker, progress: Progress, level: Array) -> Array:
+    """Return rows of all items' chances, bounds at that level, gains and indices."""
+    belief, step = picker.belief(progress), picker.step(progress)
+    index, (low, high) = picker.index(belief, step), belief.interval(level)
+    rows = _Explanation(belief.estimate(), low, high, step.gains.hit, step.gains.miss, index)
+    return jnp.stack(rows)
+
+
+def explanation_table(
+    rows: Floats, labels: Sequence[Hashable], is_score: bool, **more: Floats
+) -> "pd.DataFrame":
+    """Return those rows for some items. The first was picked, and the others are ranked."""
+    import pandas as pd
+
+    columns = _Explanation._make(rows)
+    with np.errstate(invalid="ignore", over="ignore"):
+        score = algorithm.score(columns.index, Gains(columns.gain, columns.miss_gain), is_score)
+    score = np.where(np.isinf(columns.index), columns.index, score)
+    others = np.lexsort((-columns.gain[1:], -score[1:])) + 1
+    table = pd.DataFrame(columns._asdict() | {"score": score} | more, pd.Index(labels, name="item"))
+    return table.iloc[np.append(np.arange(len(labels))[:1], others)]
 
 
 @pytree
@@ -36,7 +77,7 @@ class Randomness:
     def from_trace(cls, picker: Picker) -> "Randomness":
         """Find out which keys the policy reads."""
         progress, inference = picker.start(), picker.policy.inference
-        belief, step = picker.belief(progress, picker.features(progress)), picker.step(progress)
+        belief, step = picker.belief(progress), picker.step(progress)
         of_pick = depends(lambda key: picker.index(belief, step._replace(key=key)), step.key)
         of_episode = depends(
             lambda key: picker.index(belief, step._replace(episode_key=key)), step.key
@@ -44,7 +85,8 @@ class Randomness:
         # Other built-in inferences read a key only to approximate a fit, which is taken as given.
         samples = isinstance(inference, NUTS) and (of_pick or of_episode)
         in_fit = (samples or is_own_inference(inference)) and depends(
-            lambda key: algorithm.begin_episode(inference, picker.state, key)[0].inference, step.key
+            lambda key: algorithm.begin_episode(inference, picker.state, key).state.inference,
+            step.key,
         )
         function = _built_in_index(picker)
         shared = in_fit or (of_episode and function is not thompson_at_each_pick)
@@ -56,7 +98,7 @@ def exact_branches(picker: Picker, progress: Progress) -> tuple[Array, Array]:
 
     The pick is uniform among the items of its branch. That holds if `Randomness.exact`.
     """
-    belief, step = picker.belief(progress, picker.features(progress)), picker.step(progress)
+    belief, step = picker.belief(progress), picker.step(progress)
     if _built_in_index(picker) is epsilon_greedy:
         epsilon, index = picker.policy.index.keywords["epsilon"], belief.estimate()  # type: ignore[union-attr]
     else:
@@ -72,14 +114,6 @@ def exact_propensities(picker: Picker, progress: Progress) -> Array:
     return exploit * best + explore * available
 
 
-def next_item(picker: Picker, progress: Progress) -> tuple[Array, Array]:
-    """Return the item that the picker's keys lead to, and the status of the greedy step."""
-    step = partial(picker.step, progress)
-    index = picker.index(picker.belief(progress, picker.features(progress)), step())
-    tie_breaker = partial(uniform_at, picker.inputs.keys.ties, progress.pick)
-    return algorithm.choose(index, step, tie_breaker, picker.policy.scores)[:2]
-
-
 def draw_keys(key: Array, numbers: Array, budget: int) -> Array:
     """Return the bits of an episode's keys for each of the draws with these numbers."""
 
@@ -92,11 +126,10 @@ def draw_keys(key: Array, numbers: Array, budget: int) -> Array:
 def with_keys(picker: Picker, bits: Array, randomness: Randomness) -> Picker:
     """Return the picker with one entry of `draw_keys`. The run's key stays, as it does in a run."""
     new = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    keys = picker.inputs.keys._replace(
-        user=new[0], episode=new[1], ties=new[2], picks=new[_STREAMS:]
-    )
+    (user, episode, ties, inference), picks = new[:_STREAMS], new[_STREAMS:]
+    keys = picker.inputs.keys._replace(user=user, episode=episode, ties=ties, picks=picks)
     if randomness.in_fit:
-        keys = keys._replace(inference=new[3])
+        keys = keys._replace(inference=inference)
     return replace(picker, inputs=picker.inputs._replace(keys=keys))
 
 
@@ -113,7 +146,7 @@ def before_fit(state: PolicyState, fit: PolicyState) -> PolicyState:
 def fitted(picker: Picker) -> Picker:
     """Return the picker after the inference's update with the picker's own key."""
     inference, key = picker.policy.inference, picker.inputs.keys.inference
-    return replace(picker, state=algorithm.begin_episode(inference, picker.state, key)[0])
+    return replace(picker, state=algorithm.begin_episode(inference, picker.state, key).state)
 
 
 def _built_in_index(picker: Picker) -> object:
