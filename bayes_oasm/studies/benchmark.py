@@ -13,8 +13,8 @@ from bayes_oasm.runtime.system import PathLike, workers
 from bayes_oasm.studies.board import Board
 from bayes_oasm.studies.confirm import Request, confirm
 from bayes_oasm.studies.grid import run_study, tuning_of
-from bayes_oasm.studies.names import option_owners
-from bayes_oasm.studies.recipes import CONTEXTUAL, Recipe, check_policy_options
+from bayes_oasm.studies.names import CONTEXTUAL, option_owners
+from bayes_oasm.studies.recipes import check_policy_options
 from bayes_oasm.studies.sources import Sources
 from bayes_oasm.studies.study import Variant, read_study
 from bayes_oasm.studies.workers import ExecutorFactory, checked_executor
@@ -91,8 +91,7 @@ def _reading_contexts(policies: Mapping[str, Any]) -> dict[str, Any]:
     sources = Sources.from_folder(study.document.folder)
 
     def is_free(variant: Variant) -> bool:
-        check_policy_options(study.document, variant, sources)
-        policy = Recipe.from_variant(variant, None).make(sources)
+        policy = check_policy_options(study.document, variant, sources)
         takes = "transform" in option_owners(policy) and "transform" not in variant.options
         typed = policy.inference.reads_episodes  # whose features must be fixed
         return takes and policy.transform is None and not typed

@@ -27,7 +27,8 @@ from bayes_oasm.storage import describe, write_results
 from bayes_oasm.studies import identity, recipes
 from bayes_oasm.studies.identity import Trace, Traces, content
 from bayes_oasm.studies.job import CellResults, name_in_file
-from bayes_oasm.studies.recipes import Recipe, errors_located
+from bayes_oasm.studies.names import resolve
+from bayes_oasm.studies.recipes import errors_located
 from bayes_oasm.studies.sources import Sources
 from bayes_oasm.studies.study import Study, Variant
 
@@ -44,7 +45,6 @@ class Pair(NamedTuple):
     who: Variant
     problem: Problem
     policy: BasePolicy
-    recipe: Recipe
     arguments: dict[str, Any]  # the options that went to a user's functions
 
 
@@ -86,9 +86,8 @@ def plan(study: Study, sources: Sources, progress: bool) -> list[Cell]:
                 digest, traces = _problem_identity(study, problem)
             for who in whos:
                 with errors_located(document, who, f"on {where}"):
-                    recipe = Recipe.from_variant(who, problem)
-                    policy = recipe.make(sources, base := recipe.base(sources))
-                    pair = Pair(where, who, problem, policy, recipe, base.arguments)
+                    made = resolve(who.entry.kind, who.options, problem, sources=sources)
+                    pair = Pair(where, who, problem, made.policy, made.arguments)
                     cells += _cells(study, pair, digest, traces)
                 bar.update()
     return cells

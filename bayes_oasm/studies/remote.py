@@ -19,8 +19,7 @@ def play_packed(wanted: dict[str, str], problem: bytes, order: bytes) -> Any:
     with muted():
         try:
             with float64():  # or JAX's arrays would be cut to single precision
-                unpacked, (recipe, sources, request) = pickle.loads(problem), pickle.loads(order)
-            policy = recipe.make(sources)
+                unpacked, (policy, request) = pickle.loads(problem), pickle.loads(order)
         except Exception as error:
             return (
                 "your code does not load on the worker, which has none of your other files: "

@@ -85,7 +85,7 @@ def _request(cell: Cell) -> CellRequest:
 
 def _packed_calls(cells: list[Cell], sources: Sources, executor: Executor) -> list[tuple[Any, ...]]:
     """Pack each problem once. All is unpacked inside the call, so a failure is the cell's alone."""
-    orders = [_packed(c.pair.who, (c.pair.recipe, sources, _request(c))) for c in cells]
+    orders = [_packed(c.pair.who, (c.pair.policy, _request(c))) for c in cells]
     pairs = {id(cell.pair.problem): cell.pair for cell in cells}
     problems = {key: _packed(pair.where, pair.problem) for key, pair in pairs.items()}
     if (dask := sys.modules.get("distributed.cfexecutor")) and isinstance(

@@ -22,7 +22,7 @@ def greedy(belief, step):
         ({"baseline": "mine"}, "baseline: there is no 'mine'"),
         ({"policies": {"oasm": bo.OASM()}}, "known method's name"),
         ({"policies": bo.OASM()}, "must be a dict by name"),
-        ({"policies": {"mine": {"policy": "linoasm", "c": [1, 2]}}}, "has no 'c'"),
+        ({"policies": {"mine": {"policy": "linoasm", "c": [1, 2]}}}, "has no option 'c'"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(options, message, tmp_path):

@@ -64,7 +64,7 @@ def test_a_function_gets_its_arguments_and_its_policy_the_rest():
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("mine.py:ucb:d=2", "no option 'd'; it takes transform"),
+        ("mine.py:ucb:d=2", "no option 'd'; it takes inference, transform"),
         ("mine.py:needy:d=2", "no option 'd'"),
         ("mine.py:needy", "needy needs 'c' too"),
         ("mine.py:make", "missing 1 required positional argument: 'c'"),

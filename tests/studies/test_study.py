@@ -32,7 +32,7 @@ def no_problem(size=1):
         (
             "",
             "[policies.linoasm]\nrh = 1",
-            "line 12, [policies.linoasm]: 'linoasm' has no 'rh'. Did",
+            "line 12, [policies.linoasm]: linoasm has no option 'rh'",
         ),
         ("", "[policies.linoasm]\nrho = tuned", "line 12, column 7). Text needs straight quotes"),
         ("", "[policies.linoasm]\nrho =\xa01", "The file has no-break spaces"),
@@ -55,7 +55,7 @@ def no_problem(size=1):
             "line 15, [policies.linoasm]: linoasm: rho must be at least 0, not -1",
         ),
         ("", "[policies.linoasm-theory]\nnorm_bound = 1e6", 'on small, rho="theory" overflows'),
-        ("", "[policies.ts-nuts]\nmodel = 'gone.py:f'", "line 12, [policies.ts-nuts]: cannot read"),
+        ("", "[policies.ts-nuts]\nmodel = 'gone.py:f'", "line 12, [policies.ts-nuts]: model: cannot read"),
         ("", "[policies.a]\npolicy = 'own.py:best'", "line 12, [policies.a]: own.py defines no"),
         (
             "",
