@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import jax
+import psutil
 from tqdm import tqdm
 
 
@@ -22,6 +23,12 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def give_the_machine(monkeypatch, memory):
+    """Let the machine have so many bytes of memory."""
+    real = psutil.virtual_memory()
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: real._replace(total=memory))
 
 
 def interrupt_after(monkeypatch, episodes, ready=lambda: True):

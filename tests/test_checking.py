@@ -20,7 +20,7 @@ def branching(belief, step):
 @pytest.mark.parametrize(
     ("index", "inference", "message"),
     [
-        (branching, None, r"'branching' \(test_checks.py, line \d+: `if step.episode.*jnp.where"),
+        (branching, None, r"'branching' \(test_checking.py, line \d+: `if step.episode.*jnp.where"),
         (
             lambda b, s: b.mean()[:, None],
             None,

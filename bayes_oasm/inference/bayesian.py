@@ -20,7 +20,7 @@ from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import call
 from bayes_oasm.runtime.component import evolve, pytree, static
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.status import EXPLANATIONS, NumericalWarning, Status, warn
+from bayes_oasm.runtime.status import NumericalWarning, Status, warn, warn_of_status
 from bayes_oasm.runtime.tracing import name_of
 
 PARETO_K = 0.7  # above it, importance weights show that a Gaussian misses the posterior
@@ -119,8 +119,7 @@ class BayesianInference(Inference):
                 "the posterior cannot be fitted: its Hessian overflows or is not positive "
                 f"definite. {cure}."
             )
-        if status:
-            warn(f"posterior: {EXPLANATIONS[Status(int(status))]}", NumericalWarning)
+        warn_of_status("posterior", int(status))
         return fit
 
     def _chains(

@@ -1,7 +1,5 @@
 """The inference without a model."""
 
-from dataclasses import dataclass
-
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtri
@@ -9,7 +7,7 @@ from jax.scipy.special import ndtri
 from bayes_oasm.inference.nuts import NUTS
 from bayes_oasm.observations import Observations
 from bayes_oasm.protocols import Belief, Inference, Setup
-from bayes_oasm.runtime.component import takes_added_settings
+from bayes_oasm.runtime.component import extensible
 
 
 class CountBelief(Belief):
@@ -27,8 +25,7 @@ class CountBelief(Belief):
         return (wins + z**2 / 2 - half) / (pulls + z**2), (wins + z**2 / 2 + half) / (pulls + z**2)
 
 
-@takes_added_settings
-@dataclass(frozen=True, kw_only=True)
+@extensible
 class Counts(Inference):
     """No model: each item is estimated from its own pulls and wins, as in OASM."""
 

@@ -1,7 +1,6 @@
 """The Laplace approximation: a Gaussian at the mode, with the Hessian as its precision."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from bayes_oasm.observations import Batch, Numbers, Observations
 from bayes_oasm.protocols import Belief, Setup, State, UpdateInfo
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import call
-from bayes_oasm.runtime.component import is_user_component, select, takes_added_settings
+from bayes_oasm.runtime.component import extensible, is_user_component, select
 from bayes_oasm.runtime.linalg import norms, whitener
 from bayes_oasm.runtime.status import Status
 
@@ -44,8 +43,7 @@ class _NewtonBelief(LaplaceBelief):
         return self._logits(self.point), norms(self.fit.root, self.features.T, lower=True)
 
 
-@takes_added_settings
-@dataclass(frozen=True, kw_only=True)
+@extensible
 class Laplace(BayesianInference):
     """The Laplace approximation to the posterior.
 

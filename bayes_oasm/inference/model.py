@@ -27,6 +27,11 @@ from bayes_oasm.runtime.compiler import call
 class Predictor(abc.ABC):
     """The items' logits and the named sites, as functions of a point."""
 
+    @property
+    def exact(self) -> "Predictor":
+        """The model whose likelihood goes with the sites. An approximation gives another."""
+        return self
+
     @abc.abstractmethod
     def sites(self, point: Array, features_t: Array) -> dict[str, Array]:
         """Return the value of every latent and deterministic site."""

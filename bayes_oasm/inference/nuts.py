@@ -9,7 +9,6 @@ tunes its own step size and mass matrix, and warms up anew whenever the data hav
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -27,7 +26,7 @@ from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Belief, Setup, UpdateInfo
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import call
-from bayes_oasm.runtime.component import evolve, takes_added_settings
+from bayes_oasm.runtime.component import evolve, extensible
 from bayes_oasm.runtime.kernel import kernel as one_kernel
 from bayes_oasm.runtime.status import Status
 
@@ -213,8 +212,7 @@ DRAW_WINDOW, SUMMARY_WINDOW = 16, 256
 ChainState = WhitenedState | SelfTuningState
 
 
-@takes_added_settings
-@dataclass(frozen=True, kw_only=True)
+@extensible
 class NUTS(BayesianInference):
     """The posterior, sampled by NumPyro's NUTS.
 

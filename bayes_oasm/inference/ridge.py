@@ -1,6 +1,5 @@
 """LinOASM's inference: the regularised MLE, its projection (Equation 17), and the Gram matrix."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from bayes_oasm.inference.nuts import NUTS
 from bayes_oasm.observations import Batch, Numbers, Observations
 from bayes_oasm.protocols import Belief, Inference, Setup, UpdateInfo
 from bayes_oasm.runtime import checks, linalg
-from bayes_oasm.runtime.component import takes_added_settings
+from bayes_oasm.runtime.component import extensible
 from bayes_oasm.runtime.linalg import norms
 from bayes_oasm.runtime.status import Status
 
@@ -30,8 +29,7 @@ class RidgeState(NamedTuple):
     whitener: Numbers
 
 
-@takes_added_settings
-@dataclass(frozen=True, kw_only=True)
+@extensible
 class Ridge(Inference):
     """LinOASM's inference: the regularised estimate (Equation 15) and its projection (17).
 

@@ -5,7 +5,6 @@ serves however far the posterior has shrunk.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Belief, Setup, UpdateInfo
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import call
-from bayes_oasm.runtime.component import select, takes_added_settings
+from bayes_oasm.runtime.component import extensible, select
 from bayes_oasm.runtime.status import Status
 
 _PARTICLES, _RATE, _SOFTNESS = 8, 0.25, 2.0
@@ -111,8 +110,7 @@ class VariationalState(NamedTuple):
     observations: Numbers
 
 
-@takes_added_settings
-@dataclass(frozen=True, kw_only=True)
+@extensible
 class SVI(BayesianInference):
     """The Gaussian closest to the posterior, by NumPyro's stochastic variational inference.
 

@@ -4,20 +4,23 @@ import inspect
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Labels = NDArray[Any]
+F = TypeVar("F")
+Labels = NDArray[Any]  # integers or text
 Floats = NDArray[np.float64]
+Integers = NDArray[np.integer]
+Bools = NDArray[np.bool_]
 
 
 def _scalar(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def integer(name: str, value: Any, least: int, most: int | None = None) -> int:
+def integer(name: str, value: object, least: int, most: int | None = None) -> int:
     """Return `value` as an int within the bounds."""
     value = _scalar(value)
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
@@ -27,13 +30,18 @@ def integer(name: str, value: Any, least: int, most: int | None = None) -> int:
     return int(value)
 
 
-def seed(value: Any) -> int:
+def seed(value: object) -> int:
     """Return `value` as a seed."""
     return integer("seed", value, 0, 2**63 - 1)
 
 
 def number(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
+    name: str,
+    value: object,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    strict: bool = False,
 ) -> float:
     """Return `value` as a finite float within the bounds, which `strict` excludes."""
     value = _scalar(value)
@@ -49,26 +57,26 @@ def number(
     return real
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     """Return `value` as a finite float above zero."""
     return number(name, value, 0, strict=True)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """Return `value` as True or False."""
     if not isinstance(value := _scalar(value), bool):
         raise ValueError(f"{name} must be True or False, not {value!r}")
     return value
 
 
-def state(name: str, value: Any) -> bool:
+def state(name: str, value: object) -> bool:
     """Return whether a state is a hit."""
     if not isinstance(value := _scalar(value), (int, float)) or value not in (0, 1, -1):
         raise ValueError(f"{name} must be a boolean, 0/1 or -1/1, not {value!r}")
     return value == 1
 
 
-def function(name: str, value: Any, arguments: str) -> Any:
+def function(name: str, value: F, arguments: str) -> F:
     """Return `value` if it can be called with those arguments, written as "(a, b)"."""
     wanted = f"{name} must be a function of {arguments}"
     if isinstance(value, type) or not callable(value):
@@ -84,14 +92,14 @@ def function(name: str, value: Any, arguments: str) -> Any:
     return value
 
 
-def instance_hint(value: Any) -> str:
+def instance_hint(value: object) -> str:
     """Return a wrong value for a message, with a hint if it is a class in place of an instance."""
     if isinstance(value, type):
         return f"the class {value.__name__}. Did you mean {value.__name__}()?"
     return repr(value)
 
 
-def choice(name: str, value: Any, options: Iterable[str], noun: str = "") -> str:
+def choice(name: str, value: object, options: Iterable[str], noun: str = "") -> str:
     """Return `value` if it is one of the options."""
     if not isinstance(value, str) or value not in options:
         what = f"{noun} {value!r}".lstrip()
@@ -99,7 +107,7 @@ def choice(name: str, value: Any, options: Iterable[str], noun: str = "") -> str
     return value
 
 
-def one_or_more(name: str, value: Any) -> list[Any]:
+def one_or_more(name: str, value: object) -> list[Any]:
     """Return a single value, or the values of a collection, as a list that is not empty."""
     value = _scalar(value)
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
@@ -108,14 +116,14 @@ def one_or_more(name: str, value: Any) -> list[Any]:
     return values
 
 
-def choices(name: str, value: Any, options: list[str]) -> list[str]:
+def choices(name: str, value: object, options: list[str]) -> list[str]:
     """Return the chosen names without repeats: all for None, or one, or several."""
     if value is None:
         return options
     return list(dict.fromkeys(choice(name, one, options) for one in one_or_more(name, value)))
 
 
-def real_array(name: str, value: Any, axes: tuple[str, ...]) -> NDArray[np.float64]:
+def real_array(name: str, value: Any, axes: tuple[str, ...]) -> Floats:
     """Return a read-only float copy of an array, DataFrame or Series, with all values finite."""
     array = _as_floats(name, value)
     shape(name, array.shape, axes)
@@ -134,7 +142,7 @@ def shape(name: str, actual: tuple[int, ...], axes: tuple[str, ...]) -> None:
         raise ValueError(f"{name} is empty: its shape {wanted} is {actual}")
 
 
-def refuse(name: str, value: Any, axes: tuple[str, ...], bad: NDArray[np.bool_], kind: str) -> None:
+def refuse(name: str, value: Any, axes: tuple[str, ...], bad: Bools, kind: str) -> None:
     """Raise if any entry is marked `bad`, naming the first by its labels."""
     if not bad.any():
         return
@@ -143,17 +151,16 @@ def refuse(name: str, value: Any, axes: tuple[str, ...], bad: NDArray[np.bool_],
     for dimension, position in enumerate(np.argwhere(bad)[0]):
         label = value.axes[dimension][position] if is_pandas(value) else position
         places.append(f"{axes[dimension]} {_scalar(label)!r}")
-    raise ValueError(
-        f"{name} has {count} {kind} value{'s' * (count > 1)}, first at {', '.join(places)}"
-    )
+    values = "values" if count > 1 else "value"
+    raise ValueError(f"{name} has {count} {kind} {values}, first at {', '.join(places)}")
 
 
-def is_pandas(value: Any) -> bool:
+def is_pandas(value: object) -> bool:
     """Tell a DataFrame or Series without importing pandas."""
     return hasattr(value, "iloc") and hasattr(value, "axes")
 
 
-def _as_floats(name: str, value: Any) -> NDArray[np.float64]:
+def _as_floats(name: str, value: Any) -> Floats:
     if hasattr(value, "toarray"):
         value = value.toarray()
     if is_pandas(value) and value.ndim == 2:

@@ -1,26 +1,26 @@
 """Double precision and compilation, without touching the caller's JAX settings."""
 
-import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import stages
 
-from bayes_oasm.runtime.kernel import choose_kernels, kernel, kernels_are_wanted, unmark
-from bayes_oasm.runtime.system import cores, workers
-from bayes_oasm.runtime.tracing import constants_of, has_user_code, jit_is_disabled
+from bayes_oasm.runtime.kernel import choose_kernels, kernel, kernels_are_wanted
+from bayes_oasm.runtime.system import InterruptibleLock, cores, workers
+from bayes_oasm.runtime.tracing import digest, has_user_code, jit_is_disabled
 
 T = TypeVar("T")
 
 # NumPyro's handler stack is global, so two threads must never trace a model at once.
-TRACING = threading.RLock()
+TRACING = InterruptibleLock()
 _MOST_PROGRAMS = 128
-_OPTIONS: dict[str, Any] = {
+_CPU_OPTIONS: dict[str, str | bool] = {
     # Handing tiny operations to other threads and libraries costs more than they do.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_multi_thread_eigen": False,
@@ -68,7 +68,7 @@ class _OneBlasThread:
     """
 
     def __init__(self) -> None:
-        self._lock, self._inside, self._limit = threading.Lock(), 0, ExitStack()
+        self._lock, self._inside, self._limit = InterruptibleLock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         import scipy.linalg  # noqa: F401  # whose LAPACK is the one that XLA calls
@@ -89,45 +89,18 @@ class _OneBlasThread:
 ONE_BLAS_THREAD = _OneBlasThread()
 
 
-def default_device() -> Any:
+def default_device() -> jax.Device:
     """Return the device that JAX uses in this thread."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str | None) else chosen
 
 
-class Program:
-    """A traced function, compiled when first needed. Several may compile at once."""
-
-    def __init__(self, lowered: Any) -> None:
-        self._lowered, self._lock = lowered, threading.Lock()
-        self._executable: Any = None
-
-    def ready(self) -> "Program":
-        with self._lock:
-            if self._executable is None:
-                self._executable, self._lowered = _compile(self._lowered), None
-        return self
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self._executable(*jax.tree.leaves(arguments))
+def call(function: Callable[..., T], *arguments: object) -> T:
+    """Run `function` compiled."""
+    return compiled(function, *arguments)(*arguments)
 
 
-class _Cache(OrderedDict[Hashable, Program]):
-    """The most recently used programs."""
-
-    def fetch(self, key: Hashable, make: Callable[[], Program]) -> Program:
-        if key not in self:
-            self[key] = make()
-            if len(self) > _MOST_PROGRAMS:
-                self.popitem(last=False)
-        self.move_to_end(key)
-        return self[key]
-
-
-_BUILT_IN, _BY_WRAPPER, _BY_TRACE = _Cache(), _Cache(), _Cache()
-
-
-def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
+def compiled(function: Callable[..., T], *arguments: object) -> Callable[..., T]:
     """Return `function` compiled for arguments of this structure and these shapes.
 
     `function` must read nothing but its arguments: a program is reused for any values. With a
@@ -141,71 +114,95 @@ def compiled(function: Callable[..., T], *arguments: Any) -> Callable[..., T]:
     target = default_device(), kernels_are_wanted()
     key = (function, structure, tuple(jax.typeof(leaf) for leaf in leaves), target)
 
-    def by_trace() -> Program:
-        lowered, digest = _identified(function, arguments)
-        return _BY_TRACE.fetch((digest or object(), target), lambda: Program(lowered))
+    def by_trace() -> _Program:
+        lowered, identity = _identified(function, arguments)
+        return _BY_TRACE.fetch((identity or object(), target), lambda: _Program(lowered))
 
     with TRACING:
         if has_user_code(arguments):
             program = _BY_WRAPPER.fetch(key, by_trace)
         else:
-            program = _BUILT_IN.fetch(key, lambda: Program(_traced(function, arguments).lower()))
-    return program.ready()
+            program = _BUILT_IN.fetch(key, lambda: _Program(_traced(function, arguments).lower()))
+    executable = program.executable()
+    return lambda *given: executable(*jax.tree.leaves(given))
 
 
-def fingerprint(function: Callable[..., Any], *arguments: Any) -> str | None:
+def fingerprint(function: Callable[..., object], *arguments: object) -> str | None:
     """Return a digest of the code and constants that `function` traces to, whatever its name.
 
     It is None if the code calls back into Python, whose behaviour no trace shows. It is that of
     the code for a CPU on any machine.
     """
     with TRACING:
-        return _identified(function, arguments, ("cpu",))[1]
+        _, identity = _identified(function, arguments, ("cpu",))
+    return identity
 
 
-def _traced(function: Callable[..., Any], arguments: Any, keep_unused: bool = False) -> Any:
+def capacity_for(size: int, least: int = 1) -> int:
+    """Round a size up to a power of two, so that similar problems share compiled code."""
+    return 1 << (max(size, least) - 1).bit_length()
+
+
+class _Program:
+    """A traced function, compiled when first needed. Several may compile at once."""
+
+    def __init__(self, lowered: stages.Lowered) -> None:
+        self._stage: stages.Lowered | stages.Compiled = lowered
+        self._lock = InterruptibleLock()
+
+    def executable(self) -> stages.Compiled:
+        with self._lock:
+            if isinstance(self._stage, stages.Lowered):
+                self._stage = _compile(self._stage)
+            return self._stage
+
+
+class _Cache(OrderedDict[Hashable, _Program]):
+    """The most recently used programs."""
+
+    def fetch(self, key: Hashable, make: Callable[[], _Program]) -> _Program:
+        if key not in self:
+            self[key] = make()
+            if len(self) > _MOST_PROGRAMS:
+                self.popitem(last=False)
+        self.move_to_end(key)
+        return self[key]
+
+
+_BUILT_IN, _BY_WRAPPER, _BY_TRACE = _Cache(), _Cache(), _Cache()
+
+
+def _traced(
+    function: Callable[..., object], arguments: tuple[object, ...], keep_unused: bool = False
+) -> stages.Traced:
     leaves, structure = jax.tree.flatten(arguments)
 
-    def program(*leaves: Any) -> Any:
+    def program(*leaves: jax.Array) -> object:
         return kernel(function)(*jax.tree.unflatten(structure, leaves))
 
     return jax.jit(program, keep_unused=keep_unused).trace(*leaves)
 
 
 def _identified(
-    function: Callable[..., Any], arguments: Any, platforms: tuple[str] | None = None
-) -> tuple[Any, str | None]:
+    function: Callable[..., object],
+    arguments: tuple[object, ...],
+    platforms: tuple[str] | None = None,
+) -> tuple[stages.Lowered, str | None]:
+    """Return the lowered program, and its digest unless it calls back into Python."""
     # With unused arguments dropped, code that reads one could look like code that reads another.
     traced = _traced(function, arguments, keep_unused=True)
     lowered = traced.lower(lowering_platforms=platforms)
-    text = lowered.as_text()
-    digest = hashlib.sha256(f"{lowered.out_tree}{text}".encode())
-    for constant in constants_of(traced.jaxpr):  # JAX may pass large ones beside the code
-        digest.update(constant.tobytes())
-    return lowered, None if "_callback" in text else digest.hexdigest()
+    code = f"{lowered.out_tree}{lowered.as_text()}"
+    return lowered, None if "_callback" in code else digest(code, traced.jaxpr)
 
 
-def _compile(lowered: Any) -> Any:
-    """Compile with kernels and `_OPTIONS`. Only speed depends on them, so both may be dropped."""
-    on_cpu, options = default_device().platform == "cpu", dict(_OPTIONS)
-    kernels = choose_kernels(lowered.compiler_ir()) if on_cpu and kernels_are_wanted() else []
-    while on_cpu and options:
-        try:
-            return lowered.compile(options)
-        except jax.errors.JaxRuntimeError as error:
-            if unknown := [name for name in options if name in str(error)]:
-                del options[unknown[0]]
-            else:
-                break
-    unmark(kernels)
-    return lowered.compile()
-
-
-def call(function: Callable[..., T], *arguments: Any) -> T:
-    """Run `function` compiled."""
-    return compiled(function, *arguments)(*arguments)
-
-
-def capacity_for(size: int, least: int = 1) -> int:
-    """Round a size up to a power of two, so that similar problems share compiled code."""
-    return 1 << (max(size, least) - 1).bit_length()
+def _compile(lowered: stages.Lowered) -> stages.Compiled:
+    if default_device().platform != "cpu":
+        return lowered.compile()
+    if kernels_are_wanted():
+        choose_kernels(lowered)
+    try:
+        return lowered.compile(_CPU_OPTIONS)
+    except jax.errors.JaxRuntimeError as error:
+        error.add_note("If XLA refused a kernel, BAYES_OASM_KERNELS=0 compiles without them.")
+        raise

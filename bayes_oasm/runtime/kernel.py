@@ -20,6 +20,7 @@ from jax.extend.mlir.dialects import func, stablehlo
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Operation = Any  # of MLIR, whose stubs leave out most of what is used here
 
 _NAME = "one_kernel"
 _MARK = "mhlo.frontend_attributes"
@@ -48,12 +49,13 @@ def kernels_are_wanted() -> bool:
     return os.environ.get("BAYES_OASM_KERNELS") != "0"
 
 
-def choose_kernels(module: Any) -> list[Any]:
-    """Mark the outermost candidates that can be kernels in a StableHLO module, and return them."""
+def choose_kernels(lowered: jax.stages.Lowered) -> int:
+    """Mark the outermost candidates that can be kernels in the StableHLO, and count them."""
+    module: Operation = lowered.compiler_ir()
     functions = {one.attributes["sym_name"].value: one for one in module.body.operations}
 
     @cache
-    def contents(name: str) -> tuple[bool, list[Any]]:
+    def contents(name: str) -> tuple[bool, list[Operation]]:
         """Return whether a function's own operations suit a kernel, and the calls that it makes."""
         operations = list(_operations(functions[name]))
         return all(map(_suits, operations)), [x for x in operations if x.name == "func.call"]
@@ -63,7 +65,7 @@ def choose_kernels(module: Any) -> list[Any]:
         own, calls = contents(name)
         return own and all(suits(_callee(call)) for call in calls)
 
-    def outermost(name: str) -> Iterator[Any]:
+    def outermost(name: str) -> Iterator[Operation]:
         for call in contents(name)[1]:
             if _callee(call).startswith(_NAME) and suits(_callee(call)):
                 yield call
@@ -71,11 +73,13 @@ def choose_kernels(module: Any) -> list[Any]:
                 yield from outermost(_callee(call))
 
     with module.context:
-        chosen = enumerate(dict.fromkeys(list(outermost("main"))))
-        return [_as_kernel(call, f"kernel_{number}", module) for number, call in chosen]
+        chosen = dict.fromkeys(outermost("main"))
+        for number, call in enumerate(chosen):
+            _replace_by_kernel(call, f"kernel_{number}", module)
+    return len(chosen)
 
 
-def _as_kernel(call: Any, name: str, module: Any) -> Any:
+def _replace_by_kernel(call: Operation, name: str, module: ir.Module) -> None:
     """Put a marked call, of a new function with that name, in the place of this one.
 
     XLA aborts the process if a kernel has an argument that it does not use, and which are used is
@@ -87,7 +91,7 @@ def _as_kernel(call: Any, name: str, module: Any) -> Any:
         flag = stablehlo.constant(ir.Attribute.parse("dense<0> : tensor<i32>"))
         arguments = stablehlo.tuple([flag, *call.operands])
         marked = func.CallOp([*kinds, flag.type], name, [arguments])
-        attributes: dict[str, Any] = {
+        attributes: dict[str, ir.Attribute] = {
             key: ir.StringAttr.get(value) for key, value in _ATTRIBUTES.items()
         }
         marked.attributes[_MARK] = ir.DictAttr.get(attributes)
@@ -101,16 +105,9 @@ def _as_kernel(call: Any, name: str, module: Any) -> Any:
     for old, new in zip(call.results, marked.results, strict=False):
         old.replace_all_uses_with(new)
     call.erase()
-    return marked
 
 
-def unmark(calls: list[Any]) -> None:
-    """Undo `choose_kernels`."""
-    for call in calls:
-        del call.attributes[_MARK]
-
-
-def _operations(parent: Any) -> Iterator[Any]:
+def _operations(parent: Operation) -> Iterator[Operation]:
     for region in parent.regions:
         for block in region.blocks:
             for child in block.operations:
@@ -118,11 +115,11 @@ def _operations(parent: Any) -> Iterator[Any]:
                 yield from _operations(child)
 
 
-def _callee(call: Any) -> str:
+def _callee(call: Operation) -> str:
     return str(call.attributes["callee"].value)
 
 
-def _suits(operation: Any) -> bool:
+def _suits(operation: Operation) -> bool:
     kind = operation.name.partition(".")[2]
     if kind == "scatter":  # XLA turns one with a single index into a plain write
         return _places_written(operation) == 1
@@ -131,13 +128,13 @@ def _suits(operation: Any) -> bool:
     return kind not in _NEED_THE_RUNTIME
 
 
-def _places_written(scatter: Any) -> int:
+def _places_written(scatter: Operation) -> int:
     numbers = stablehlo.ScatterDimensionNumbers(scatter.attributes["scatter_dimension_numbers"])
     indices = scatter.operands[len(scatter.results)].type.shape
     return math.prod(size for axis, size in enumerate(indices) if axis != numbers.index_vector_dim)
 
 
-def _is_fast_without_blas(product: Any) -> bool:
+def _is_fast_without_blas(product: Operation) -> bool:
     """XLA has vector code for a matrix times a vector, and for small matrices."""
     axes = stablehlo.DotDimensionNumbers(product.attributes["dot_dimension_numbers"])
     left, right = (operand.type.shape for operand in product.operands)

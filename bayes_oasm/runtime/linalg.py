@@ -1,7 +1,7 @@
 """Inverse Cholesky factors, norms, sets stored as bits, and a common scale for features."""
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,12 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
 
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Bools, Floats
 from bayes_oasm.runtime.component import pytree
 from bayes_oasm.runtime.kernel import kernel
 
 T = TypeVar("T")
+A = TypeVar("A", Floats, Array)
 
 _BLOCK = 1000  # no power of two, whose rows would share their places in the cache
 _SMALL = 24  # Up to this size, plain operations beat a call to LAPACK or BLAS.
@@ -58,7 +59,8 @@ def _eliminate(matrix: Array) -> tuple[Array, Array]:
         return with_pivot(cleared - multiples[:, None] * row, pivot + 1)
 
     start = with_pivot(jnp.pad(matrix, ((0, 0), (0, len(columns) - size))), 0)
-    table = lax.fori_loop(0, size - 1, eliminate, start)[0][:, :size]
+    padded, _, _ = lax.fori_loop(0, size - 1, eliminate, start)
+    table = padded[:, :size]
     pivots = _diagonal(table)
     unscaled = jnp.where(rows[:, None] > rows, table, jnp.eye(size))
     return unscaled * lax.rsqrt(pivots)[:, None], pivots
@@ -137,7 +139,7 @@ def largest_norm(features: Floats) -> float:
         return float(np.ldexp(np.sqrt(np.einsum("ij,ij->i", scaled, scaled).max()), exponent))
 
 
-def pack_bits(member: NDArray[np.bool_]) -> NDArray[np.uint64]:
+def pack_bits(member: Bools) -> NDArray[np.uint64]:
     """Pack (members, sets) booleans into (words, sets). Sets come last, as that vectorises."""
     padded = np.pad(member.T, ((0, 0), (0, -len(member) % 64)))
     packed = np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little"))
@@ -163,7 +165,7 @@ class Scaling:
         size = np.maximum(features.max(axis=0), -features.min(axis=0))
         size[size < np.finfo(float).tiny] = 1.0  # compiled code takes smaller numbers for zero
         values = features / size
-        centre = values.mean(axis=0) * centred
+        centre = values.mean(axis=0) if centred else np.zeros_like(size)
         values -= centre
         spread = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))
         varies = spread > 1e-12  # by more than rounding
@@ -178,5 +180,5 @@ class Scaling:
         factor = self.factor * spreads / np.sqrt(2 * spreads @ spreads)
         return Scaling(self.size, self.centre, factor)
 
-    def __call__(self, features: Any) -> Any:
+    def __call__(self, features: A) -> A:
         return (features / self.size - self.centre) * self.factor

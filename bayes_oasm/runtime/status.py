@@ -11,6 +11,8 @@ from types import FrameType
 import jax.numpy as jnp
 from jax import Array
 
+_RECORDS: ContextVar[tuple[list[Warning], ...]] = ContextVar("records", default=())
+
 
 class Status(enum.IntFlag):
     """The values are stored in results files, so they never change."""
@@ -26,7 +28,7 @@ class Status(enum.IntFlag):
         return jnp.where(condition, jnp.int32(self.value), jnp.int32(0))
 
 
-EXPLANATIONS = {
+_EXPLANATIONS = {
     Status.NOT_CONVERGED: "the fit did not converge, and its best point was used",
     Status.NOT_POSITIVE_DEFINITE: (
         "the Hessian overflowed or was not positive definite, and the last good fit was used"
@@ -40,10 +42,7 @@ EXPLANATIONS = {
 def explanations(status: int) -> dict[int, str]:
     """Return what each bit of a status means. A user's inference may set bits of its own."""
     bits = [1 << place for place in range(status.bit_length()) if status >> place & 1]
-    return {bit: EXPLANATIONS.get(Status(bit), f"the inference reported {bit}") for bit in bits}
-
-
-_RECORDS: ContextVar[tuple[list[Warning], ...]] = ContextVar("records", default=())
+    return {bit: _EXPLANATIONS.get(Status(bit), f"the inference reported {bit}") for bit in bits}
 
 
 class DataWarning(UserWarning):
@@ -52,6 +51,10 @@ class DataWarning(UserWarning):
 
 class NumericalWarning(UserWarning):
     """A fit or a sampler had trouble, so the results that rest on it may be off."""
+
+
+class NanIndexWarning(NumericalWarning):
+    """An index was NaN for some items."""
 
 
 @contextmanager
@@ -74,3 +77,10 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("bayes_oasm", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_of_status(where: str, status: int) -> None:
+    """Warn of each bit of a status, in a message that starts with `where`."""
+    for bit, explanation in explanations(status).items():
+        category = NanIndexWarning if bit == Status.INDEX_IS_NAN else NumericalWarning
+        warn(f"{where}: {explanation}", category)

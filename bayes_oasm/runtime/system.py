@@ -9,16 +9,20 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TypeVar
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+# On Windows, Ctrl-C cannot interrupt a wait without a timeout. So each waits this long, and loops.
+WAIT_SECONDS = 0.2
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: object) -> Path:
     """Return a user's path, with `~` expanded."""
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"path must be a string or a Path, not {type(path).__name__}")
@@ -61,26 +65,17 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-
-
 def require_memory(what: str, size: float) -> None:
-    """Raise if `size` bytes exceed the memory of the machine or its container, where known."""
-    machine, container = _machine(), min(_container_limits(), default=math.inf)
+    """Raise if `size` bytes exceed the memory of the machine or of its container."""
+    import psutil
+
+    machine, container = psutil.virtual_memory().total, min(_container_limits(), default=math.inf)
     if size > (total := min(machine, container)):
         has = "this machine has" if total == machine else "this container allows"
         raise ValueError(
             f"{what} would need {min(size, 1e300) / 2**30:,.1f} GiB, "
             f"and {has} {total / 2**30:,.1f} GiB"
         )
-
-
-def _machine() -> float:
-    try:
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
-        return math.inf
-    return total if total > 0 else math.inf
 
 
 def _container_limits() -> Iterator[int]:
@@ -104,17 +99,48 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class InterruptibleLock:
+    """A lock that its holder may take again, and whose wait Ctrl-C can end."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        while not self._lock.acquire(timeout=WAIT_SECONDS):
+            pass
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+
+
+def result_of(future: Future[T]) -> T:
+    """Return a future's result, after a wait that Ctrl-C can end."""
+    while not future.done():
+        wait([future], WAIT_SECONDS)
+    return future.result()
+
+
 @contextmanager
-def workers(count: int, initializer: Callable[[], None]) -> Iterator[Executor]:
+def workers(count: int, initializer: Callable[[], None] = lambda: None) -> Iterator[Executor]:
     """Provide so many threads. On an error or Ctrl-C, work that has not begun is dropped.
 
     Ctrl-C does not wait for the work in progress, which ends in the background.
     """
-    pool = ThreadPoolExecutor(count, "bayes-oasm", initializer)
+    threads: list[threading.Thread] = []
+
+    def start() -> None:
+        threads.append(threading.current_thread())
+        initializer()
+
+    pool = ThreadPoolExecutor(count, "bayes-oasm", start)
     try:
         yield pool
     finally:
-        pool.shutdown(not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)  # whose own wait has no timeout
+        if not isinstance(sys.exception(), KeyboardInterrupt):
+            for thread in threads:
+                while thread.is_alive():
+                    thread.join(WAIT_SECONDS)
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """Trace code, ours and users', read the trace, and explain what cannot be traced."""
 
 import functools
+import hashlib
 import os
 import traceback
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,125 +21,6 @@ from bayes_oasm.runtime.kernel import kernel
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def jit_is_disabled() -> bool:
-    """Tell whether the user has asked for code to run in Python, on real numbers, to debug it."""
-    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
-
-
-def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
-    """Do now all of `function` that does not depend on its argument, and return the rest.
-
-    An index is called at each of the K picks, yet most of its work, such as a posterior draw,
-    is the same for all of them. XLA does not move such work out of a loop on the CPU.
-    """
-    if jit_is_disabled():
-        return function
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(example)
-    whole = traced.jaxpr
-    once, always, varying = _split(whole)
-    read = [atom for equation in always for atom in equation.invars] + list(whole.outvars)
-    shared = [variable for variable in _variables(read) if variable not in varying]
-    constants = list(whole.constvars)
-    values = _run(whole, once, constants, shared, list(traced.consts))
-
-    def rest(argument: T) -> R:
-        inputs = [*shared, *whole.invars]
-        outputs = _run(whole, always, inputs, whole.outvars, values + jax.tree.leaves(argument))
-        return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
-
-    return rest
-
-
-@kernel
-def repeat(
-    step: Callable[[T], tuple[T, Any]], start: T, length: int, count: Array | None
-) -> tuple[T, Any]:
-    """Scan `length` steps, or only the first `count`, after which the outputs are zeros."""
-    if count is None:
-        return lax.scan(lambda carry, _: step(carry), start, length=length)
-    if jit_is_disabled():
-        end, outputs = repeat(step, start, int(count), None)
-        padded = [(0, length - int(count))]
-        return end, jax.tree.map(lambda x: jnp.pad(x, padded + [(0, 0)] * (x.ndim - 1)), outputs)
-    row, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1]))
-
-    def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:
-        after, outputs = step(carry[0])  # stored as one row, which takes one operation
-        return after, carry[1].at[place].set(ravel_pytree(outputs)[0])
-
-    end, rows = lax.fori_loop(0, count, advance, (start, jnp.tile(row, (length, 1))))
-    return end, jax.vmap(unpack)(rows)
-
-
-def depends(function: Callable[[T], Any], example: T) -> bool:
-    """Tell whether the value of `function` is computed from its argument."""
-    return any(outputs_that_depend(function, example))
-
-
-def outputs_that_depend(function: Callable[[T], Any], example: T) -> list[bool]:
-    """Tell the same of each array that it returns."""
-    whole = jax.make_jaxpr(function)(example).jaxpr
-    varying = _split(whole)[2]
-    return [isinstance(output, core.Var) and output in varying for output in whole.outvars]
-
-
-def constants_of(node: Any) -> Iterator[np.ndarray]:
-    """Yield the arrays that a jaxpr holds, at any depth."""
-    if isinstance(node, tuple | list):
-        for part in node:
-            yield from constants_of(part)
-    elif hasattr(node, "eqns"):
-        values = [*getattr(node, "consts", ())]
-        for equation in node.eqns:
-            values += [atom.val for atom in equation.invars if hasattr(atom, "val")]
-            yield from constants_of(list(equation.params.values()))
-        yield from (np.asarray(key_bits(value)) for value in values)
-
-
-def named_sizes(function: Callable[[T], Any], example: T, repeats: int) -> Counter[str]:
-    """Count the numbers that `function` passes through each `checkpoint_name`.
-
-    Those that depend on the argument count `repeats` times, and the others once.
-    """
-    once, always, _ = _split(jax.make_jaxpr(function)(example).jaxpr)
-    return _named_sizes(once, 1) + _named_sizes(always, repeats)
-
-
-def _named_sizes(equations: Any, repeats: int) -> Counter[str]:
-    sizes: Counter[str] = Counter()
-    for equation in equations:
-        if equation.primitive.name == "name":
-            sizes[equation.params["name"]] += repeats * equation.outvars[0].aval.size
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                sizes += _named_sizes(inner.eqns, repeats * equation.params.get("length", 1))
-    return sizes
-
-
-def _split(whole: Any) -> tuple[list[core.JaxprEqn], list[core.JaxprEqn], set[core.Var]]:
-    """Return the equations that do not read the arguments, those that do, and what varies."""
-    varying, once, always = set(whole.invars), [], []
-    for equation in whole.eqns:
-        if equation.effects or varying.intersection(_variables(equation.invars)):
-            varying.update(equation.outvars)
-            always.append(equation)
-        else:
-            once.append(equation)
-    return once, always, varying
-
-
-def _variables(atoms: Any) -> list[core.Var]:
-    return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, core.Var)))
-
-
-def _run(whole: Any, equations: Any, inputs: Any, outputs: Any, values: list[Any]) -> list[Any]:
-    part = core.Jaxpr(
-        [], inputs, outputs, equations, debug_info=whole.debug_info.with_unknown_names()
-    )
-    return list(core.jaxpr_as_fun(core.ClosedJaxpr(part, []))(*values))
-
 
 _LIBRARIES = tuple(f"{os.sep}{name}{os.sep}" for name in ("jax", "numpyro", "numpy", "bayes_oasm"))
 _TRACED = "is traced for compiling, so it has no value yet"
@@ -177,6 +59,148 @@ _ADVICE: tuple[tuple[type[Exception], str], ...] = (
 )
 
 
+def jit_is_disabled() -> bool:
+    """Tell whether the user has asked for code to run in Python, on real numbers, to debug it."""
+    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
+
+
+def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
+    """Do now all of `function` that does not depend on its argument, and return the rest.
+
+    An index is called at each of the K picks, yet most of its work, such as a posterior draw,
+    is the same for all of them. XLA does not move such work out of a loop on the CPU.
+    """
+    if jit_is_disabled():
+        return function
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(example)
+    whole = traced.jaxpr
+    split = _split(whole)
+    read = [atom for equation in split.always for atom in equation.invars] + list(whole.outvars)
+    shared = [variable for variable in _variables(read) if variable not in split.varying]
+    constants = list(whole.constvars)
+    values = _run(whole, split.once, constants, shared, list(traced.consts))
+
+    def rest(argument: T) -> R:
+        inputs = [*shared, *whole.invars]
+        given = values + jax.tree.leaves(argument)
+        outputs = _run(whole, split.always, inputs, whole.outvars, given)
+        return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
+
+    return rest
+
+
+def _run(
+    whole: core.Jaxpr,
+    equations: list[core.JaxprEqn],
+    inputs: list[core.Var],
+    outputs: Sequence[core.Var | core.Literal],
+    values: list[Array],
+) -> list[Array]:
+    """Evaluate some of a jaxpr's equations, for `hoist`."""
+    part = core.Jaxpr(
+        [], inputs, outputs, equations, debug_info=whole.debug_info.with_unknown_names()
+    )
+    return list(core.jaxpr_as_fun(core.ClosedJaxpr(part, []))(*values))
+
+
+@kernel
+def repeat(
+    step: Callable[[T], tuple[T, R]], start: T, length: int, count: Array | None
+) -> tuple[T, R]:
+    """Scan `length` steps, or only the first `count`, after which the outputs are zeros."""
+    if count is None:
+        return lax.scan(lambda carry, _: step(carry), start, length=length)
+    if jit_is_disabled():
+        end, outputs = repeat(step, start, int(count), None)
+        padded = [(0, length - int(count))]
+        return end, jax.tree.map(lambda x: jnp.pad(x, padded + [(0, 0)] * (x.ndim - 1)), outputs)
+    row, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1]))
+
+    def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:
+        before, rows = carry
+        after, outputs = step(before)  # stored as one row, which takes one operation
+        return after, rows.at[place].set(ravel_pytree(outputs)[0])
+
+    end, rows = lax.fori_loop(0, count, advance, (start, jnp.tile(row, (length, 1))))
+    return end, jax.vmap(unpack)(rows)
+
+
+def depends(function: Callable[[T], object], example: T) -> bool:
+    """Tell whether the value of `function` is computed from its argument."""
+    return any(outputs_that_depend(function, example))
+
+
+def outputs_that_depend(function: Callable[[T], object], example: T) -> list[bool]:
+    """Tell the same of each array that it returns."""
+    whole = jax.make_jaxpr(function)(example).jaxpr
+    varying = _split(whole).varying
+    return [isinstance(output, core.Var) and output in varying for output in whole.outvars]
+
+
+def digest(code: str, jaxpr: core.ClosedJaxpr) -> str:
+    """Return a digest of a trace's text, and of its constants, which the text may leave out."""
+    found = hashlib.sha256(code.encode())
+    for constant in _constants(jaxpr):
+        found.update(constant.tobytes())
+    return found.hexdigest()
+
+
+def _constants(node: object) -> Iterator[np.ndarray]:
+    """Yield the arrays that a jaxpr holds, at any depth."""
+    if isinstance(node, tuple | list):
+        for part in node:
+            yield from _constants(part)
+    elif hasattr(node, "eqns"):
+        values = [*getattr(node, "consts", ())]
+        for equation in node.eqns:
+            values += [atom.val for atom in equation.invars if hasattr(atom, "val")]
+            yield from _constants(list(equation.params.values()))
+        yield from (np.asarray(key_bits(value)) for value in values)
+
+
+def named_sizes(function: Callable[[T], object], example: T, repeats: int) -> Counter[str]:
+    """Count the numbers that `function` passes through each `checkpoint_name`.
+
+    Those that depend on the argument count `repeats` times, and the others once.
+    """
+    split = _split(jax.make_jaxpr(function)(example).jaxpr)
+    return _named_sizes(split.once, 1) + _named_sizes(split.always, repeats)
+
+
+def _named_sizes(equations: Iterable[core.JaxprEqn], repeats: int) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for equation in equations:
+        if equation.primitive.name == "name":
+            sizes[equation.params["name"]] += repeats * equation.outvars[0].aval.size
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                sizes += _named_sizes(inner.eqns, repeats * equation.params.get("length", 1))
+    return sizes
+
+
+class _Split(NamedTuple):
+    """A jaxpr's equations, by whether they read its arguments."""
+
+    once: list[core.JaxprEqn]  # those that do not
+    always: list[core.JaxprEqn]
+    varying: set[core.Var]  # the arguments, and all that is computed from them
+
+
+def _split(whole: core.Jaxpr) -> _Split:
+    varying, once, always = set(whole.invars), [], []
+    for equation in whole.eqns:
+        if equation.effects or varying.intersection(_variables(equation.invars)):
+            varying.update(equation.outvars)
+            always.append(equation)
+        else:
+            once.append(equation)
+    return _Split(once, always, varying)
+
+
+def _variables(atoms: Iterable[core.Var | core.Literal]) -> list[core.Var]:
+    return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, core.Var)))
+
+
 class ExplainedError(ValueError):
     """An error whose message already names the user's code and the cause."""
 
@@ -188,7 +212,7 @@ class MissingCode:
     name: str
     saved: dict[str, Any] | None = field(default=None, compare=False, repr=False)  # its settings
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> NoReturn:
         raise self.error()
 
     def error(self) -> ValueError:
@@ -199,14 +223,14 @@ class MissingCode:
         )
 
 
-def require_code(*parts: Any) -> None:
+def require_code(*parts: object) -> None:
     """Raise if a part of a loaded policy was not handed back."""
     for part in parts:
         if isinstance(part, MissingCode):
             raise part.error()
 
 
-def name_of(code: Any) -> str:
+def name_of(code: object) -> str:
     """Return the name by which a function or an object is known in messages and files."""
     if isinstance(code, MissingCode):
         return code.name
@@ -243,21 +267,17 @@ class UserFunction:
         return evolve(self, _identity=trace)
 
     @classmethod
-    def from_method(cls, role: str, owner: Any, method: str) -> "UserFunction":
+    def from_method(cls, role: str, owner: object, method: str) -> "UserFunction":
         """Return an object's method, named after both."""
         return cls(role, getattr(owner, method), f"{name_of(owner)}.{method}")
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         try:
             return self.function(*arguments)
         except ExplainedError:
             raise
         except Exception as error:
-            cause = next(
-                (words for kind, words in _ADVICE if isinstance(error, kind)),
-                f"raised {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}",
-            )
-            raise ExplainedError(f"{self.title}{_place(error)} {cause}") from error
+            raise ExplainedError(f"{self.title}{_place(error)} {_cause(error)}") from error
 
     def numbers(self, value: Any, shape: tuple[int | None, ...], meaning: str) -> Array:
         """Return what the function gave as floats, if it has that shape. None is any size."""
@@ -275,7 +295,7 @@ class UserFunction:
             )
         return array.astype(float)
 
-    def require_like(self, before: Any, after: Any, what: str) -> None:
+    def require_like(self, before: object, after: object, what: str) -> None:
         """Require that a value which a compiled loop carries keeps its shapes and types."""
         old, new = (
             jax.tree.map(lambda x: f"{x.dtype}{[*x.shape]}", widened(value))
@@ -292,14 +312,22 @@ class UserFunction:
         return ExplainedError(f"{self.title} {cause}")
 
 
-def is_user_code(value: Any) -> bool:
+def is_user_code(value: object) -> bool:
     """Tell whether a node of a pytree is a user's function or object."""
     return isinstance(value, UserFunction) or is_user_component(value)
 
 
-def has_user_code(tree: Any) -> bool:
+def has_user_code(tree: object) -> bool:
     """Tell whether any node of a pytree is a user's function or object."""
     return any(map(is_user_code, jax.tree.leaves(tree, is_leaf=is_user_code)))
+
+
+def _cause(error: Exception) -> str:
+    for kind, advice in _ADVICE:
+        if isinstance(error, kind):
+            return advice
+    first_line, _, _ = str(error).strip().partition("\n")
+    return f"raised {type(error).__name__}: {first_line}"
 
 
 def _place(error: Exception) -> str:

@@ -102,6 +102,8 @@ class SamplerBelief(bo.Belief):
 class Sampler(bo.Laplace):
     """An inference that keeps the logistic model's exact Laplace fit, and draws in its own way."""
 
+    _is_extension = True  # so `calibrate` judges its own draws, and not the Laplace fit
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.model is not None or self.recursive:

@@ -18,7 +18,7 @@ from scipy.special import expit
 import bayes_oasm as bo
 from bayes_oasm.runtime import compiler as compiling
 from tests import reference
-from tests.machine import compilations
+from tests.machine import compilations, give_the_machine
 from tests.problems import ITEMS, run, small_problem
 
 
@@ -57,15 +57,13 @@ def test_a_users_index_is_in_the_kernel_unless_it_cannot_be(monkeypatch):
     built_in, kernels = run(small_problem(), bo.Thompson(), 60, 3), []
     choose = compiling.choose_kernels
 
-    def counted(module):
-        kernels.append(len(chosen := choose(module)))
-        return chosen
+    def counted(lowered):
+        kernels.append(choose(lowered))
 
     def plain(belief, step):
         return belief.draw(step.episode_key) + 0 * step.pick
 
     monkeypatch.setattr(compiling, "choose_kernels", counted)
-    monkeypatch.setattr(compiling, "unmark", lambda _: pytest.fail("XLA refused the kernels"))
     assert_same(run(small_problem(), bo.Policy(bo.Laplace(), plain), 60, 3), built_in)
     assert kernels == [1]
     assert_same(run(small_problem(), bo.Policy(bo.Laplace(), by_rank), 60, 3), built_in)
@@ -148,8 +146,7 @@ def test_the_oracle_earns_what_a_policy_with_the_true_chances_does():
 
 
 def test_a_million_runs_are_refused_where_they_do_not_fit(monkeypatch):
-    sixteen_gibibytes = {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": 2**22}
-    monkeypatch.setattr(os, "sysconf", sixteen_gibibytes.get, raising=False)
+    give_the_machine(monkeypatch, 16 * 2**30)
     with pytest.raises(ValueError, match=r"1,000,000 runs .* would need [\d,.]+ GiB"):
         run(small_problem(), bo.Thompson(), 1, 10**6)
 

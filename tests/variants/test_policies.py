@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import bayes_oasm as bo
+from bayes_oasm.runtime import compiler
 from tests import reference
 from tests.problems import BUDGET, ITEMS, contextual_problem, run, small_problem
 
@@ -87,7 +88,7 @@ def test_the_floors_pick_uniformly_or_by_the_gains_alone(loaded):
 def test_another_value_of_a_knob_changes_the_picks_and_compiles_nothing(loaded, monkeypatch):
     # The knobs were floats before, and a whole number must do as well.
     others = {name: VARIANTS[name](4) for name in NEW if name not in FLOORS}
-    monkeypatch.setattr(compile, "_compile", lambda _: pytest.fail("a program was compiled"))
+    monkeypatch.setattr(compiler, "_compile", lambda _: pytest.fail("a program was compiled"))
     items = bo.compare(small_problem(), others, EPISODES, 4, progress=False).data["item"]
     assert (items != loaded.data["item"]).any(["run", "episode", "pick"]).all()
 

@@ -5,7 +5,7 @@ would be biased on the Gaussian's draws: noise in W makes every type more extrem
 chances towards a half.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, cast
 
 import jax
@@ -24,10 +24,10 @@ from bayes_oasm.observations import EpisodeLog, Observations
 from bayes_oasm.protocols import Belief, Inference, Seen, Setup, UpdateInfo
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import call
-from bayes_oasm.runtime.component import evolve, takes_added_settings
+from bayes_oasm.runtime.component import evolve, extensible
 from bayes_oasm.runtime.linalg import norms
 from bayes_oasm.runtime.random import normal
-from bayes_oasm.runtime.status import NumericalWarning, explanations, warn
+from bayes_oasm.runtime.status import warn_of_status
 
 
 class HierarchicalBelief(Belief):
@@ -142,8 +142,7 @@ class HierarchicalState(NamedTuple):
     kept: Array  # the share of that weight which an agent has not yet forgotten
 
 
-@takes_added_settings
-@dataclass(frozen=True, kw_only=True)
+@extensible
 class Hierarchical(Inference):
     """The model of real users: smooth and item-level effects, and a latent type for each episode.
 
@@ -236,8 +235,7 @@ class Hierarchical(Inference):
         fit = call(Fit.prior, design)
         if observations.count:
             fit, status = call(refit, design, fit, observations, fit_key, _AFRESH)
-            for explanation in explanations(int(status)).values():
-                warn(f"posterior: {explanation}", NumericalWarning)
+            warn_of_status("posterior", int(status))
         points = call(_draws, fit, jax.random.split(draw_key, chains * draws))
         return ModelDraws(
             LinearisedModel(design, fit.mode), np.reshape(points, (chains, draws, -1)), {}
