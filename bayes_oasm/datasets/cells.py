@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"}
 USER = "user|uid|customer|person|reviewer|rater|member"
@@ -73,7 +72,7 @@ def is_named(cell: str, names: str) -> bool:
 def quoted(*cells: str) -> str:
     """Return cells for a message, cut short so that no file can make the message long."""
     shown = [repr(cell if len(cell) <= 40 else f"{cell[:37]}...") for cell in cells[:8]]
-    return ", ".join(shown + ["..."] * (len(cells) > 8))
+    return ", ".join([*shown, "..."] if len(cells) > 8 else shown)
 
 
 def loose(key: str) -> float | str:
@@ -83,7 +82,7 @@ def loose(key: str) -> float | str:
     return key.casefold() if value is None else value
 
 
-def labels(ids: list[str], titles: list[str] | None = None) -> list[Any]:
+def labels(ids: list[str], titles: list[str] | None = None) -> list[int] | list[str]:
     """Return each id's title, with the id if titles are equal.
 
     Without titles the labels are the ids, as integers if that loses nothing.

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 from scipy.linalg import orthogonal_procrustes
 
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.status import DataWarning, NumericalWarning, warn
 
@@ -20,9 +21,11 @@ _MOST_SWEEPS = 1000
 _TOLERANCE = 1e-9  # on the fall of the loss in one sweep, as a share of the squared ratings
 _MOMENTUM = 0.8
 
+_SPECTRAL_SWEEPS = 100
+
 
 def factorise(
-    user: Any, item: Any, rating: Floats, rank: int, penalty: float
+    user: NDArray[np.integer], item: NDArray[np.integer], rating: Floats, rank: int, penalty: float
 ) -> tuple[Floats, Floats]:
     """Return user and item factors U and X. Every position up to the largest must have a rating.
 
@@ -60,7 +63,9 @@ def factorise(
     return _solve(ratings, rated, items, penalty * user_counts)[0], items
 
 
-def _solve(ratings: Any, rated: Any, fixed: Floats, ridge: Floats) -> tuple[Floats, float]:
+def _solve(
+    ratings: scipy.sparse.sparray, rated: scipy.sparse.sparray, fixed: Floats, ridge: Floats
+) -> tuple[Floats, float]:
     """Return each row's ridge regression on the fixed factors of what it rated.
 
     The second value is how far that lowers the loss from factors of zero.
@@ -131,7 +136,7 @@ def scale_of(source: str, ratings: Floats) -> Scale:
     if count := int(counts.sum() - counts[kept].sum()):
         values = " or ".join(f"{level:g}" for level in np.delete(levels, kept))
         warn(
-            f"{source} has {count:,} rating{'s' * (count > 1)} of {values}, far from the scale of "
+            f"{source} has {counted(count, 'rating')} of {values}, far from the scale of "
             f"the others, {scale.low:g} to {scale.high:g}, which the defaults follow. If that is "
             "a slip, or a code for 'not rated', remove those rows.",
             DataWarning,
@@ -160,9 +165,6 @@ def _end(rating: float) -> float:
     return math.copysign(math.ceil(abs(rating)), rating) if abs(rating) > 0.5 else rating
 
 
-_SWEEPS = 100
-
-
 def spectral(multiply: Callable[[Floats], Floats], items: int, count: int) -> Floats:
     """Return each item's direction among a matrix's leading eigenvectors, after the first.
 
@@ -171,7 +173,7 @@ def spectral(multiply: Callable[[Floats], Floats], items: int, count: int) -> Fl
     tie.
     """
     vectors = np.random.default_rng(0).normal(size=(items, count + 1))
-    for _ in range(_SWEEPS):
+    for _ in range(_SPECTRAL_SWEEPS):
         vectors, upper = np.linalg.qr(multiply(vectors))
         vectors *= np.sign(upper.diagonal())
     vectors *= np.where((vectors**3).sum(axis=0) < -1e-9, -1, 1)

@@ -96,12 +96,13 @@ def faces(
         index=[f"{u},{v}" for u, v in _CENTRES],
         columns=["distance", "right", "left", "below", "above"],
     )
+    pixels = "pixel" if unit == 1 else "pixels"
     facts = [
         f"Faces: {len(hits):,} images from {source}",
         f"Columns: {taken}",
         f"Items: {len(_CENTRES)} regions of 20 x 20 pixels on a 100 x 100 image",
         f"Hits: a face fills at least a quarter of the region, {hits.mean():.0%} of the time",
-        f"Features: distances from the centre, in units of {unit:g} pixel{'s' * (unit != 1)}",
+        f"Features: distances from the centre, in units of {unit:g} {pixels}",
     ]
     return Problem(features, _area(), budget, PopulationStates(hits), description="\n".join(facts))
 

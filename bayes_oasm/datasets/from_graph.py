@@ -19,6 +19,7 @@ from bayes_oasm.datasets.read import Columns, Layout, Places, Reading, Row, Tabl
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
 from bayes_oasm.protocols import States
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.states import LogisticStates, PopulationStates
@@ -122,9 +123,10 @@ def _read_edges(table: Table, undirected: bool) -> tuple[Sparse, list[str], list
         matrix = matrix + matrix.T
     count, kind = (matrix.nnz // 2, "undirected") if undirected else (matrix.nnz, "directed")
     start = f"{quoted(ids[source[0]])} to {quoted(ids[target[0]])}"
+    others = "; no others, so all edges count alike" if table.width > 2 else ""
     facts = [
         f"Graph: {len(ids):,} people and {count:,} {kind} edges, from {table}",
-        f"Columns: {layout}{'; no others, so all edges count alike' * (table.width > 2)}",
+        f"Columns: {layout}{others}",
         f"Rows: {len(source):,}, starting with {start}; "
         f"{np.sum(~apart):,} self-loops and {apart.sum() - count:,} repeats add nothing",
     ]
@@ -147,7 +149,7 @@ def _layout(table: Table) -> Layout:
         return found if any(ends) and all(found.values()) and not (again or prose) else None
 
     def is_data(row: Row) -> bool:
-        texts = [at for at in counted if not is_number(row.at(at)) and row.at(at) not in MISSING]
+        texts = [at for at in numeric if not is_number(row.at(at)) and row.at(at) not in MISSING]
         return is_number(row.cells[0]) or (row.width == width and not texts)
 
     if "matrixmarket" in word(table.head[0].cells[0]) and len(table.plain) > 1:
@@ -156,11 +158,11 @@ def _layout(table: Table) -> Layout:
     width = table.plain[-1].width
     later = [row for row in table.plain[3:30] if row.width == width] or table.plain[-1:]
     columns = [at for at in range(width)[:5] if at != 1 or len(later) >= 10]
-    counted = [at for at in columns if all(is_number(row.at(at)) for row in later)]
+    numeric = [at for at in columns if all(is_number(row.at(at)) for row in later)]
     layout = by_roles(table, _ROLES, named, is_data)
     line, count = layout.first.line, layout.first.width
     if count < 2 or (layout.guessed and count > 4):
-        cause = f"expected two ids, but it has {count:,} cell{'s' * (count > 1)}"
+        cause = f"expected two ids, but it has {counted(count, 'cell')}"
         raise table.error(line, f"{cause}. {choose(*_ROLES)}")
     starts = [number_in(row.cells[0]) or 0 for row in table.plain if row.line > line]
     if layout.guessed and count > 2 and len(starts) >= 10 and (np.diff(starts) == 1).all():

@@ -49,6 +49,7 @@ from bayes_oasm.datasets.read import (
 )
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
@@ -64,6 +65,11 @@ _LOG = (
 )
 _ID_NAMES = ("id", "item", "itemid")
 _FORMS = "Give a row per item and a column per element, or two columns: item and element."
+
+Features = dict[str, NDArray[np.float64]]
+
+_IDS = ("id|itemid", f"id({ITEM})|({ITEM})id", "item")  # the first that finds a column decides
+_MOST_VALUES = 50  # of a column of text
 
 
 class ItemIds:
@@ -103,10 +109,137 @@ class ItemIds:
         """Say which of the `given` ids are left out, since they are no items."""
         if others := [key for key in given if key not in self.places]:
             warn(
-                f"{table}: left out {len(others):,} {what}{'s' * (len(others) > 1)} with no item "
+                f"{table}: left out {counted(len(others), what)} with no item "
                 f"in {self.source}, first {quoted(others[0])}",
                 DataWarning,
             )
+
+
+class Items(NamedTuple):
+    """All of a problem but its budget and states. The objective is in the features' order."""
+
+    features: pd.DataFrame
+    objective: Coverage
+    catalogue: ItemIds
+    facts: list[str]
+
+
+def tables(
+    features: Source,
+    states: Source,
+    covers: Source | None = None,
+    *,
+    budget: int = 5,
+    radius: float | None = None,
+    miss: float = PAPER_MISS,
+    ignore: str | Iterable[str] = (),
+    standardize: bool = False,
+    titles: bool = True,
+    neighbours: float | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> Problem:
+    """Build a problem from a table of items and a table of users' answers.
+
+    The files are matched by the items' ids, as text, and never by position. Each episode meets
+    one user. The problem's `description` says how the columns were read.
+
+    Parameters
+    ----------
+    features : str, Path or DataFrame
+        A header, and a row per item. The id is in a column named like "id", or else in the first.
+        Yes/no becomes 0/1, text with few values one-hot, and lists such as "a|b" multi-hot.
+    states : str, Path or DataFrame
+        A row per user, under a header with every item's id: 0/1, -1/1, true/false or yes/no.
+    covers : str, Path or DataFrame, optional
+        A row per item and a 0/1 column per element, or two columns of item and element. Without
+        it, an item covers the items within `radius` of it.
+    budget : int
+    radius : float, optional
+        A distance between standardised features. By default an item covers about 3% of all.
+    miss : float, from 0 to 1
+        The share of an element that a miss earns.
+    ignore : str or list of str
+        Columns of `features` to leave out.
+    standardize : bool
+        Give each feature mean 0 and the same variance, add an intercept, and scale to a mean
+        squared norm of 1, which suits the policies' defaults. Otherwise numbers stay as given.
+    titles : bool
+        Label the items by a column named "title" or "name", if there is one.
+    neighbours : float, optional
+        In place of `radius`, the mean number of items that an item covers, itself included.
+    columns : dict, optional
+        The columns of `features` that hold the "item" (its id) and its "title", by name or by
+        position from 0. The item's name is looked for in `covers` too.
+    encoding : str, optional
+        Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
+    decimal : "." or ",", optional
+        The decimal mark of text files. With it, numbers may have thousands separators.
+    """
+    budget = checks.integer("budget", budget, 1)
+    items = read_items(
+        features,
+        covers,
+        radius=radius,
+        miss=miss,
+        ignore=ignore,
+        standardize=standardize,
+        titles=titles,
+        neighbours=neighbours,
+        columns=columns,
+        encoding=encoding,
+        decimal=decimal,
+    )
+    if budget > len(items.features):
+        raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
+    table, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
+    description = "\n".join([*items.facts, fact])
+    return Problem(
+        items.features, items.objective, budget, PopulationStates(table), description=description
+    )
+
+
+def read_items(
+    features: Source,
+    covers: Source | None = None,
+    *,
+    radius: float | None = None,
+    miss: float = PAPER_MISS,
+    ignore: str | Iterable[str] = (),
+    standardize: bool = False,
+    titles: bool = True,
+    neighbours: float | None = None,
+    columns: Columns | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+) -> Items:
+    """Read an item table and its coverage, with the options of `tables`."""
+    radius, neighbours = checked_reach(radius, neighbours)
+    miss, standardize = checks.number("miss", miss, 0, 1), checks.flag("standardize", standardize)
+    if covers is not None and (radius, neighbours) != (None, None):
+        name = "neighbours" if radius is None else "radius"
+        raise ValueError(f"{name} does not apply with covers, which says what each item covers")
+    reading = Reading.checked(("item", "title"), columns, encoding, decimal)
+    ignored, titles = _names(ignore), checks.flag("titles", titles)
+    with opened(features) as file:
+        source = Table(file, reading, 2, name="the features", indexed=True)
+    table, ids, facts = features_in(source, ignored, titles)
+    if covers is None:
+        points = standardized(table.to_numpy())
+        radius = radius_for(points, neighbours) if radius is None else radius
+        matrix, origin = near(points, radius), f"radius {radius:g} in standardised features"
+    else:
+        matrix, origin = read_covers(covers, ids, reading)
+    if standardize:
+        names = ["(intercept)" if "intercept" in table else "intercept", *table.columns]
+        table = pd.DataFrame(with_intercept(table.to_numpy()), table.index, names)
+    facts += [
+        _scaling(table, standardize),
+        f"Coverage: {origin}; an item covers {matrix.nnz / len(table):.1f} on average, "
+        f"and a miss earns {miss:g}",
+    ]
+    return Items(table, Coverage(matrix, miss=miss), ids, facts)
 
 
 def read_states(source: Source, items: ItemIds, reading: Reading) -> tuple[Bools, str]:
@@ -227,139 +360,6 @@ def _covers_pairs(table: Table, items: ItemIds, name: str) -> tuple[Sparse, Layo
     return scipy.sparse.csr_array(entries, (len(items.places), len(elements))), layout
 
 
-Features = dict[str, NDArray[np.float64]]
-
-_IDS = ("id|itemid", f"id({ITEM})|({ITEM})id", "item")  # the first that finds a column decides
-_MOST_VALUES = 50  # of a column of text
-
-
-def tables(
-    features: Source,
-    states: Source,
-    covers: Source | None = None,
-    *,
-    budget: int = 5,
-    radius: float | None = None,
-    miss: float = PAPER_MISS,
-    ignore: str | Iterable[str] = (),
-    standardize: bool = False,
-    titles: bool = True,
-    neighbours: float | None = None,
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-) -> Problem:
-    """Build a problem from a table of items and a table of users' answers.
-
-    The files are matched by the items' ids, as text, and never by position. Each episode meets
-    one user. The problem's `description` says how the columns were read.
-
-    Parameters
-    ----------
-    features : str, Path or DataFrame
-        A header, and a row per item. The id is in a column named like "id", or else in the first.
-        Yes/no becomes 0/1, text with few values one-hot, and lists such as "a|b" multi-hot.
-    states : str, Path or DataFrame
-        A row per user, under a header with every item's id: 0/1, -1/1, true/false or yes/no.
-    covers : str, Path or DataFrame, optional
-        A row per item and a 0/1 column per element, or two columns of item and element. Without
-        it, an item covers the items within `radius` of it.
-    budget : int
-    radius : float, optional
-        A distance between standardised features. By default an item covers about 3% of all.
-    miss : float, from 0 to 1
-        The share of an element that a miss earns.
-    ignore : str or list of str
-        Columns of `features` to leave out.
-    standardize : bool
-        Give each feature mean 0 and the same variance, add an intercept, and scale to a mean
-        squared norm of 1, which suits the policies' defaults. Otherwise numbers stay as given.
-    titles : bool
-        Label the items by a column named "title" or "name", if there is one.
-    neighbours : float, optional
-        In place of `radius`, the mean number of items that an item covers, itself included.
-    columns : dict, optional
-        The columns of `features` that hold the "item" (its id) and its "title", by name or by
-        position from 0. The item's name is looked for in `covers` too.
-    encoding : str, optional
-        Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
-    decimal : "." or ",", optional
-        The decimal mark of text files. With it, numbers may have thousands separators.
-    """
-    budget = checks.integer("budget", budget, 1)
-    items = read_items(
-        features,
-        covers,
-        radius=radius,
-        miss=miss,
-        ignore=ignore,
-        standardize=standardize,
-        titles=titles,
-        neighbours=neighbours,
-        columns=columns,
-        encoding=encoding,
-        decimal=decimal,
-    )
-    if budget > len(items.features):
-        raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
-    table, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
-    description = "\n".join([*items.facts, fact])
-    return Problem(
-        items.features, items.objective, budget, PopulationStates(table), description=description
-    )
-
-
-class Items(NamedTuple):
-    """All of a problem but its budget and states. The objective is in the features' order."""
-
-    features: pd.DataFrame
-    objective: Coverage
-    catalogue: ItemIds
-    facts: list[str]
-
-
-def read_items(
-    features: Source,
-    covers: Source | None = None,
-    *,
-    radius: float | None = None,
-    miss: float = PAPER_MISS,
-    ignore: str | Iterable[str] = (),
-    standardize: bool = False,
-    titles: bool = True,
-    neighbours: float | None = None,
-    columns: Columns | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-) -> Items:
-    """Read an item table and its coverage, with the options of `tables`."""
-    radius, neighbours = checked_reach(radius, neighbours)
-    miss, standardize = checks.number("miss", miss, 0, 1), checks.flag("standardize", standardize)
-    if covers is not None and (radius, neighbours) != (None, None):
-        name = "neighbours" if radius is None else "radius"
-        raise ValueError(f"{name} does not apply with covers, which says what each item covers")
-    reading = Reading.checked(("item", "title"), columns, encoding, decimal)
-    ignored, titles = _names(ignore), checks.flag("titles", titles)
-    with opened(features) as file:
-        source = Table(file, reading, 2, name="the features", indexed=True)
-    table, ids, facts = features_in(source, ignored, titles)
-    if covers is None:
-        points = standardized(table.to_numpy())
-        radius = radius_for(points, neighbours) if radius is None else radius
-        matrix, origin = near(points, radius), f"radius {radius:g} in standardised features"
-    else:
-        matrix, origin = read_covers(covers, ids, reading)
-    if standardize:
-        names = ["(intercept)" if "intercept" in table else "intercept", *table.columns]
-        table = pd.DataFrame(with_intercept(table.to_numpy()), table.index, names)
-    facts += [
-        _scaling(table, standardize),
-        f"Coverage: {origin}; an item covers {matrix.nnz / len(table):.1f} on average, "
-        f"and a miss earns {miss:g}",
-    ]
-    return Items(table, Coverage(matrix, miss=miss), ids, facts)
-
-
 def _names(ignore: str | Iterable[str]) -> list[str]:
     several = isinstance(ignore, Iterable) and not isinstance(ignore, str)
     names: list[Any] = list(ignore) if several else [ignore]
@@ -444,7 +444,7 @@ def _id_column(names: list[str], places: list[int], cells: Cells) -> int:
 
 def _ids(table: Table, cells: Cells, place: int, name: str, guessed: bool) -> list[str]:
     doubtful = guessed and not is_named(name, f"id|{ITEM}")
-    hint = f". Another column may have the ids. {choose('item')}" * doubtful
+    hint = f". Another column may have the ids. {choose('item')}" if doubtful else ""
     for line, key in zip(cells.lines, cells.column(place), strict=True):
         if doubtful and (number_in(key) or 0) % 1:
             cause = f"{quoted(key)} in column {quoted(name)} does not look like an id"

@@ -1,7 +1,5 @@
 """A generated problem on which the logistic model is exactly right."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
@@ -58,7 +56,7 @@ def synthetic(
     return Problem(points, objective, budget, states, table, description=description)
 
 
-def _unit(vectors: Any) -> NDArray[np.float64]:
+def _unit(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 

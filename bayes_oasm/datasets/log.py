@@ -1,13 +1,13 @@
 """From a long table, with a row for each answer, to a `Log`."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from bayes_oasm.datasets.cells import ITEM, MISSING, is_named, number_in, quoted, state_in
-from bayes_oasm.datasets.files import Source, opened
+from bayes_oasm.datasets.files import File, Source, opened
 from bayes_oasm.datasets.from_tables import features_in
 from bayes_oasm.datasets.read import (
     Cells,
@@ -37,10 +37,10 @@ ROLES, _REQUIRED = tuple(_NAMES), ("item", "state")
 
 def read_log(
     source: Source,
-    labels: Iterable[Any] | None = None,
+    labels: Iterable[Hashable] | None = None,
     *,
     columns: Columns | None = None,
-    contexts: Any = None,
+    contexts: pd.DataFrame | ArrayLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> Log:
@@ -87,18 +87,22 @@ def read_features(
     return features, facts
 
 
-def _narrowed(source: Any, columns: Columns) -> Any:
+def _narrowed(source: File | pd.DataFrame, columns: Columns) -> File | pd.DataFrame:
     """Drop a wide DataFrame's other columns, which would take long to turn into text."""
     names = {str(name).casefold() for name in columns.values()}
-    by_name = isinstance(source, pd.DataFrame) and all(isinstance(x, str) for x in columns.values())
-    if not by_name or not names <= set(map(_folded, source.columns)):
+    by_name = all(isinstance(column, str) for column in columns.values())
+    if (
+        not isinstance(source, pd.DataFrame)
+        or not by_name
+        or not names <= set(map(_folded, source.columns))
+    ):
         return source
     roles = "|".join([*_NAMES, *_NAMES.values()])
     kept = [_folded(name) in names or is_named(str(name), roles) for name in source.columns]
     return source.loc[:, kept] if sum(kept) > 1 and source.size > 100_000 else source
 
 
-def _folded(name: Any) -> str:
+def _folded(name: Hashable) -> str:
     return str(name).casefold()
 
 
@@ -142,7 +146,7 @@ def _items(table: Table, cells: Cells) -> tuple[Integers, list[str]]:
     return item, [cells.texts[code] for code in codes]
 
 
-def _states(table: Table, cells: Cells) -> Any:
+def _states(table: Table, cells: Cells) -> NDArray[np.bool_]:
     states = cells.map(lambda text: 2 if (state := state_in(text)) is None else state, np.int8)
     if (states == 2).any():
         line, _, text = cells.first(states == 2)
@@ -205,10 +209,12 @@ def _propensities(table: Table, cells: Cells) -> Floats:
     return np.minimum(values, 1)
 
 
-def _contexts(contexts: Any, ids: list[str] | None, episode: Integers) -> Floats:
+def _contexts(
+    contexts: pd.DataFrame | ArrayLike, ids: list[str] | None, episode: Integers
+) -> Floats:
     episodes = episode.max() + 1
     values = checks.real_array("contexts", contexts, ("episode", "column"))
-    if checks.is_pandas(contexts) and ids is not None:
+    if isinstance(contexts, pd.DataFrame | pd.Series) and ids is not None:
         labels = checks.labels_of("contexts", contexts, 0)
         places = {as_id(label): at for at, label in enumerate(() if labels is None else labels)}
         if not (lacking := [key for key in ids if key not in places]):
@@ -218,9 +224,9 @@ def _contexts(contexts: Any, ids: list[str] | None, episode: Integers) -> Floats
                 f"contexts is matched by label, and lacks {len(lacking):,} of the episodes, first "
                 f"{lacking[0]!r}"
             )
-    keys = [number_in(key) for key in ids or ()]
-    by_id: Any = ids if None in keys else keys
-    if by_id != sorted(by_id) or (np.diff(pd.unique(episode)) < 0).any():
+    numbers = pd.Index([number_in(key) for key in ids or ()], dtype=float)
+    by_id = pd.Index(ids) if numbers.hasnans else numbers
+    if not by_id.is_monotonic_increasing or (np.diff(pd.unique(episode)) < 0).any():
         raise ValueError(
             "contexts could be in the order of the log's rows or in that of the episodes' ids, "
             "which differ. Pass a DataFrame whose index is the episodes' ids"

@@ -31,6 +31,7 @@ from bayes_oasm.datasets.cells import (
     quoted,
 )
 from bayes_oasm.datasets.files import File, read_text
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
@@ -46,6 +47,8 @@ _BLOCK_CELLS = 1_000_000
 _CELL_BYTES = 32
 _AS_TEXT = {"dtype": object, "na_filter": False, "index_col": False, "skipinitialspace": True}
 
+Places = dict[str, list[int]]  # the columns that a header names for each role
+
 
 class Reading(NamedTuple):
     """The options that every loader has for reading its tables."""
@@ -55,7 +58,13 @@ class Reading(NamedTuple):
     decimal: str | None = None
 
     @classmethod
-    def checked(cls, roles: Sequence[str], columns: Any, encoding: Any, decimal: Any) -> "Reading":
+    def checked(
+        cls,
+        roles: Sequence[str],
+        columns: Columns | None,
+        encoding: str | None,
+        decimal: str | None,
+    ) -> "Reading":
         """Return a user's options, for a loader whose columns have those roles."""
         if not isinstance(columns := {} if columns is None else columns, Mapping):
             raise ValueError(f"columns must be a dict such as {{{roles[0]!r}: 'name'}}")
@@ -192,9 +201,9 @@ class Table:
             kept = filled.any(axis=1) & ~comments & (block.lines >= first.line + headed)
             long = filled[:, width:].any(axis=1) & (headed or not ragged)
             if (wrong := kept & (long | (widths < least))).any():
-                count = widths[row := wrong.argmax()]
-                cause = f"it has {count}{' or more' * int(count == self._fields)} cell"
-                cause += f"{'s' * int(count > 1)}, but {self.place(first.line)} has {width}"
+                count = int(widths[row := wrong.argmax()])
+                has = f"{count} or more cells" if count == self._fields else counted(count, "cell")
+                cause = f"it has {has}, but {self.place(first.line)} has {width}"
                 raise self.error(block.lines[row], cause)
             if kept.any():
                 chosen = Cells(block.lines[kept], block.codes[kept][:, columns], block.texts)
@@ -245,8 +254,12 @@ class Table:
         values = cells.map(lambda text: number_in(text, decimal), float)
         if (wrong := np.isnan(values)).any():
             line, column, text = cells.first(wrong)
-            hint = f"; {cure}" if is_grouped(text) else "; write it without units" * is_amount(text)
-            hint = f" with the decimal mark {decimal!r}" if decimal else hint
+            if decimal:
+                hint = f" with the decimal mark {decimal!r}"
+            elif is_grouped(text):
+                hint = f"; {cure}"
+            else:
+                hint = "; write it without units" if is_amount(text) else ""
             raise self.error(line, f"{names[column]} {quoted(text)} is not a finite number{hint}")
         texts = [] if decimal else [cells.texts[code] for code in cells.used()]
         marked = {mark: [text for text in texts if mark in text] for mark in ".,"}
@@ -362,9 +375,6 @@ def _separator(sample: list[str], least: int) -> str:
     return max(wide, key=longest_run)
 
 
-Places = dict[str, list[int]]  # the columns that a header names for each role
-
-
 class Layout(NamedTuple):
     """A table's header or else its first row of data, and the column of each role."""
 
@@ -378,10 +388,10 @@ class Layout(NamedTuple):
         return table.body(self.first, [*self.columns.values()], self.headed, ragged)
 
     def __str__(self) -> str:
-        names = {at: self.first.at(at) * self.headed for at in self.columns.values()}
+        names = {at: self.first.at(at) if self.headed else "" for at in self.columns.values()}
         shown = {at: quoted(name) if name else f"column {at}" for at, name in names.items()}
         parts = ", ".join(f"{role} = {shown[at]}" for role, at in self.columns.items())
-        return parts + ", counted from 0" * (not all(names.values()))
+        return parts if all(names.values()) else f"{parts}, counted from 0"
 
 
 def choose(*roles: str) -> str:
@@ -492,7 +502,8 @@ def _announce_titles(table: Table, first: Row, data: Row, named: bool) -> None:
 def _find(row: Row, name: str) -> list[int]:
     """Return the columns of that name, or failing that of the name in another letter case."""
     name = " ".join(unicodedata.normalize("NFC", name).split())
-    cells = [" ".join(cell.lstrip("#% " * row.comment).split()) for cell in row.cells]
+    marks = "#% " if row.comment else ""
+    cells = [" ".join(cell.lstrip(marks).split()) for cell in row.cells]
     exact = [at for at, cell in enumerate(cells) if cell == name]
     return exact or [at for at, cell in enumerate(cells) if cell.casefold() == name.casefold()]
 

@@ -33,6 +33,42 @@ from bayes_oasm.runtime.checks import Floats, Labels
 from bayes_oasm.runtime.component import evolve
 from bayes_oasm.runtime.random import below, uniform_at
 
+TASTES = 4  # in each world
+DRIFT_EPISODES = 250  # from one taste to the next
+ATTRIBUTES = 3  # that matter
+CONTEXTS = (-1.0, 1.0)
+
+_VERSION = 1
+_ITEMS, _ELEMENTS, _BUDGET = 192, 64, 4
+_INTERCEPT = 2.0  # what all items share outweighs a group's indicator
+_SIZES = (12, 13, 15, 16)  # how many elements an item covers, by group in turn
+
+_RATERS = "real users, whose answers depend on each other and follow no logistic model."
+
+
+def suite(data: str | os.PathLike[str] | None = None, *, version: int = 1) -> dict[str, Problem]:
+    """Return the benchmark's problems by name, each with one difficulty in its `description`.
+
+    The standard horizon is 1,000 episodes. Policies play "contexts" with
+    `transform=Interactions()`.
+
+    Parameters
+    ----------
+    data : str or Path, optional
+        A folder with one or more of ml-latest-small, movietweetings-100k, ml-1m, genki-szsl and
+        email-eu-core in it. A problem of that name is added for each.
+    version : int
+        A released version's problems never change, and neither does this default.
+
+    Raises
+    ------
+    ValueError
+        If the folder holds none of those data sets, or one that cannot be read.
+    """
+    if (version := checks.integer("version", version, 1)) != 1:
+        raise ValueError(f"the suite has only version 1, not {version}")
+    return _generated_problems() | ({} if data is None else _real_problems(data, version))
+
 
 class Draws:
     """Built on PCG64's raw bits, which NumPy keeps fixed, unlike its `Generator`'s methods."""
@@ -47,12 +83,6 @@ class Draws:
     def order(self, *shape: int) -> NDArray[np.intp]:
         """Return a random permutation along the last axis."""
         return np.argsort(self.uniform(*shape), axis=-1, kind="stable")
-
-
-TASTES = 4  # in each world
-DRIFT_EPISODES = 250  # from one taste to the next
-ATTRIBUTES = 3  # that matter
-CONTEXTS = (-1.0, 1.0)
 
 
 class SuiteWorld(NamedTuple):
@@ -151,18 +181,12 @@ def _logits(world: SuiteWorld, user: User, user_type: Array) -> Array:
     return jnp.sum(jnp.maximum(1 - distance, 0)[:, None] * world.logits, axis=0)
 
 
-_VERSION = 1
-_ITEMS, _ELEMENTS, _BUDGET = 192, 64, 4
-_INTERCEPT = 2.0  # what all items share outweighs a group's indicator
-_SIZES = (12, 13, 15, 16)  # how many elements an item covers, by group in turn
-
-
 def heading(name: str, version: int, difficulty: str) -> str:
     """Return the first lines of a problem's description."""
     return f"Suite version {version}: {name}\nDifficulty: {difficulty}"
 
 
-def generated_problems() -> dict[str, Problem]:
+def _generated_problems() -> dict[str, Problem]:
     """Return the problems by name. Levels are logits, one for each group."""
     graded = np.arange(16) / 8 - 2
     return dict(
@@ -239,7 +263,7 @@ def generated_problems() -> dict[str, Problem]:
 def _problem(
     name: str,
     difficulty: str,
-    levels: Any,
+    levels: Sequence[float] | Floats,
     sizes: Sequence[int] = _SIZES,
     attributes: int = ATTRIBUTES,
     **settings: Any,
@@ -291,7 +315,6 @@ def _email(path: Path) -> Problem:
     return datasets.graph(edges)
 
 
-_RATERS = "real users, whose answers depend on each other and follow no logistic model."
 _DATA_SETS = {
     # At the paper's radius its items would cover little but themselves.
     "ml-latest-small": _DataSet(partial(datasets.ratings, neighbours=15), _RATERS),
@@ -304,7 +327,7 @@ _DATA_SETS = {
 }
 
 
-def real_problems(data: Any, version: int) -> dict[str, Problem]:
+def _real_problems(data: str | os.PathLike[str], version: int) -> dict[str, Problem]:
     """Return a problem for each data set in the folder, and require at least one."""
     if not isinstance(data, str | os.PathLike) or data == "":
         raise ValueError(f"data must be the path of a folder, or None, not {data!r}")
@@ -328,27 +351,3 @@ def _find(folder: Path, name: str, endings: tuple[str, ...]) -> Path | None:
     """Return the entry with that name and the earliest of those endings, in any letter case."""
     entries = {path.name.lower(): path for path in sorted(folder.iterdir())}
     return next((entries[name + end] for end in endings if name + end in entries), None)
-
-
-def suite(data: str | os.PathLike[str] | None = None, *, version: int = 1) -> dict[str, Problem]:
-    """Return the benchmark's problems by name, each with one difficulty in its `description`.
-
-    The standard horizon is 1,000 episodes. Policies play "contexts" with
-    `transform=Interactions()`.
-
-    Parameters
-    ----------
-    data : str or Path, optional
-        A folder with one or more of ml-latest-small, movietweetings-100k, ml-1m, genki-szsl and
-        email-eu-core in it. A problem of that name is added for each.
-    version : int
-        A released version's problems never change, and neither does this default.
-
-    Raises
-    ------
-    ValueError
-        If the folder holds none of those data sets, or one that cannot be read.
-    """
-    if (version := checks.integer("version", version, 1)) != 1:
-        raise ValueError(f"the suite has only version 1, not {version}")
-    return generated_problems() | ({} if data is None else real_problems(data, version))
