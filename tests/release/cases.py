@@ -17,7 +17,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import bayes_oasm as bo
-from tests.agent.helpers import new_agent, play, play_out
+from tests.live.helpers import new_agent, play, play_out
 from tests.problems import ITEMS, contextual_problem, small_problem, weighted_problem, with_taste
 
 FILES = Path(__file__).parents[1] / "files" / "0.2.0"
@@ -81,10 +81,11 @@ AGENTS = {
     "self-tuning": bo.Thompson(bo.NUTS(model=learned_scale)),
 }
 STUDY = {"policies": ["linoasm", "ts-laplace"], "episodes": 5, "runs": 2}
+# Users get these from functions, and never make them.
+RETURNED = ("Results", "Calibration", "Sweep", "Episode", "Fitted", "Board")
 
 
-def picks(name):
-    problem, policy = PICKS[name]
+def picks(problem, policy):
     data = bo.compare(problem(), {"it": policy}, 20, 2, seed=5, progress=False).data
     return {
         "item": data["item"].values.ravel().tolist(),
@@ -107,16 +108,17 @@ def study():
 def signatures():
     """Each public callable's parameters as (name, kind, default), and None for a property."""
     found = {}
-    names = [*bo.__all__, *(f"datasets.{name}" for name in bo.datasets.__all__)]
+    names = list(bo.__all__)
+    for module in ("datasets", "variants"):
+        names += [f"{module}.{name}" for name in getattr(bo, module).__all__]
     for name in names:
         owner, _, last = name.rpartition(".")
-        thing = getattr(bo.datasets if owner else bo, last)
+        thing = getattr(getattr(bo, owner) if owner else bo, last)
         if isinstance(thing, type) and not issubclass(thing, Warning):
             for member, value in inspect.getmembers(thing):
                 if not member.startswith("_"):
                     found[f"{name}.{member}"] = _parameters(value)
-        # Users get these four from functions, and never make them.
-        made = name in ("Results", "Calibration", "Sweep", "Episode") or name.endswith("Warning")
+        made = name in RETURNED or name.endswith("Warning")
         found[name] = None if made else _parameters(thing)
     return found
 
@@ -129,7 +131,8 @@ def _parameters(thing):
 
 
 def record(folder):
-    recorded = {"signatures": signatures(), "picks": {name: picks(name) for name in PICKS}}
+    recorded = {"signatures": signatures()}
+    recorded["picks"] = {name: picks(*case) for name, case in PICKS.items()}
     recorded["agents"] = {}
     for name, policy in AGENTS.items():
         agent = new_agent(policy, count=12, seed=4, forgetting=0.05)

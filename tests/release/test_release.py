@@ -1,4 +1,4 @@
-"""What was recorded from release 0.2.0 still holds."""
+"""What was recorded from release 0.2.0, and from its later commit 3cb54c1, still holds."""
 
 import json
 import shutil
@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import bayes_oasm as bo
-from tests.release import cases
+from tests.release import cases, later_cases
 
 RECORDED = json.loads((cases.FILES / "recorded.json").read_text())
+LATER = json.loads((later_cases.FILES / "recorded.json").read_text())
 QUICK = ("linoasm", "thompson", "oasm", "counts", "laplace")
 
 
@@ -17,9 +18,10 @@ def each(names):
     return [pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in names]
 
 
-def test_every_released_call_is_still_accepted():
+@pytest.mark.parametrize("recorded", [RECORDED, LATER], ids=["0.2.0", "3cb54c1"])
+def test_every_released_call_is_still_accepted(recorded):
     now = cases.signatures()
-    for name, before in RECORDED["signatures"].items():
+    for name, before in recorded["signatures"].items():
         assert name in now
         if before is None:
             continue
@@ -36,12 +38,21 @@ def test_every_released_call_is_still_accepted():
         assert all("_empty" not in default for _, _, default in added), name
 
 
-@pytest.mark.parametrize("name", each(cases.PICKS))
+@pytest.mark.parametrize("name", each(cases.PICKS | later_cases.PICKS))
 def test_a_seed_gives_the_released_picks(name):
-    found, recorded = cases.picks(name), RECORDED["picks"][name]
+    found = cases.picks(*(cases.PICKS | later_cases.PICKS)[name])
+    recorded = (RECORDED["picks"] | LATER["picks"])[name]
     assert found["item"] == recorded["item"]
     np.testing.assert_allclose(found["last_predicted"], recorded["last_predicted"], rtol=1e-6)
     assert found["oracle_reward"] == pytest.approx(recorded["oracle_reward"])
+
+
+@pytest.mark.parametrize("name", each(later_cases.TABLES))
+def test_a_seed_gives_the_released_table(name):
+    found, recorded = later_cases.table(name), LATER["tables"][name]
+    for column, values in recorded.items():
+        close = [pytest.approx(one) if isinstance(one, float) else one for one in values]
+        assert found[column] == close, column
 
 
 @pytest.mark.parametrize("name", each(cases.AGENTS))
