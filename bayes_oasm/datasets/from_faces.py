@@ -14,10 +14,9 @@ from bayes_oasm.datasets.read import Columns, Places, Reading, Row, Table, by_ro
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.states import PopulationStates
-
-Floats = NDArray[np.float64]
 
 _SIDE = 100  # of the resized image, in pixels
 _STEP = 10  # between regions' centres, and from a centre to its region's edge

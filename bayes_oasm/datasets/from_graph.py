@@ -6,7 +6,6 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from numpy.typing import NDArray
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
@@ -21,10 +20,10 @@ from bayes_oasm.problem import Problem
 from bayes_oasm.protocols import States
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.states import LogisticStates, PopulationStates
 
-Floats = NDArray[np.float64]
 Sparse: TypeAlias = scipy.sparse.csr_array
 
 # Those who reach many accept less often, so the best connected are not simply the best picks.

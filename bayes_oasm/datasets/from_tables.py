@@ -51,11 +51,11 @@ from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Bools
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
 from bayes_oasm.states import PopulationStates
 
-Bools = NDArray[np.bool_]
 Sparse: TypeAlias = scipy.sparse.csr_array
 
 _TRANSPOSED = "the items are in its first column: transpose it, to one row per user"

@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
-
-Floats = NDArray[np.float64]
 
 PAPER_MISS = 0.1
 

@@ -1,5 +1,4 @@
 import gzip
-import os
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +6,7 @@ import pandas as pd
 import pytest
 
 import bayes_oasm as bo
-
-
-def give_the_machine(monkeypatch, size):
-    real, sizes = os.sysconf, {"SC_PAGE_SIZE": 1, "SC_PHYS_PAGES": size}
-    monkeypatch.setattr(os, "sysconf", lambda name: sizes.get(name) or real(name))
+from tests.machine import give_the_machine
 
 
 @pytest.mark.parametrize(
