@@ -1,20 +1,25 @@
 """An agent's history as a table, a posterior and a plot."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.features import PolicyFeatures, column_names
+from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.live.state import AgentState
-from bayes_oasm.policies.bayesian import check_bayesian
-from bayes_oasm.policies.prepare import prepare_inference
-from bayes_oasm.posterior.history import AnswerHistory
-from bayes_oasm.protocols import Inference, posterior_inference
+from bayes_oasm.posterior import diagnostics
+from bayes_oasm.posterior.draws import Sampling
+from bayes_oasm.posterior.groups import ArvizData, Contents, posterior_data
+from bayes_oasm.posterior.history import History, Using
+from bayes_oasm.protocols import posterior_inference
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import float64
-from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.statistics import reliability_bins
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def table(agent: AgentState) -> pd.DataFrame:
@@ -31,70 +36,75 @@ def table(agent: AgentState) -> pd.DataFrame:
 
 @float64()
 def posterior(
-    agent: AgentState, using: Inference | None, context: Any, chains: int, draws: int, seed: int
-) -> Any:
+    agent: AgentState,
+    using: Using | None,
+    context: ArrayLike | None,
+    chains: int,
+    draws: int,
+    seed: int,
+) -> ArvizData:
     """Return the posterior given all answers, at their present weights."""
-    from bayes_oasm.posterior import draws as posteriors
-    from bayes_oasm.posterior import groups
+    sampling = Sampling.from_arguments(chains, draws, seed)
+    checked = agent.ensure_compiled(agent.context if context is None else context)
+    history = _history(agent, checked)
+    if using is None:
 
-    request = posteriors.PosteriorRequest.from_arguments(chains, draws, seed, 0)
-    inference = posterior_inference(agent.policy.inference) if using is None else using
-    check_bayesian("using", inference)
-    context = agent.ensure_compiled(agent.context if context is None else context)
+        def last_state() -> PolicyState:
+            return agent.steps.begin(agent.learned, agent.started + 1, agent.finished + 1)[0]
+
+        using = posterior_inference(agent.policy.inference)
+        history = replace(history, last_state=last_state)
+    prepared = history.prepare(using)
+    return posterior_data(prepared, history, sampling, Contents([history.last_episode]))
+
+
+def _history(agent: AgentState, context: Floats | None) -> History:
     catalogue, columns, own = agent.catalogue, agent.history.columns(), agent.steps.prepared
-    features, transform, first = own.features.for_context(context)  # which may be padded
-    transformed = PolicyFeatures(features[: len(catalogue)], transform, first[: len(catalogue)])
-    width = transformed.at_first_pick.shape[1]
-    prepared = prepare_inference(inference, own.setup, transformed)
-    episodes = columns["episode"]
-    if prepared.policy.inference.reads_episodes:
-        # A call of `learn` is known to be one user's only if the agent itself required that.
-        unrelated = (episodes == 0) & (not agent.steps.reads_episodes)
-        episodes = np.cumsum((columns["pick"] == 1) | unrelated)
-    history = AnswerHistory(
-        transformed.at_first_pick,
-        columns["item"],
-        columns["state"].astype(bool),
-        columns["features"].reshape(-1, width) if agent.steps.features_change else None,
-        (1 - agent.forgetting) ** (agent.finished - columns["finished"]),
-        episodes,
+    padded, items = own.features.for_context(context), len(catalogue)
+    at_first_pick = padded.at_first_pick[:items]
+    features = None
+    if agent.steps.features_change:
+        features = columns["features"].reshape(-1, at_first_pick.shape[1])
+    # A call of `learn` is known to be one user's only if the agent itself required that.
+    alone = (columns["episode"] == 0) & (not agent.steps.reads_episodes)
+    weights = (1 - agent.forgetting) ** (agent.finished - columns["finished"])
+    history = History(
+        items=columns["item"],
+        hits=columns["state"].astype(bool),
+        episodes=np.cumsum((columns["pick"] == 1) | alone) - 1,
+        features=features,
+        weights=weights,
+        setup=own.setup,
+        policy_features=PolicyFeatures(padded.features[:items], padded.transform, at_first_pick),
+        at_first_pick=at_first_pick,
+        columns={"episode": columns["episode"], "pick": columns["pick"], "weight": weights},
+        seed=agent.seed,
     )
-    names = np.array(catalogue.columns or range(catalogue.features.shape[1]))
-    contexts = range(0 if context is None else len(context))
-    labels = posteriors.PosteriorLabels(
-        np.array(catalogue.labels or range(len(catalogue))),
-        column_names(agent.policy.transform, width, names, contexts),
-        {"episode": columns["episode"], "pick": columns["pick"], "weight": history.weights},
+    return history.labelled(
+        agent.policy.transform,
+        items=np.array(catalogue.labels or range(items)),
+        features=np.array(catalogue.columns or range(catalogue.features.shape[1])),
     )
 
-    def last_state() -> PolicyState:
-        return agent.steps.begin(agent.learned, agent.started + 1, agent.finished + 1)[0]
 
-    keys, own_state = RunKeys.from_seed(agent.seed, 0), last_state if using is None else None
-    refit = posteriors.Refit(prepared, history, labels, request, keys, last_state=own_state)
-    return groups.posterior_data(refit, groups.Contents([refit.episodes]))
-
-
-def reliability(agent: AgentState, ax: Any) -> Any:
+def reliability(agent: AgentState, ax: "Axes | None") -> "Axes":
     """Draw each tenth of the predictions against its share of hits."""
     import matplotlib.pyplot as plt
-    from scipy.stats import binomtest
 
-    from bayes_oasm.reporting.curves import style
+    from bayes_oasm.reporting.plots import style
 
     asked = table(agent).dropna(subset="predicted")
     if asked.empty:
         raise ValueError("there are no predictions to draw: finish an episode with an answer first")
-    groups = asked.groupby(reliability_bins(asked["predicted"]))
-    predicted, hits, counts = groups["predicted"].mean(), groups["state"].sum(), groups.size()
-    bounds = np.array([binomtest(*pair).proportion_ci() for pair in zip(hits, counts, strict=True)])
+    tenths = diagnostics.reliability(asked[["predicted"]].to_numpy(), asked[["state"]].to_numpy())
     if ax is None:
         _, ax = plt.subplots(figsize=(5.2, 4.8), layout="constrained")
     ax.plot([0, 1], [0, 1], "k:", linewidth=1.2)
-    shares = (hits / counts).to_numpy()
-    ax.errorbar(predicted, shares, np.abs(bounds.T - shares), marker="o", capsize=3, **style(0))
-    for x, y, count in zip(predicted, bounds[:, 1], counts, strict=True):
-        ax.annotate(f"{count:,}", (x, y), (0, 4), textcoords="offset points", ha="center", size=8)
+    bars = np.abs(tenths[["observed_low", "observed_high"]].T - tenths["observed"])
+    ax.errorbar(tenths["predicted"], tenths["observed"], bars, marker="o", capsize=3, **style(0))
+    for tenth in tenths.itertuples():
+        top, count = (tenth.predicted, tenth.observed_high), f"{tenth.picks:,}"
+        ax.annotate(count, top, (0, 4), textcoords="offset points", ha="center", size=8)
     ax.set(
         xlim=(-0.03, 1.03), ylim=(-0.03, 1.07), xlabel="predicted chance", ylabel="share of hits"
     )

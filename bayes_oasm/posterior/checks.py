@@ -10,7 +10,7 @@ than the true ones do. And a group counts as binomial at its mean chance (Jensen
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,16 +20,71 @@ from scipy.stats import binom
 from bayes_oasm.inference.bayesian import importance_quality
 from bayes_oasm.inference.glm import GLM
 from bayes_oasm.observations import Numbers
-from bayes_oasm.posterior.draws import Refit
-from bayes_oasm.posterior.sample import Sample
+from bayes_oasm.posterior.diagnostics import convergence
+from bayes_oasm.posterior.draws import PosteriorDraws
+from bayes_oasm.posterior.history import History
 from bayes_oasm.reporting.text import counted, shortened
-from bayes_oasm.runtime import arviz
 from bayes_oasm.runtime.checks import Floats
 
-THRESHOLD = np.log(20)
+T = TypeVar("T")
+
+CHECKS = ("items", "dependence", "picks", "drift", "prior", "draws")
+
+_THRESHOLD = np.log(20)
 _SCALES = np.array([0.03, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2])[:, None]  # tau
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
-_SMALLEST = 1e-12
+
+_DRAWS, _REPLICAS = 200, 5  # for the predictions, and of the answers at each draw
+_WELL_SAMPLED, _MOST_ITEMS = 30, 2000
+_PERIODS, _MOST_PICKS, _MOST_FEATURES = 8, 20, 50
+# The hits so far in an episode, less the number that was predicted.
+_SURPLUS_EDGES = (-1.0, -0.35, 0.0, 0.35, 1.0)
+_SURPLUS_NAMES = ("below -1", "-1 to -0.35", "-0.35 to 0", "0 to 0.35", "0.35 to 1", "above 1")
+_ONE_PICK = "no episode has two answers. To group the rows, name the episode in columns="
+
+_PRIOR_DRAWS, _TAIL = 8000, 0.001
+_R_HAT, _ESS, _DIVERGENT, _EFFECTIVE = 1.05, 100, 0.005, 0.05
+_MOST_DIAGNOSED = 20  # items
+
+
+class Finding(NamedTuple):
+    """A check's outcome, and the table that its plot shows. Without one it was not tested."""
+
+    passed: bool
+    sentence: str
+    table: pd.DataFrame | None = None
+
+    @property
+    def outcome(self) -> str:
+        return "not tested" if self.table is None else "passed" if self.passed else "FAILED"
+
+    @classmethod
+    def untested(cls, reason: str) -> Self:
+        return cls(True, f"Not tested, since {reason}.")
+
+    def with_caveat(self, caveat: str) -> Self:
+        """Add a sentence, if the check failed."""
+        return self if self.passed else self._replace(sentence=f"{self.sentence} {caveat}")
+
+
+def run_checks(draws: PosteriorDraws) -> dict[str, Finding]:
+    """Return the `CHECKS`. Each of the hit rates allows for the misfit that the others found."""
+    chances, by_item = _predictions(draws)
+    items, given_items = _items(_Answers(draws, _inside(chances)), by_item)
+    drift, given_drift = _drift(given_items)  # which would pass for dependence
+    dependence, given_dependence = _dependence(given_drift)
+    picks = _picks(given_dependence)
+    if not dependence.passed:
+        if not drift.passed:
+            change = logit(given_dependence.chances) - logit(given_drift.chances)
+            drift, _ = _drift(given_items.shifted(change))
+        caveat = "Dependence can cause this too, so mend that first."
+        drift, picks = drift.with_caveat(caveat), picks.with_caveat(caveat)
+    findings = items, dependence, picks, drift, _prior(draws), _sampler(draws)
+    return dict(zip(CHECKS, findings, strict=True))
+
+
+# The Bayes factor
 
 
 class Groups(NamedTuple):
@@ -40,13 +95,24 @@ class Groups(NamedTuple):
     expected: Floats
 
     @classmethod
-    def from_answers(cls, group: Numbers, hits: Numbers, chances: Floats, size: int) -> "Groups":
-        return cls(*(np.bincount(group, x, size).astype(float) for x in (None, hits, chances)))
+    def from_answers(cls, group: Numbers, hits: Numbers, chances: Floats, size: int) -> Self:
+        def total(values: Numbers | None) -> Floats:
+            return np.bincount(group, values, size).astype(float)
+
+        return cls(answers=total(None), hits=total(hits), expected=total(chances))
+
+    def select(self, which: slice | Numbers) -> "Groups":
+        return Groups(self.answers[which], self.hits[which], self.expected[which])
+
+    def rates(self) -> str:
+        """Return the hit rate of all groups together, against its prediction."""
+        count = max(self.answers.sum(), 1)
+        return _against(self.hits.sum() / count, self.expected.sum() / count)
 
     @property
     def predicted(self) -> Floats:
         """The mean chance."""
-        return np.clip(self.expected / np.maximum(self.answers, 1), _SMALLEST, 1 - _SMALLEST)
+        return _inside(self.expected / np.maximum(self.answers, 1))
 
 
 class Evidence(NamedTuple):
@@ -54,6 +120,11 @@ class Evidence(NamedTuple):
 
     log_factor: float
     offsets: Floats
+
+    @property
+    def found(self) -> bool:
+        """Whether the model is rejected."""
+        return bool(self.log_factor >= _THRESHOLD)
 
 
 def evidence_for_offsets(groups: Groups) -> Evidence:
@@ -90,77 +161,21 @@ def _log_factors(count: Floats, hits: Floats, chance: Floats) -> tuple[Floats, F
     return logsumexp(terms, axis=0, b=weights) + np.log(spread / _SCALES), mode
 
 
-class Finding(NamedTuple):
-    """A check's outcome, and the table that its plot shows. Without one it was not tested."""
-
-    passed: bool
-    sentence: str
-    table: pd.DataFrame | None = None
-
-    @property
-    def outcome(self) -> str:
-        return "not tested" if self.table is None else "passed" if self.passed else "FAILED"
-
-    @classmethod
-    def untested(cls, reason: str) -> "Finding":
-        return cls(True, f"Not tested, since {reason}.")
-
-
-def rate_table(
-    labels: Sequence[str] | Numbers,
-    groups: Groups,
-    bounds: Floats | None = None,
-    series: Numbers = "",
-) -> pd.DataFrame:
-    """Return the groups' hit rates, with binomial intervals unless `bounds` gives the counts."""
-    count = np.maximum(groups.answers, 1)
-    if bounds is None:
-        bounds = binom.ppf([[0.025], [0.975]], count, groups.predicted)
-    columns = {"label": labels, "series": series, "answers": groups.answers.astype(int)}
-    rates = {"observed": groups.hits / count, "predicted": groups.predicted}
-    table = pd.DataFrame(columns | rates | {"low": bounds[0] / count, "high": bounds[1] / count})
-    table["place"] = table.groupby("series").cumcount()
-    return table[table["answers"] > 0]
-
-
-def furthest(table: pd.DataFrame) -> pd.Series:
-    """Return the row whose hit rate is the most standard errors from its prediction."""
-    variance = table["predicted"] * (1 - table["predicted"]) / table["answers"]
-    return table.loc[((table["observed"] - table["predicted"]) ** 2 / variance).idxmax()]
-
-
-def rates_of(row: pd.Series) -> str:
-    """Return a row's hit rate against its prediction, with its number of answers."""
-    return f"with {against(row)} in {counted(int(row['answers']), 'answer')}"
-
-
-def against(rates: pd.Series | dict[str, float]) -> str:
-    """Return an observed and a predicted rate."""
-    return f"{100 * rates['observed']:.3g}% against a predicted {100 * rates['predicted']:.3g}%"
-
-
-T = TypeVar("T")
-
-_DRAWS, _REPLICAS = 200, 5  # for the predictions, and of the answers at each draw
-_WELL_SAMPLED, _MOST_ITEMS = 30, 2000
-_PERIODS, _MOST_PICKS, _MOST_FEATURES = 8, 20, 50
-# The hits so far in an episode, less the number that was predicted.
-_SURPLUS_EDGES = (-1.0, -0.35, 0.0, 0.35, 1.0)
-_SURPLUS_NAMES = ("below -1", "-1 to -0.35", "-0.35 to 0", "0 to 0.35", "0.35 to 1", "above 1")
+# The hit rates
 
 
 class _Answers(NamedTuple):
     """What the checks read of each answer."""
 
-    refit: Refit
+    draws: PosteriorDraws
     chances: Floats  # predicted, given the episode's earlier answers
 
     def groups(self, group: Numbers, size: int) -> Groups:
-        return Groups.from_answers(group, self.refit.history.hits, self.chances, size)
+        return Groups.from_answers(group, self.draws.history.hits, self.chances, size)
 
     def corrected(self, group: Numbers, evidence: Evidence) -> "_Answers":
         """Mend a misfit that was found, so that later checks do not report it again."""
-        return self if evidence.log_factor < THRESHOLD else self.shifted(evidence.offsets[group])
+        return self.shifted(evidence.offsets[group]) if evidence.found else self
 
     def centred(self, part: Numbers) -> "_Answers":
         """Match the hits of each part, so that only differences within a part are evidence."""
@@ -179,54 +194,34 @@ def _inside(chances: Floats) -> Floats:
     return np.clip(chances, 1e-12, 1 - 1e-12)
 
 
-_Outcome = tuple[Finding, _Answers]
-
-
-def predictive_checks(refit: Refit, sample: Sample) -> dict[str, Finding]:
-    """Return the checks of the hit rates. Each allows for the misfit that the others found."""
-    chances, by_item = _predictions(refit, sample)
-    items, given_items = _items(_Answers(refit, _inside(chances)), by_item)
-    drift, given_drift = _drift(given_items)  # which would pass for dependence
-    dependence, given_dependence = _dependence(given_drift)
-    picks = _picks(given_dependence)
-    if not dependence.passed:
-        change = logit(given_dependence.chances) - logit(given_drift.chances)
-        drift = drift if drift.passed else _drift(given_items.shifted(change))[0]
-        caveat = " Dependence can cause this too, so mend that first."
-        drift, picks = (
-            x._replace(sentence=x.sentence + caveat * (not x.passed)) for x in (drift, picks)
-        )
-    return {"items": items, "dependence": dependence, "picks": picks, "drift": drift}
-
-
-def _predictions(refit: Refit, sample: Sample) -> tuple[Floats, Floats]:
+def _predictions(draws: PosteriorDraws) -> tuple[Floats, Floats]:
     """Return each answer's posterior mean chance, and at each draw each item's mean chance."""
-    history, points = refit.history, sample.thinned(_DRAWS)
-    if history.features is None and not refit.typed:
-        by_item = expit(sample.item_logits(points))
+    history, points = draws.history, draws.thinned(_DRAWS)
+    if history.features is None and not draws.typed:
+        by_item = expit(draws.item_logits(points))
         return by_item.mean(axis=0)[history.items], by_item
-    items, total, sums = len(history.at_first_pick), np.zeros(len(history.items)), []
-    for logits, columns in sample.chunks(points, history):
+    items, total, sums = len(history.at_first_pick), np.zeros(len(history)), []
+    for logits, columns in draws.in_chunks(points, history):
         chances = expit(logits)[:, columns]
         total += chances.sum(axis=0)
         sums += [np.bincount(history.items, one, items) for one in chances]
     return total / len(points), sums / np.maximum(np.bincount(history.items, None, items), 1)
 
 
-def _items(answers: _Answers, by_item: Floats) -> _Outcome:
-    refit, item = answers.refit, answers.refit.history.items
+def _items(answers: _Answers, by_item: Floats) -> tuple[Finding, _Answers]:
+    draws, item = answers.draws, answers.draws.history.items
     groups = answers.groups(item, by_item.shape[1])
     evidence = evidence_for_offsets(groups)
-    together = evidence_for_offsets(answers.groups(0 * item, 1))  # as for lack of an intercept
+    together = evidence_for_offsets(overall := answers.groups(0 * item, 1))  # if no intercept
     factor = np.logaddexp(evidence.log_factor, together.log_factor) - np.log(2)
     evidence = evidence._replace(log_factor=factor)
     most = np.argsort(-groups.answers, kind="stable")[:_MOST_ITEMS]
     least = _WELL_SAMPLED if np.count_nonzero(groups.answers >= _WELL_SAMPLED) >= 5 else 1
     shown = most[groups.answers[most] >= least]
     chances = np.tile(np.clip(by_item[:, shown], 0, 1), (_REPLICAS, 1))
-    replicas = refit.request.random(2).binomial(groups.answers[shown].astype(int), chances)
+    replicas = draws.sampling.random(2).binomial(groups.answers[shown].astype(int), chances)
     bounds = np.quantile(replicas, [0.025, 0.975], axis=0, method="inverted_cdf")
-    table = rate_table(refit.labels.items[shown], Groups(*(x[shown] for x in groups)), bounds)
+    table = _rate_table(draws.history.item_labels[shown], groups.select(shown), bounds)
     outside = np.count_nonzero(~table["observed"].between(table["low"], table["high"]))
     which = f"with {least} answers or more" if least > 1 else "that were picked"
     which = "that were picked most" if len(shown) == _MOST_ITEMS else which
@@ -234,37 +229,35 @@ def _items(answers: _Answers, by_item: Floats) -> _Outcome:
         f"{outside:,} of the {counted(len(shown), 'item')} {which} "
         f"{'lies' if outside == 1 else 'lie'} outside the 95% predictive interval"
     )
-    if evidence.log_factor < THRESHOLD:
+    if not evidence.found:
         text = f"The items' hit rates agree with the model: {fact}."
     elif together.log_factor > factor:
-        overall = {"observed": refit.history.hits.mean(), "predicted": answers.chances.mean()}
         text = (
-            f"The hit rate of all items together is {against(overall)}, and {fact}. Add an "
+            f"The hit rate of all items together is {overall.rates()}, and {fact}. Add an "
             "intercept, or widen its prior."
         )
     else:
         cure = "Give each item an effect of its own, as bo.Hierarchical() does"
-        if refit.typed:
+        if draws.typed:
             cure = "Give each item an effect of its own, or widen the effects' prior"
         text = (
             f"Items differ by more than the model allows: {fact}. The furthest is "
-            f"{shortened((worst := furthest(table))['label'], 60)}, {rates_of(worst)}. {cure}."
+            f"{shortened((worst := _furthest(table))['label'], 60)}, {_rates_of(worst)}. {cure}."
         )
-    return _finding(evidence, text, table), answers.corrected(item, evidence)
+    return Finding(not evidence.found, text, table), answers.corrected(item, evidence)
 
 
-def _drift(answers: _Answers) -> _Outcome:
+def _drift(answers: _Answers) -> tuple[Finding, _Answers]:
     """Split the episodes into periods: for all items, and for each feature's two halves."""
-    refit, history = answers.refit, answers.refit.history
-    episode = refit.episode_numbers
-    if (episodes := episode[-1] + 1) < 2:
+    history = answers.draws.history
+    if (episodes := len(history.starts)) < 2:
         return Finding.untested("there is only one episode"), answers
     periods = min(_PERIODS, episodes)
-    period = episode * periods // episodes
+    period = history.episodes.astype(np.int64) * periods // episodes
     splits: dict[tuple[str, ...], Numbers] = {
         ("all items",): np.zeros(len(history.at_first_pick), int)
     }
-    for name, values in _varying_features(refit):
+    for name, values in _varying_features(history):
         middle = np.median(values[history.items])
         high = values >= middle if middle > values[history.items].min() else values > middle
         splits[f"items low in {name}", f"items high in {name}"] = high.astype(int)
@@ -277,34 +270,34 @@ def _drift(answers: _Answers) -> _Outcome:
         for series, half in splits.items()
     }
     evidence, series = _averaged(each)
-    ends = -(-np.arange(periods + 1) * episodes // periods) - refit.logged
+    ends = -(-np.arange(periods + 1) * episodes // periods) - history.logged
     names = [f"{first + 1:,} to {last:,}" for first, last in itertools.pairwise(ends)]
-    table = rate_table(names * len(series), each[series], series=np.repeat(series, periods))
+    table = _rate_table(names * len(series), each[series], series=np.repeat(series, periods))
     text = f"The hit rates hold steady over {periods} periods of episodes."
-    if evidence.log_factor >= THRESHOLD:
-        worst = furthest(table)
+    if evidence.found:
+        worst = _furthest(table)
         text = (
             f"The hit rates change over time, most for {shortened(worst['series'], 80)} in "
-            f"episodes {worst['label']}, {rates_of(worst)}. Fit only the later episodes, or let an "
+            f"episodes {worst['label']}, {_rates_of(worst)}. Fit only the later episodes, or let an "
             "agent forget, with bo.Agent(..., forgetting=)."
         )
-    return _finding(evidence, text, table), answers.corrected(group_of(series), evidence)
+    return Finding(not evidence.found, text, table), answers.corrected(group_of(series), evidence)
 
 
-def _dependence(given: _Answers) -> _Outcome:
+def _dependence(given: _Answers) -> tuple[Finding, _Answers]:
     """Group the later answers of episodes by how the earlier ones surprised the model.
 
     A user who likes one end of a feature may dislike the other, which would cancel in a plain sum.
     So the surprises are also weighted by the two items' standardised values of each feature.
     """
-    refit, size = given.refit, len(_SURPLUS_NAMES)
-    if not (picks := refit.picks).any():
-        return _ONE_PICK, given
-    answers, items = given.centred(np.minimum(picks, _MOST_PICKS)), refit.history.items
-    residuals, first = refit.history.hits - answers.chances, np.arange(len(picks)) - picks
-    weights = {"": np.ones(len(refit.history.at_first_pick))} | {
+    history, size = given.draws.history, len(_SURPLUS_NAMES)
+    if not (picks := history.picks).any():
+        return Finding.untested(_ONE_PICK), given
+    answers, items = given.centred(np.minimum(picks, _MOST_PICKS)), history.items
+    residuals, first = history.hits - answers.chances, np.arange(len(picks)) - picks
+    weights = {"": np.ones(len(history.at_first_pick))} | {
         f"weighted by likeness in {name}": (values - values[items].mean()) / values[items].std()
-        for name, values in _varying_features(refit)
+        for name, values in _varying_features(history)
     }
 
     def group_of(name: str) -> Numbers:
@@ -313,32 +306,31 @@ def _dependence(given: _Answers) -> _Outcome:
         surplus = weight * (before - before[first])
         return np.where(picks > 0, np.digitize(surplus, _SURPLUS_EDGES), size)
 
-    each = {k: Groups(*(x[:size] for x in answers.groups(group_of(k), size + 1))) for k in weights}
+    each = {name: answers.groups(group_of(name), size + 1).select(slice(size)) for name in weights}
     evidence, best = _averaged(each)
-    fewer, more = (
-        {"observed": x[1] / max(x[0], 1), "predicted": x[2] / max(x[0], 1)}
-        for x in np.array(each[best]).reshape(3, 2, -1).sum(axis=2).T
-    )
+    fewer, more = each[best].select(slice(size // 2)), each[best].select(slice(size // 2, None))
     text = "An episode's earlier answers tell no more about its later ones than the model allows."
-    if evidence.log_factor >= THRESHOLD:
+    if evidence.found:
         cure = "Give each episode a latent type, as bo.Hierarchical() does"
-        if refit.typed:
+        if given.draws.typed:
             cure = "Allow more traits or types, as in bo.Hierarchical(rank=10, types=256)"
         how = f", {shortened(best, 80)}," if best else ""
         text = (
             "The answers of one episode go together more than the model allows: after more hits "
-            f"than predicted{how} the rate is {against(more)}, and after fewer "
-            f"{against(fewer)}. {cure}."
+            f"than predicted{how} the rate is {more.rates()}, and after fewer "
+            f"{fewer.rates()}. {cure}."
         )
-    finding = _finding(evidence, text, rate_table(_SURPLUS_NAMES, each[best], series=best))
+    finding = Finding(
+        not evidence.found, text, _rate_table(_SURPLUS_NAMES, each[best], series=best)
+    )
     at_first_pick_too = evidence._replace(offsets=np.append(evidence.offsets, 0))
     return finding, given.corrected(group_of(best), at_first_pick_too)
 
 
-def _varying_features(refit: Refit) -> Iterator[tuple[str, Floats]]:
+def _varying_features(history: History) -> Iterator[tuple[str, Floats]]:
     """Yield the name and every item's value of the first features in which the picks differ."""
-    seen = np.unique(refit.history.items)
-    columns = zip(refit.labels.features, refit.history.at_first_pick.T, strict=True)
+    seen = np.unique(history.items)
+    columns = zip(history.feature_labels, history.at_first_pick.T, strict=True)
     varying = (
         (name, values) for name, values in columns if values[seen].std() > 1e-9 * abs(values).max()
     )
@@ -351,58 +343,81 @@ def _averaged(groupings: dict[T, Groups]) -> tuple[Evidence, T]:
     names, found = list(groupings), [*map(evidence_for_offsets, groupings.values())]
     shares = np.array([1.0] + [1 / len(names[1:]) for _ in names[1:]])
     weighted = np.array([one.log_factor for one in found]) + np.log(shares / shares.sum())
-    best = weighted.argmax() if (factor := float(logsumexp(weighted))) >= THRESHOLD else 0
+    best = weighted.argmax() if (factor := float(logsumexp(weighted))) >= _THRESHOLD else 0
     return Evidence(factor, found[best].offsets), names[best]
 
 
 def _picks(answers: _Answers) -> Finding:
-    pick = np.minimum(answers.refit.picks, _MOST_PICKS - 1)
+    pick = np.minimum(answers.draws.history.picks, _MOST_PICKS - 1)
     if not pick.any():
-        return _ONE_PICK
+        return Finding.untested(_ONE_PICK)
     groups = answers.centred(0 * pick).groups(pick, pick.max() + 1)
     evidence = evidence_for_offsets(groups)
-    names = [f"{k + 1}{'+' * int(k + 1 == _MOST_PICKS)}" for k in range(len(groups.answers))]
-    table = rate_table(names, groups)
+    names = [f"{k}+" if k == _MOST_PICKS else str(k) for k in range(1, len(groups.answers) + 1)]
+    table = _rate_table(names, groups)
     text = "The hit rate at each pick of an episode is as predicted."
-    if evidence.log_factor >= THRESHOLD:
+    if evidence.found:
         text = (
             "The hit rate depends on the place in the episode, most at pick "
-            f"{(worst := furthest(table))['label']}, {rates_of(worst)}. Users may tire, or leave "
+            f"{(worst := _furthest(table))['label']}, {_rates_of(worst)}. Users may tire, or leave "
             "selectively: give the model the episode so far, with transform=bo.AdaptiveFeatures()."
         )
-    return _finding(evidence, text, table)
+    return Finding(not evidence.found, text, table)
 
 
-_ONE_PICK = Finding.untested(
-    "no episode has two answers. To group the rows, name the episode in columns="
-)
+def _rate_table(
+    labels: Sequence[str] | Numbers,
+    groups: Groups,
+    bounds: Floats | None = None,
+    series: Numbers = "",
+) -> pd.DataFrame:
+    """Return the groups' hit rates, with binomial intervals unless `bounds` gives the counts."""
+    count = np.maximum(groups.answers, 1)
+    if bounds is None:
+        bounds = binom.ppf([[0.025], [0.975]], count, groups.predicted)
+    columns = {"label": labels, "series": series, "answers": groups.answers.astype(int)}
+    rates = {"observed": groups.hits / count, "predicted": groups.predicted}
+    table = pd.DataFrame(columns | rates | {"low": bounds[0] / count, "high": bounds[1] / count})
+    table["place"] = table.groupby("series").cumcount()
+    return table[table["answers"] > 0]
 
 
-def _finding(evidence: Evidence, text: str, table: pd.DataFrame) -> Finding:
-    return Finding(bool(evidence.log_factor < THRESHOLD), text, table)
+def _furthest(table: pd.DataFrame) -> pd.Series:
+    """Return the row whose hit rate is the most standard errors from its prediction."""
+    variance = table["predicted"] * (1 - table["predicted"]) / table["answers"]
+    return table.loc[((table["observed"] - table["predicted"]) ** 2 / variance).idxmax()]
 
 
-_PRIOR_DRAWS, _TAIL = 8000, 0.001
-_R_HAT, _ESS, _DIVERGENT, _EFFECTIVE = 1.05, 100, 0.005, 0.05
-_MOST_DIAGNOSED = 20  # parameters
+def _rates_of(row: pd.Series) -> str:
+    """Return a row's hit rate against its prediction, with its number of answers."""
+    rates = _against(row["observed"], row["predicted"])
+    return f"with {rates} in {counted(int(row['answers']), 'answer')}"
 
 
-def prior_check(sample: Sample, random: np.random.Generator) -> Finding:
+def _against(observed: float, predicted: float) -> str:
+    return f"{100 * observed:.3g}% against a predicted {100 * predicted:.3g}%"
+
+
+# The prior and the sampler
+
+
+def _prior(draws: PosteriorDraws) -> Finding:
     """Ask whether the posterior lies where the prior has almost no mass.
 
     If the model is right, a posterior draw is a prior draw, so the share of prior draws with a
     lower density is uniform. Its mean over the posterior is below a with a chance of at most 2a.
     """
-    if (prior := sample.prior) is None:
+    if (prior := draws.prior) is None:
         return Finding.untested("the inference does not declare its prior")
-    points, each = sample.thinned(1000), []
+    points, each = draws.thinned(1000), []
+    features, random = draws.history.at_first_pick, draws.sampling.random(4)
     for _ in range(_PRIOR_DRAWS // 500):
         if (drawn := prior.prior_points(random, 500, points.shape[1])) is None:
             return Finding.untested("the prior is improper, or has a factor or an observed site")
-        each.append(prior.log_prior(last := drawn, sample.features))
+        each.append(prior.log_prior(last := drawn, features))
     densities = {
         name: (np.sort(np.concatenate([one[name] for one in each])), values)
-        for name, values in prior.log_prior(points, sample.features).items()
+        for name, values in prior.log_prior(points, features).items()
     }
     tails = {
         name: np.searchsorted(before, after, side="right").mean() / len(before)
@@ -411,7 +426,7 @@ def prior_check(sample: Sample, random: np.random.Generator) -> Finding:
     site = min(tails, key=tails.__getitem__)
     name, tail = shortened(site, 60), tails[site]
     before, after = (
-        _sizes(prior.sites_on_host(some, sample.features)[site]) for some in (last, points[::2])
+        _sizes(prior.sites_on_host(some, features)[site]) for some in (last, points[::2])
     )
     table = pd.concat(
         pd.DataFrame({"site": name, "series": series, "size": sizes})
@@ -436,9 +451,9 @@ def _sizes(values: Floats) -> Floats:
     return flat[:, 0] if flat.shape[1] == 1 else np.sqrt(np.mean(flat**2, axis=1))
 
 
-def draws_check(sample: Sample) -> Finding:
+def _sampler(draws: PosteriorDraws) -> Finding:
     """Judge a Gaussian by its importance weights, and chains by ArviZ's diagnostics."""
-    points, statistics = sample.points, sample.statistics
+    points, statistics = draws.points, draws.statistics
     if "lp" not in statistics or points.shape[1] < 50:
         few = "lp" in statistics
         reason = "there are under 50 draws" if few else "the inference gives no sample statistics"
@@ -451,12 +466,10 @@ def draws_check(sample: Sample) -> Finding:
         return _gaussian_check(statistics["log_weight"].ravel(), table)
     table = pd.DataFrame({"chain": chain, "draw": draw, "log density": statistics["lp"].ravel()})
     # Chains are judged by the chances, since a model's own parameters need not be identified.
-    logits = sample.item_logits(points)
-    items = np.argsort(-np.bincount(sample.history.items))[:_MOST_DIAGNOSED]
-    series = [statistics["lp"], *(logits[..., at] for at in items if np.ptp(logits[..., at]))]
-    found = pd.DataFrame([arviz.convergence(values) for values in series])
-    r_hat, ess = found["r_hat"].max(), found[["ess_bulk", "ess_tail"]].min(axis=None)
-    divergent = int(np.sum(statistics.get("diverging", 0)))
+    logits = draws.item_logits(points)
+    items = np.argsort(-np.bincount(draws.history.items))[:_MOST_DIAGNOSED]
+    found = convergence(statistics, [logits[..., at] for at in items if np.ptp(logits[..., at])])
+    r_hat, ess, divergent = found.r_hat, np.fmin(found.ess_bulk, found.ess_tail), found.divergences
     facts = f"the effective sample is at least {ess:,.0f}, and {divergent} transitions diverged"
     facts = f"R-hat is at most {r_hat:.3f}, {facts}" if np.isfinite(r_hat) else facts
     if r_hat > _R_HAT or ess < min(_ESS, len(table) / 20) or divergent > _DIVERGENT * len(table):
@@ -469,7 +482,9 @@ def draws_check(sample: Sample) -> Finding:
 
 def _gaussian_check(log_weights: Floats, table: pd.DataFrame) -> Finding:
     shape, share = importance_quality(log_weights)
-    facts = f"{share:.0%} of its draws are effective" + f" (Pareto k {shape:.2f})" * (shape > -9)
+    facts = f"{share:.0%} of its draws are effective"
+    if shape > -9:  # equal weights have no tail
+        facts += f" (Pareto k {shape:.2f})"
     if share >= _EFFECTIVE:
         return Finding(True, f"The Gaussian is near the exact posterior: {facts}.", table)
     return Finding(False, f"The Gaussian misses the exact posterior: {facts}. Use bo.NUTS.", table)

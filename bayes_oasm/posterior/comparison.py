@@ -7,11 +7,9 @@ import pandas as pd
 from scipy.special import betaln
 
 from bayes_oasm.inference.bayesian import PARETO_K
-from bayes_oasm.observations import Numbers
-from bayes_oasm.posterior.draws import Refit
+from bayes_oasm.posterior.draws import PosteriorDraws
 from bayes_oasm.posterior.groups import log_likelihoods
-from bayes_oasm.posterior.model_fit import ModelFit
-from bayes_oasm.posterior.sample import Sample
+from bayes_oasm.posterior.history import History
 from bayes_oasm.runtime import arviz
 from bayes_oasm.runtime.checks import Floats
 
@@ -19,24 +17,26 @@ BASELINE = "one chance for all"
 _DRAWS, _MOST_EPISODES = 1000, 4000
 
 
-def compare_models(models: Mapping[str, ModelFit]) -> pd.DataFrame:
+def compare_models(models: Mapping[str, PosteriorDraws]) -> pd.DataFrame:
     """Return a row for each model and for `BASELINE`, best first."""
-    refit = next(iter(models.values())).refit
-    for name, fit in models.items():
-        fit.require_predictions("compared")
-        if not all(map(np.array_equal, _answers(fit.refit), _answers(refit))):
+    first = next(iter(models.values()))
+    history = first.history
+    for name, draws in models.items():
+        draws.require_predictions(f"{name} cannot be compared")
+        own = draws.history
+        if not (
+            np.array_equal(own.hits, history.hits) and np.array_equal(own.picks, history.picks)
+        ):
             raise ValueError(f"others[{name!r}] was fitted to other answers, so cannot be compared")
-    episode, random = refit.episode_numbers, refit.request.random(3)
-    if (episodes := episode[-1] + 1) < 2:
+    if (episodes := len(history.starts)) < 2:
         raise ValueError("models cannot be compared on one episode, since it is left out in turn")
-    chosen = random.permutation(episodes) < _MOST_EPISODES
-    rows, starts = chosen[episode], np.flatnonzero(refit.picks[chosen[episode]] == 0)
-    found = {
-        name: arviz.loo(_by_episode(fit.sample, rows, episode, starts))
-        for name, fit in models.items()
-    }
-    found[BASELINE] = _without_features(refit.history.hits, episode)[chosen], np.zeros(1)
-    each = pd.DataFrame({name: elpd for name, (elpd, _) in found.items()})
+    chosen = first.sampling.random(3).permutation(episodes) < _MOST_EPISODES
+    elpd, unreliable = {}, {BASELINE: 0.0}
+    for name, draws in models.items():
+        some = draws.history.select(chosen[history.episodes])
+        elpd[name], pareto_k = arviz.loo(_by_episode(draws, some))
+        unreliable[name] = float(np.mean(~(pareto_k <= PARETO_K)))
+    each = pd.DataFrame(elpd | {BASELINE: _without_features(history)[chosen]})
     differences = each.sub(each[each.mean().idxmax()], axis=0)
     table = pd.DataFrame(
         {
@@ -44,29 +44,25 @@ def compare_models(models: Mapping[str, ModelFit]) -> pd.DataFrame:
             "elpd_se": episodes * each.sem(),
             "difference": episodes * differences.mean(),
             "difference_se": episodes * differences.sem(),
-            "unreliable": {name: np.mean(~(k <= PARETO_K)) for name, (_, k) in found.items()},
+            "unreliable": [unreliable[name] for name in each],
         }
     )
     return table.sort_values("elpd", ascending=False, kind="stable").rename_axis("model")
 
 
-def _answers(refit: Refit) -> tuple[Numbers, Numbers]:
-    return refit.history.hits, refit.picks
-
-
-def _by_episode(sample: Sample, rows: Numbers, episode: Numbers, starts: Numbers) -> Floats:
-    """Return the log likelihood of the chosen episodes, as (draws, episodes)."""
-    history = sample.history._replace(episodes=episode).rows(rows)
+def _by_episode(draws: PosteriorDraws, history: History) -> Floats:
+    """Return the log likelihood of these episodes, as (draws, episodes)."""
     return np.concatenate(
         [
-            np.add.reduceat(log_likelihoods(*chunk, history.hits), starts, axis=-1)
-            for chunk in sample.chunks(sample.thinned(_DRAWS), history)
+            np.add.reduceat(log_likelihoods(predicted, history.hits), history.starts, axis=-1)
+            for predicted in draws.in_chunks(draws.thinned(_DRAWS), history)
         ]
     )
 
 
-def _without_features(hits: Numbers, episode: Numbers) -> Floats:
+def _without_features(history: History) -> Floats:
     """Return each episode's exact log probability given the others, for one uniform chance."""
-    wins, losses = np.bincount(episode, hits), np.bincount(episode, ~hits)
-    whole = wins.sum() + 1, losses.sum() + 1
-    return betaln(*whole) - betaln(whole[0] - wins, whole[1] - losses)
+    wins = np.bincount(history.episodes, history.hits)
+    losses = np.bincount(history.episodes, ~history.hits)
+    alpha, beta = wins.sum() + 1, losses.sum() + 1
+    return betaln(alpha, beta) - betaln(alpha - wins, beta - losses)

@@ -1,24 +1,26 @@
-"""Fit an inference afresh to a history, and draw from its posterior."""
+"""Draws from the posterior given a history: how they are made, and what they say and predict."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array, lax
+from scipy.special import expit, logit
 
-from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.inference.bayesian import BayesianInference, ModelDraws, check_site_names
 from bayes_oasm.inference.beliefs import has_parameter_draws
 from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.model import HierarchicalModel
-from bayes_oasm.inference.model import HasPrior, Model, Predictor
-from bayes_oasm.observations import Numbers, places_within
+from bayes_oasm.inference.latent_types import TypedPredictor
+from bayes_oasm.inference.model import HasPrior, Model, Predictor, at_each
+from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.prepare import Prepared, method_of
-from bayes_oasm.posterior.history import AnswerHistory, Replay
-from bayes_oasm.posterior.sample import Sample
+from bayes_oasm.posterior.history import History, Replay
 from bayes_oasm.protocols import Inference, inherited_method_applies
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats, Labels
@@ -29,28 +31,22 @@ from bayes_oasm.runtime.status import NumericalWarning, warn
 from bayes_oasm.runtime.tracing import name_of
 
 _MOST_REPEATS = 4  # of each distinct draw, before a warning
+_MOST_NUMBERS = 10_000_000  # in the predictions of one chunk of draws
 
 
-class PosteriorLabels(NamedTuple):
-    """The labels of items and features, and what else is known of each answer."""
-
-    items: Labels
-    features: Labels
-    answers: dict[str, Numbers]
-
-
-class PosteriorRequest(NamedTuple):
+class Sampling(NamedTuple):
     """How many draws to make, and from which key."""
 
-    chains: int
-    draws: int
-    seed: int
-    run: int
+    chains: int = 4
+    draws: int = 500
+    seed: int = 0
+    run: int = 0
 
     @classmethod
-    def from_arguments(cls, chains: int, draws: int, seed: int, run: int) -> "PosteriorRequest":
-        sizes = checks.integer("chains", chains, 1), checks.integer("draws", draws, 1)
-        return cls(*sizes, checks.seed(seed), run)
+    def from_arguments(cls, chains: int, draws: int, seed: int, run: int = 0) -> Self:
+        """Check a user's numbers."""
+        chains, draws = checks.integer("chains", chains, 1), checks.integer("draws", draws, 1)
+        return cls(chains, draws, checks.seed(seed), run)
 
     @property
     def key(self) -> Array:
@@ -61,76 +57,212 @@ class PosteriorRequest(NamedTuple):
         return np.random.default_rng([self.seed, self.run, *purpose])
 
 
-@dataclass(frozen=True)
-class Refit:
-    """An inference, and the history to fit it to."""
+class AnswerLogits(NamedTuple):
+    """Logits at each point, and which of their columns belongs to each answer."""
 
-    prepared: Prepared
-    history: AnswerHistory
-    labels: PosteriorLabels
-    request: PosteriorRequest
-    keys: RunKeys  # with which the history is replayed, for an inference without `sample`
-    logged: int = 0  # how many of its first episodes are a log that the run started from
-    last_state: Callable[[], PolicyState] | None = None  # in place of that replay
+    logits: Floats
+    columns: Numbers
+
+
+@dataclass(frozen=True, eq=False)
+class PosteriorDraws:
+    """Points of shape (chains, draws, size). Without a model they are the items' chances."""
+
+    history: History
+    sampling: Sampling
+    model: Predictor | None
+    points: Floats
+    statistics: dict[str, Numbers]
+    prior: HasPrior | None  # the model whose prior they rest on, if the inference declares it
+
+    @classmethod
+    def from_inference(cls, prepared: Prepared, history: History, sampling: Sampling) -> Self:
+        """Return the inference's own sample, or else draws from its belief after all answers."""
+        inference = prepared.policy.inference
+        check_site_names(inference)
+        drawn = _by_sample(prepared, history, sampling) or _by_belief(prepared, history, sampling)
+        _warn_of_failures(name_of(inference), drawn)
+        prior = _prior(inference, drawn.model)
+        return cls(history, sampling, drawn.model, drawn.points, drawn.statistics, prior)
 
     @property
     def typed(self) -> bool:
         """Whether the model has latent types."""
-        return self.prepared.policy.inference.reads_episodes
+        return isinstance(self.model, TypedPredictor)
 
     @property
-    def picks(self) -> Numbers:
-        """Each answer's place in its episode, from 0."""
-        if (episodes := self.history.episodes) is None:
-            return np.arange(len(self.history.items)) % self.prepared.setup.budget
-        return places_within(episodes)
+    def predicts_answers(self) -> bool:
+        """Whether it has each answer's chance. Without a model it lacks those at later picks."""
+        return self.model is not None or self.history.features is None
+
+    def require_predictions(self, refusal: str) -> None:
+        """Raise unless it has each answer's chance."""
+        if not self.predicts_answers:
+            raise ValueError(
+                f"{refusal}: it draws only chances at a first pick, and the features change. Give "
+                "it a `sample` method, or pass using=bo.Laplace()"
+            )
 
     @property
-    def episode_numbers(self) -> Numbers:
-        """Each answer's episode, from 0."""
-        return np.cumsum(self.picks == 0) - 1
+    def pooled(self) -> Floats:
+        """The points of all chains, of shape (draws, size)."""
+        return self.points.reshape(-1, self.points.shape[-1])
 
-    @property
-    def starts(self) -> Numbers:
-        """The first answer of each episode."""
-        return np.flatnonzero(self.picks == 0)
+    def thinned(self, most: int) -> Floats:
+        """Return at most so many of the `pooled` points."""
+        points = self.pooled
+        return points[np.linspace(0, len(points) - 1, min(most, len(points))).astype(int)]
 
-    @property
-    def episodes(self) -> int:
-        """How many there are after the logged ones."""
-        return len(self.starts) - self.logged
+    def parameters(self, most: int = 10_000) -> pd.DataFrame:
+        """Summarise the first parameters, theta's and then those of small sites, with the truth."""
+        sites, history = self.sites(), self.history
+        axes = self.axes(sites)
 
-    def first(self, episodes: int) -> "Refit":
-        """Return the same for the first so many episodes."""
-        if episodes == self.episodes:
-            return self
-        count = self.starts[self.logged + episodes]
-        answers = {name: values[:count] for name, values in self.labels.answers.items()}
-        labels = self.labels._replace(answers=answers)
-        return replace(self, history=self.history.first(count), labels=labels, last_state=None)
+        def entries() -> Iterator[tuple[str, Floats]]:
+            for site in sorted(sites, key=lambda name: (name != "theta", sites[name].size)):
+                for place in np.ndindex(sites[site].shape[2:]):
+                    pairs = zip(axes[site].values(), place, strict=True)
+                    inner = ", ".join(str(labels[at]) for labels, at in pairs)
+                    yield f"{site}[{inner}]" if place else site, sites[site][:, :, *place].ravel()
 
-    def sample(self) -> Sample:
-        """Return the inference's own sample, or else draws from its belief after all answers."""
-        inference, history, request = self.prepared.policy.inference, self.history, self.request
-        check_site_names(inference)
-        model, points, statistics = _by_sample(self.prepared, history, request) or _by_belief(
-            inference, (self.last_state or self._replayed)(), history.at_first_pick, request
+        found = dict(itertools.islice(entries(), most))
+        values = np.reshape([*found.values()], (len(found), len(self.pooled))).T
+        table = _summary(values, pd.Index(list(found), name="parameter"))
+        if history.true_theta is None:
+            return table.assign(truth=np.nan)
+        names = [f"theta[{label}]" for label in history.feature_labels]
+        return table.assign(truth=pd.Series(history.true_theta, names).reindex(table.index))
+
+    def chances(self, items: Sequence[int] | None = None) -> pd.DataFrame:
+        """Summarise all items' chances, or those at these positions, with answers and the truth."""
+        history, count = self.history, len(self.history.at_first_pick)
+        shown = np.arange(count) if items is None else np.asarray(items)
+        logits = self.item_logits(self.thinned(max(200, _MOST_NUMBERS // count)))
+        table = _summary(expit(logits[:, shown]), pd.Index(history.item_labels[shown], name="item"))
+        return table.assign(
+            answers=np.bincount(history.items, minlength=count)[shown],
+            hits=np.bincount(history.items, history.hits, count)[shown].astype(int),
+            truth=np.nan if history.true_chance is None else history.true_chance[shown],
         )
-        _warn_of_failures(name_of(inference), points, statistics)
-        prior, budget = _prior(inference, model), self.prepared.setup.budget
-        return Sample(model, points, statistics, prior, history, budget)
 
-    def _replayed(self) -> PolicyState:
-        log, own = None, self.history
-        if self.logged:
-            count = [*self.starts, len(own.items)][self.logged]
-            log, own = own.first(count), own.rows(slice(count, None))
-        replay = Replay(self.prepared, own, self.keys, log=log)
-        return replay.after(replay.episodes)[0]
+    def sites(self) -> dict[str, Floats]:
+        """Return the draws of the model's latent and deterministic sites."""
+        if self.model is None:
+            return {}
+        return self.model.sites_on_host(self.points, self.history.at_first_pick)
+
+    def axes(self, sites: Mapping[str, Floats]) -> dict[str, dict[str, Labels]]:
+        """Return the labels along each site's own axes, none of which is named like a site."""
+        items, features = self.history.item_labels, self.history.feature_labels
+        ambiguous, axes = len(items) == len(features), {}
+        for site, values in sites.items():
+            shape = values.shape[2:]
+            own = [(f"{site}_dim_{number}", np.arange(size)) for number, size in enumerate(shape)]
+            starts_by_item = self.typed and site != "theta" and shape[:1] == items.shape
+            if site == "chance" or starts_by_item or (shape == items.shape and not ambiguous):
+                own[0] = "candidate", items
+            elif shape == features.shape and (site == "theta" or not ambiguous):
+                own[0] = "feature", features
+            axes[site] = {unused(name, sites): labels for name, labels in own}
+        return axes
+
+    def item_logits(self, points: Floats) -> Floats:
+        """Return the logit of each item's chance at a first pick, at each point."""
+        if self.model is None:
+            return logit(points)
+        return self.model.logits_on_host(points, self.history.at_first_pick)
+
+    def answer_logits(self, points: Floats, history: History) -> AnswerLogits:
+        """Predict these answers. With latent types, each is given its episode's earlier ones."""
+        if isinstance(model := self.model, TypedPredictor):
+            plain = history if history.weights is None else replace(history, weights=None)
+            logits = model.answer_logits_on_host(points, history.at_first_pick, plain.batches())
+            return AnswerLogits(logits, history.places)
+        if model is None or history.features is None:
+            return AnswerLogits(self.item_logits(points), history.items)
+        logits = model.logits_on_host(points, history.features, history.items)
+        return AnswerLogits(logits, np.arange(len(history)))
+
+    def in_chunks(self, points: Floats, history: History) -> Iterator[AnswerLogits]:
+        """Yield `answer_logits` for a few of the points (draws, size) at a time."""
+        columns = history.padded_size if self.typed else len(history)
+        for some in _chunks(points, max(len(history.at_first_pick), columns)):
+            yield self.answer_logits(some, history)
+
+    def simulated_logits(self, random: np.random.Generator) -> AnswerLogits:
+        """Predict for new users who are asked the same items, and whose type is drawn."""
+        model, history = self.model, self.history
+        if not isinstance(model, TypedPredictor):
+            return self.answer_logits(self.points, history)
+        episodes, parts = history.places // history.setup.budget, []
+        for some in _chunks(self.pooled, 64 * len(history.at_first_pick)):
+            logits = at_each(type(model).type_logits, model, some, history.at_first_pick.T)
+            types = random.integers(logits.shape[-1], size=(len(some), episodes[-1] + 1))
+            parts.append(logits[np.arange(len(some))[:, None], history.items, types[:, episodes]])
+        logits = np.concatenate(parts).reshape(*self.points.shape[:2], -1)
+        return AnswerLogits(logits, np.arange(len(history)))
+
+    def prior_draws(self, random: np.random.Generator) -> Self | None:
+        """Return as many draws from the prior, if it is known and can be drawn from."""
+        if self.prior is None:
+            return None
+        count, size = self.pooled.shape
+        if (points := self.prior.prior_points(random, count, size)) is None:
+            return None
+        return replace(
+            self, model=self.prior, points=points.reshape(self.points.shape), statistics={}
+        )
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """Return the name, with as many underscores after it as make it free."""
+    return unused(f"{name}_", taken) if name in taken else name
+
+
+def _by_sample(prepared: Prepared, history: History, sampling: Sampling) -> ModelDraws | None:
+    inference, setup = prepared.policy.inference, prepared.setup
+    if not inherited_method_applies(inference, "sample"):
+        return None
+    answers = history.by_episode() if inference.reads_episodes else history.observations()
+    method = method_of(inference, "sample")
+    sample = method if overrides(inference, ["sample"]) else inference.sample
+    answers, key = jax.device_put(answers), sampling.key
+    with TRACING:
+        found = sample(answers, setup, key, sampling.chains, sampling.draws)
+    if found is None or isinstance(found, ModelDraws):
+        return found
+    points, statistics = found if isinstance(found, tuple) else (found, {})
+    model = inference.prepared_model if isinstance(inference, BayesianInference) else GLM(1.0)
+    shape = sampling.chains, sampling.draws, len(model.start(setup.features.shape[1]).mode)
+    points = method.numbers(points, shape, "draws of the model's parameters")
+    return ModelDraws(model, np.asarray(points), jax.device_get(statistics))
+
+
+def _by_belief(prepared: Prepared, history: History, sampling: Sampling) -> ModelDraws:
+    if history.last_state is None:
+        replay = Replay(prepared, history, RunKeys.from_seed(history.seed, sampling.run))
+        state, _ = replay.after(replay.episodes)
+    else:
+        state = history.last_state()
+    inference, count, model = prepared.policy.inference, sampling.chains * sampling.draws, None
+    with TRACING:
+        features = jnp.asarray(history.at_first_pick)
+        belief = inference.belief(state.inference, features, state.observations)
+        if has_parameter_draws(belief):
+            model, points = belief.model, belief.sample_points(sampling.key, count)
+        elif hasattr(belief, "draw"):
+            points = lax.map(belief.draw, jax.random.split(sampling.key, count))
+        else:
+            raise ValueError(
+                f"{name_of(inference)} has no posterior to inspect, since it defines no `sample` "
+                "and its belief offers no `draw`. Pass using=bo.NUTS() to fit the logistic model "
+                "to the same answers"
+            )
+    by_chain = np.asarray(points, float).reshape(sampling.chains, sampling.draws, -1)
+    return ModelDraws(model, by_chain, {})
 
 
 def _prior(inference: Inference, model: Predictor | None) -> HasPrior | None:
-    """Return the model whose prior the draws rest on. Other inferences do not declare theirs."""
     if isinstance(model, HierarchicalModel):
         return HierarchicalModel(model.design)
     if isinstance(inference, BayesianInference) and isinstance(model, Model):
@@ -138,50 +270,9 @@ def _prior(inference: Inference, model: Predictor | None) -> HasPrior | None:
     return None
 
 
-def _by_sample(
-    prepared: Prepared, history: AnswerHistory, request: PosteriorRequest
-) -> ModelDraws | None:
-    inference, setup, sizes = prepared.policy.inference, prepared.setup, request[:2]
-    if not inherited_method_applies(inference, "sample"):
-        return None
-    answers = (
-        history.by_episode(setup.budget) if inference.reads_episodes else history.observations()
-    )
-    arguments = jax.device_put(answers), setup, request.key, *sizes
-    method = method_of(inference, "sample")
-    with TRACING:
-        found = (method if overrides(inference, ["sample"]) else inference.sample)(*arguments)
-    if found is None or isinstance(found, ModelDraws):
-        return found
-    points, statistics = found if isinstance(found, tuple) else (found, {})
-    model = inference.prepared_model if isinstance(inference, BayesianInference) else GLM(1.0)
-    shape = *sizes, len(model.start(setup.features.shape[1]).mode)
-    points = method.numbers(points, shape, "draws of the model's parameters")
-    return ModelDraws(model, np.asarray(points), jax.device_get(statistics))
-
-
-def _by_belief(
-    inference: Inference, state: PolicyState, features: Floats, request: PosteriorRequest
-) -> ModelDraws:
-    count, model = request.chains * request.draws, None
-    with TRACING:
-        belief = inference.belief(state.inference, jnp.asarray(features), state.observations)
-        if has_parameter_draws(belief):
-            model, points = belief.model, belief.sample_points(request.key, count)
-        elif hasattr(belief, "draw"):
-            points = lax.map(belief.draw, jax.random.split(request.key, count))
-        else:
-            raise ValueError(
-                f"{name_of(inference)} has no posterior to inspect, since it defines no `sample` "
-                "and its belief offers no `draw`. Pass using=bo.NUTS() to fit the logistic model "
-                "to the same answers"
-            )
-    return ModelDraws(model, np.asarray(points, float).reshape(*request[:2], -1), {})
-
-
-def _warn_of_failures(name: str, points: Floats, statistics: dict[str, Numbers]) -> None:
-    flat = points.reshape(-1, points.shape[-1])
-    if divergences := np.sum(statistics.get("diverging", 0)):
+def _warn_of_failures(name: str, drawn: ModelDraws) -> None:
+    flat = drawn.points.reshape(-1, drawn.points.shape[-1])
+    if divergences := np.sum(drawn.statistics.get("diverging", 0)):
         warn(
             f"posterior: {divergences} of {len(flat)} {name} transitions diverged, so the draws "
             "may be biased",
@@ -196,3 +287,14 @@ def _warn_of_failures(name: str, points: Floats, statistics: dict[str, Numbers])
             "inference's state, or give it a `sample` method",
             NumericalWarning,
         )
+
+
+def _summary(values: Floats, index: pd.Index) -> pd.DataFrame:
+    """Return a row for each column of draws."""
+    low, median, high = np.quantile(values, [0.025, 0.5, 0.975], axis=0)
+    moments = {"mean": values.mean(axis=0), "sd": values.std(axis=0)}
+    return pd.DataFrame(moments | {"low": low, "median": median, "high": high}, index)
+
+
+def _chunks(points: Floats, size: int) -> list[Floats]:
+    return np.array_split(points, min(len(points), -(-len(points) * size // _MOST_NUMBERS)))

@@ -1,59 +1,78 @@
-"""A model that was fitted to a log or a run, and `fit` and `warm_start`, which take a log."""
+"""A model that was fitted to a history, and `fit` and `warm_start`, which take a user's log."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayes_oasm.datasets.files import Source
 from bayes_oasm.datasets.log import read_features, read_log
 from bayes_oasm.datasets.read import Columns
 from bayes_oasm.features import AnyTransform, check_transform
+from bayes_oasm.inference.bayesian import BayesianInference
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
-from bayes_oasm.observations import Log
 from bayes_oasm.policies.bayesian import inference_for
 from bayes_oasm.policies.policy import BasePolicy, check_policy
-from bayes_oasm.posterior import summary
+from bayes_oasm.policies.prepare import check_scale
+from bayes_oasm.posterior.checks import CHECKS, Finding, run_checks
 from bayes_oasm.posterior.comparison import BASELINE, compare_models
-from bayes_oasm.posterior.draws import PosteriorRequest
-from bayes_oasm.posterior.groups import Contents, pointwise_bytes, posterior_data
-from bayes_oasm.posterior.model_fit import ModelFit
-from bayes_oasm.posterior.report import Report
+from bayes_oasm.posterior.draws import PosteriorDraws, Sampling
+from bayes_oasm.posterior.groups import ArvizData, Contents, posterior_data
+from bayes_oasm.posterior.history import History, Using
+from bayes_oasm.posterior.states import posterior_states
 from bayes_oasm.protocols import States
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import snapshot
-from bayes_oasm.runtime.status import warn
+from bayes_oasm.runtime.status import recorded
 from bayes_oasm.runtime.system import PathLike, as_path, replacing
+from bayes_oasm.runtime.tracing import name_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CHECKS = ("items", "dependence", "picks", "drift", "prior", "draws")
+Rivals = Mapping[str, "Using | Fitted"]
+
 _THROUGH_TIME = ("coefficients", "chances")
-_MOST_POINTWISE = 2**29  # bytes
-_MOST_SHOWN = 30  # parameters
+_TIMES, _ITEMS, _MOST_ITEMS = 8, 8, 24  # in a plot through time
+_PATHS, _INTERVALS = 12, 30  # the most parameters in a plot through time, and in one of intervals
 
 
 class Fitted:
     """A posterior given a log or a simulated run. Get one from `fit` or `Results.fit`."""
 
-    def __init__(self, fit: ModelFit, facts: list[str]) -> None:
-        self.__setstate__((fit, facts))
-
-    def __getstate__(self) -> tuple[ModelFit, list[str]]:
-        return self._fit, self._facts
-
-    def __setstate__(self, state: tuple[ModelFit, list[str]]) -> None:
-        self._fit, self._facts = state
+    def __init__(
+        self,
+        history: History,
+        inference: Using,
+        sampling: Sampling | None = None,
+        *,
+        new_features: bool = False,
+    ) -> None:
+        """Fit the history. Unlike a problem's or an agent's, `new_features` are yet unchecked."""
+        self.history, self.inference = history, snapshot(inference_for("using", inference))
+        self.name = name_of(self.inference)
+        if isinstance(self.inference, BayesianInference) and self.inference.model:
+            self.name += f" ({name_of(self.inference.model)})"
+        with recorded() as warnings:
+            self._prepared = history.prepare(self.inference)
+            if new_features:
+                check_scale([self._prepared])
+            sampling = sampling or Sampling()
+            self.draws = PosteriorDraws.from_inference(self._prepared, history, sampling)
+        self.warnings = [str(warning) for warning in warnings]
+        if not np.isfinite(self.draws.points).all():
+            raise ValueError(f"{self.name} cannot be fitted: some of its draws are NaN or infinite")
 
     def __repr__(self) -> str:
-        return f"Fitted({self._fit.name}, {self._fit.size})"
+        return f"Fitted({self.name}, {self.history.size})"
 
     @float64()
     def posterior(
@@ -65,39 +84,29 @@ class Fitted:
         chains: int | None = None,
         draws: int | None = None,
         seed: int | None = None,
-    ) -> Any:
+    ) -> ArvizData:
         """Return ArviZ data, with the groups and options of `Results.posterior`.
 
         By default the groups with an entry for each answer are left out, with a warning, where
         they would take over half a GiB. `chains`, `draws` and `seed` are those of the fit.
         """
-        own, given = self._fit.refit.request, (chains, draws, seed)
-        sizes: Any = (old if new is None else new for old, new in zip(own, given, strict=False))
-        refit = replace(
-            self._fit.refit, request=PosteriorRequest.from_arguments(*[*sizes, own.run])
+        own = self.draws.sampling
+        sampling = Sampling.from_arguments(
+            own.chains if chains is None else chains,
+            own.draws if draws is None else draws,
+            own.seed if seed is None else seed,
+            own.run,
         )
-        wanted = True if pointwise is None else pointwise
-        contents = Contents.from_arguments(episode, refit.episodes, leave_out, wanted)
-        if pointwise is None:
-            draws_in_all = np.prod(refit.request[:2]) * len(contents.counts)
-            size = pointwise_bytes(refit.first(contents.counts[-1])) * draws_in_all
-            if size > _MOST_POINTWISE:
-                contents = contents._replace(pointwise=False)
-                warn(
-                    "posterior: the log likelihood and the predictive groups are left out, since "
-                    f"they would take {size / 2**30:.1f} GiB. check() and compare() need neither. "
-                    "Pass pointwise=True to have them, or pointwise=False to silence this",
-                    UserWarning,
-                )
-        fitted = self._fit.sample if refit.request == own else None
-        return posterior_data(refit, contents, fitted)
+        contents = Contents.from_arguments(episode, self.history.last_episode, leave_out, pointwise)
+        drawn = self.draws if sampling == own else None
+        return posterior_data(self._prepared, self.history, sampling, contents, drawn)
 
     @float64()
     def summary(self, kind: str = "parameters") -> pd.DataFrame:
         """Return the mean, sd, median and 95% interval of the "parameters" or the "chances"."""
-        if checks.choice("kind", kind, ("parameters", "chances")) == "chances":
-            return summary.chances(self._fit.refit, self._fit.sample)
-        return summary.parameters(self._fit.refit, self._fit.sample)
+        checks.choice("kind", kind, ("parameters", "chances"))
+        table = self.draws.chances() if kind == "chances" else self.draws.parameters()
+        return table.drop(columns="truth")
 
     def check(self) -> pd.DataFrame:
         """Test the model against its own answers. It needs no true theta.
@@ -109,10 +118,25 @@ class Fitted:
             columns are `passed`, `tested`, which is false if the answers or the inference do not
             allow that check, and `finding`, a sentence with the cure. `plot` draws each.
         """
-        return self._fit.check_table()
+        rows = [(one.passed, one.table is not None, one.sentence) for one in self.findings.values()]
+        index = pd.Index(list(self.findings), name="check")
+        return pd.DataFrame(rows, index, ["passed", "tested", "finding"])
+
+    @functools.cached_property
+    @float64()
+    def findings(self) -> dict[str, Finding]:
+        """Every check's outcome, with the table that its plot shows."""
+        self.draws.require_predictions(f"{self.name} cannot be checked")
+        return run_checks(self.draws)
 
     @float64()
-    def plot(self, kind: str = "posterior", *, episodes: Any = None, items: Any = None) -> "Figure":
+    def plot(
+        self,
+        kind: str = "posterior",
+        *,
+        episodes: int | Iterable[int] | None = None,
+        items: Hashable | Iterable[Hashable] | None = None,
+    ) -> "Figure":
         """Draw a check, the parameters' intervals, or the posterior through time.
 
         Parameters
@@ -126,26 +150,28 @@ class Fitted:
         """
         import matplotlib.pyplot as plt
 
-        from bayes_oasm.posterior.report import draw
+        from bayes_oasm.posterior.report import PLOTS
 
-        fit, kinds = self._fit, ("posterior", *_CHECKS, *_THROUGH_TIME)
-        over_time = checks.choice("kind", kind, kinds, "plot") in _THROUGH_TIME
-        if (episodes is not None and not over_time) or (items is not None and kind != "chances"):
-            name = "episodes" if items is None else "items"
-            raise ValueError(f"{name} does not apply to the plot {kind!r}")
-        if kind in _CHECKS:
-            if (table := fit.findings[kind].table) is None:
-                raise ValueError(f"there is no plot {kind!r}. {fit.findings[kind].sentence}")
-        elif over_time:
-            table = fit.through_time(kind == "chances", episodes, items)
+        checks.choice("kind", kind, ("posterior", *CHECKS, *_THROUGH_TIME), "plot")
+        if items is not None and kind != "chances":
+            raise ValueError(f"items does not apply to the plot {kind!r}")
+        if episodes is not None and kind not in _THROUGH_TIME:
+            raise ValueError(f"episodes does not apply to the plot {kind!r}")
+        if kind in CHECKS:
+            if (table := self.findings[kind].table) is None:
+                raise ValueError(f"there is no plot {kind!r}. {self.findings[kind].sentence}")
+        elif kind in _THROUGH_TIME:
+            table = self._through_time(episodes, self._shown(items) if kind == "chances" else None)
         else:
-            table = fit.parameters(_MOST_SHOWN)
+            table = self.draws.parameters(_INTERVALS)
         if table.empty:
-            raise ValueError(f'{fit.name} gives no parameters, only chances: plot "chances"')
-        return draw(plt.figure, kind, table)
+            raise ValueError(f'{self.name} gives no parameters, only chances: plot "chances"')
+        figure = plt.figure(layout="constrained")
+        PLOTS[kind](table, figure)
+        return figure
 
     @float64()
-    def compare(self, others: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def compare(self, others: Rivals | None = None) -> pd.DataFrame:
         """Compare models by ArviZ's LOO, leaving out whole episodes.
 
         Parameters
@@ -162,38 +188,71 @@ class Fitted:
             the best; both have standard errors (`_se`). `unreliable` is the share of episodes whose
             Pareto k is above 0.7.
         """
-        return compare_models(with_rivals(self._fit, others))
+        return compare_models({name: fit.draws for name, fit in with_rivals(self, others).items()})
 
     @float64()
     def states(self) -> States:
         """Return simulated users for a `Problem`. Each run's world is one posterior draw."""
-        prepared = self._fit.refit.prepared
-        if prepared.features.reads_answers(prepared.setup.context):
+        if self.history.policy_features.reads_answers(self.history.setup.context):
             raise ValueError(
                 "this model's chances depend on what was picked before, so it describes no user "
                 "whom every policy could meet. For dependent states fit bo.Hierarchical()"
             )
-        return self._fit.states()
+        return posterior_states(self.draws, self.name)
 
     @float64()
-    def report(self, path: PathLike, others: Mapping[str, Any] | None = None) -> None:
+    def report(self, path: PathLike, others: Rivals | None = None) -> None:
         """Write one HTML page with the posterior, the checks and `compare(others)`."""
+        from bayes_oasm.posterior.report import FitReport
+
         with replacing(as_path(path)) as temporary:
-            report = Report.from_fits(self._facts, with_rivals(self._fit, others))
-            temporary.write_bytes(report.page().encode())
+            report = FitReport(with_rivals(self, others), self.history.facts)
+            temporary.write_bytes(report.document().page().encode())
 
     @float64()
     def _repr_html_(self) -> str:
-        from bayes_oasm.posterior.report import view
+        from bayes_oasm.posterior.report import overview
 
-        title = f"{self._fit.name}, fitted to {self._fit.size}"
-        return view(title, self._facts, self._fit.parameters(12))
+        return overview(self.name, self.draws).view()
+
+    def _through_time(
+        self, episodes: int | Iterable[int] | None, items: list[int] | None
+    ) -> pd.DataFrame:
+        """Summarise these items' chances, or else a few parameters, `after` several episodes."""
+        last, sampling, tables = self.history.last_episode, self.draws.sampling, []
+        if episodes is None:
+            first = min(max(last / 300, 1), last)
+            episodes = np.rint(np.geomspace(first, last, _TIMES)).astype(int)
+        given = checks.one_or_more("episodes", episodes)
+        for episode in sorted({checks.integer("episodes", one, 1, last) for one in given}):
+            draws = self.draws
+            if episode < last:
+                earlier = self.history.after(episode)
+                draws = PosteriorDraws.from_inference(self._prepared, earlier, sampling)
+            table = draws.parameters(_PATHS) if items is None else draws.chances(items)
+            tables.append(table.assign(after=episode))
+        return pd.concat(tables)
+
+    def _shown(self, items: Hashable | Iterable[Hashable] | None) -> list[int]:
+        """Return the positions of the items with these labels, or else of the most picked."""
+        if items is None:
+            return np.argsort(-np.bincount(self.history.items), kind="stable")[:_ITEMS].tolist()
+        labels = self.history.item_labels.tolist()
+        places = {label: place for place, label in enumerate(labels)}
+        wanted = list(dict.fromkeys(checks.one_or_more("items", items)))
+        if unknown := [item for item in wanted if item not in places]:
+            raise ValueError(f"items: there is no item {unknown[0]!r}; one is {labels[0]!r}")
+        if len(wanted) > _MOST_ITEMS:
+            raise ValueError(
+                f"items has {len(wanted)} labels, and a plot has room for {_MOST_ITEMS}"
+            )
+        return [places[item] for item in wanted]
 
 
-def with_rivals(own: ModelFit, others: Mapping[str, Any] | None) -> dict[str, ModelFit]:
-    """Return the fit and its rivals by name."""
+def with_rivals(own: Fitted, others: Rivals | None) -> dict[str, Fitted]:
+    """Return the fit and its rivals by name. An inference is fitted to the same history."""
     if others is None:
-        wanted = own.suits_hierarchical and own.name != "Hierarchical"
+        wanted = own.history.suits_hierarchical and own.name != "Hierarchical"
         others = {"Hierarchical": Hierarchical()} if wanted else {}
     if not isinstance(others, Mapping) or not all(isinstance(name, str) for name in others):
         raise ValueError(
@@ -204,11 +263,11 @@ def with_rivals(own: ModelFit, others: Mapping[str, Any] | None) -> dict[str, Mo
         if name == BASELINE:
             raise ValueError(f"others: the name {name!r} is taken by the model without features")
         if isinstance(other, Fitted):
-            fits[name] = other.__getstate__()[0]
+            fits[name] = other
         else:
-            label = f"others[{name!r}], if it is not from bo.fit,"
-            fits[name] = own.rival(inference_for(label, other))
-    if any(fit is own for fit in fits.values()):
+            inference = inference_for(f"others[{name!r}], if it is not from bo.fit,", other)
+            fits[name] = Fitted(own.history, inference, own.draws.sampling)
+    if own in fits.values():
         return fits
     name = own.name
     while name in fits:
@@ -219,12 +278,12 @@ def with_rivals(own: ModelFit, others: Mapping[str, Any] | None) -> dict[str, Mo
 @float64()
 def fit(
     log: Source,
-    features: Any,
-    using: Any = None,
+    features: ArrayLike | Source,
+    using: Using | None = None,
     columns: Columns | None = None,
     *,
     transform: AnyTransform = None,
-    contexts: Any = None,
+    contexts: ArrayLike | None = None,
     chains: int = 4,
     draws: int = 500,
     seed: int = 0,
@@ -257,27 +316,25 @@ def fit(
     """
     using = inference_for("using", Laplace() if using is None else using)
     check_transform(transform)
-    request, facts = PosteriorRequest.from_arguments(chains, draws, seed, 0), list[str]()
+    sampling, of_features = Sampling.from_arguments(chains, draws, seed), list[str]()
     if isinstance(features, str | os.PathLike):
-        features, facts = read_features(features, encoding=encoding, decimal=decimal)
+        features, of_features = read_features(features, encoding=encoding, decimal=decimal)
     values = checks.real_array("features", features, ("item", "column"))
     items, names = (checks.labels_of("features", features, axis) for axis in (0, 1))
-    reading = {"columns": columns, "contexts": contexts, "encoding": encoding, "decimal": decimal}
-    read = read_log(log, range(len(values)) if items is None else items, **reading)
-    fitted = ModelFit.from_log(
-        read, values, snapshot(using), request, transform, None, (items, names)
+    ids = range(len(values)) if items is None else items
+    read = read_log(
+        log, ids, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal
     )
-    return Fitted(fitted, [*facts_of(read), *facts])
-
-
-def facts_of(log: Log) -> list[str]:
-    """Return what was read, one fact to a line."""
-    size = f"{counted(len(log), 'answer')} in {counted(log.episodes, 'episode')}"
-    items = f"{len(set(log.item.tolist())):,} of the {counted(len(log.ids), 'item')}"
-    return [
-        f"Log: {size} from {log.source}, about {items}, with {100 * log.hit.mean():.3g}% hits",
-        f"Columns of the log: {log.columns}",
-    ]
+    history = History.from_log_alone(read, values, transform, None, sampling.seed)
+    about = f"{len(np.unique(read.item)):,} of the {counted(len(read.ids), 'item')}"
+    facts = (
+        f"Log: {history.size} from {read.source}, about {about}, with "
+        f"{100 * read.hit.mean():.3g}% hits",
+        f"Columns of the log: {read.columns}",
+        *of_features,
+    )
+    history = replace(history.labelled(transform, items, names), facts=facts)
+    return Fitted(history, using, sampling, new_features=True)
 
 
 def warm_start(
@@ -285,7 +342,7 @@ def warm_start(
     log: Source,
     columns: Columns | None = None,
     *,
-    contexts: Any = None,
+    contexts: ArrayLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> BasePolicy:

@@ -1,8 +1,12 @@
-"""A history of answers on the host, and its replay through an inference."""
+"""A history of answers, with all that is known of them, and how an inference learns it.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+Results, an agent, `fit` and `evaluate` each build a `History`. From there they share one path.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +17,7 @@ from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.features import PolicyFeatures
+from bayes_oasm.features import AnyTransform, PolicyFeatures, column_names
 from bayes_oasm.observations import (
     Batch,
     EpisodeLog,
@@ -23,70 +27,233 @@ from bayes_oasm.observations import (
     Observations,
     places_within,
 )
-from bayes_oasm.policies.prepare import Prepared
-from bayes_oasm.protocols import Inference, State, UpdateInfo
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.policies.bayesian import inference_for
+from bayes_oasm.policies.prepare import Prepared, prepare_inference
+from bayes_oasm.protocols import Inference, Setup, State, UpdateInfo
+from bayes_oasm.reporting.text import counted
+from bayes_oasm.runtime.checks import Floats, Labels
 from bayes_oasm.runtime.compiler import call, capacity_for
 from bayes_oasm.runtime.component import select
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
 
+Using = Inference | Callable[..., Array]  # a NumPyro model alone stands for `NUTS(model=)`
+
 _CHUNK = 256  # episodes in one call
+_MOST_PICKS = 50  # of a log that a model takes as one user's, since an episode costs their square
+_MOST_HIERARCHICAL = 100_000  # answers, past which that model is fitted only on request
 
 
-class AnswerHistory(NamedTuple):
-    """Answers in order, and the features on which all items are to be predicted."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class History:
+    """Answers in order, and the items of which a model of them is to predict.
 
-    at_first_pick: Floats  # (items, width)
+    Attributes
+    ----------
+    items, hits, episodes : arrays, shape (answers,)
+        Items are positions. Episodes count 0, 1, 2, ... without gaps.
+    features : array, shape (answers, width), or None
+        Those that each answer had, where they change.
+    weights : array, shape (answers,), or None
+        What is left of each answer, where an agent forgets.
+    logged : int
+        How many of the first episodes are a log from which a run started.
+    setup, policy_features
+        What an inference is prepared for.
+    at_first_pick : array, shape (items, width)
+        The features on which all items are predicted, for the first user's context.
+    item_labels, feature_labels : arrays
+        Only a history that is shown to a user needs them: see `labelled`.
+    columns : dict of arrays, shape (answers,), or None
+        What a posterior shows of each answer, if not its episode and pick from 1.
+    true_chance, true_theta : arrays or None
+        What a simulation knows.
+    facts : tuple of str
+        Where the answers came from, a line each.
+    seed : int
+        With which an inference that has no `sample` is replayed.
+    last_state : function or None
+        Gives the state that such an inference already has after all answers, in place of a replay.
+    """
+
     items: Numbers
     hits: Numbers
-    features: Floats | None = None  # of each answer, where they change
-    weights: Floats | None = None  # of each answer, where an agent forgets
-    episodes: Numbers | None = None  # of each answer, where an episode may have fewer than K
+    episodes: Numbers
+    features: Floats | None = None
+    weights: Floats | None = None
+    logged: int = 0
+
+    setup: Setup
+    policy_features: PolicyFeatures
+    at_first_pick: Floats
+
+    item_labels: Labels = field(default_factory=lambda: np.zeros(0))
+    feature_labels: Labels = field(default_factory=lambda: np.zeros(0))
+    columns: Mapping[str, Numbers] | None = None
+    true_chance: Floats | None = None
+    true_theta: Floats | None = None
+    facts: tuple[str, ...] = ()
+
+    seed: int = 0
+    last_state: Callable[[], PolicyState] | None = None
 
     @classmethod
     def from_run(
-        cls, data: xr.Dataset, transformed: PolicyFeatures, episodes: int
-    ) -> "AnswerHistory":
-        """Return the first episodes of one policy's run, with the features for its first user."""
-        items, hits = (data[name].values[:episodes] for name in ("item", "state"))
-        if transformed.transform is None:
-            return cls(transformed.at_first_pick, items.ravel(), hits.ravel())
-        contexts = data["contexts"].values[data["user"].values] if "contexts" in data else None
-        first = transformed.for_context(None if contexts is None else contexts[0]).at_first_pick
-        features = transformed.observed(items, hits, contexts).reshape(items.size, first.shape[1])
-        return cls(first, items.ravel(), hits.ravel(), features)
+        cls, run: xr.Dataset, setup: Setup, policy_features: PolicyFeatures, episodes: int
+    ) -> Self:
+        """Return the first episodes of the results of one policy in one run."""
+        items, hits = run["item"].values[:episodes], run["state"].values[:episodes]
+        at_first_pick, features = policy_features.at_first_pick, None
+        if policy_features.transform is not None:
+            contexts = run["contexts"].values[run["user"].values] if "contexts" in run else None
+            if contexts is not None:
+                at_first_pick = policy_features.for_context(contexts[0]).at_first_pick
+            features = policy_features.observed(items, hits, contexts)
+            features = features.reshape(items.size, at_first_pick.shape[1])
+        return cls(
+            items=items.ravel(),
+            hits=hits.ravel(),
+            episodes=np.arange(items.size) // setup.budget,
+            features=features,
+            setup=setup,
+            policy_features=policy_features,
+            at_first_pick=at_first_pick,
+        )
 
     @classmethod
-    def from_log(cls, log: Log, transformed: PolicyFeatures, budget: int) -> "AnswerHistory":
-        """Return a log whose items are rows of the features, with those for its first user."""
-        history = cls(transformed.at_first_pick, log.item, log.hit, episodes=log.episode)
-        if transformed.transform is None:
+    def from_log(cls, log: Log, setup: Setup, policy_features: PolicyFeatures) -> Self:
+        """Return a log whose items are rows of the features."""
+        history = cls(
+            items=log.item,
+            hits=log.hit,
+            episodes=log.episode,
+            setup=setup,
+            policy_features=policy_features,
+            at_first_pick=policy_features.at_first_pick,
+        )
+        if policy_features.transform is None:
             return history
-        history.require_room(budget)
-        batches, places, contexts = history.batches(budget), history.places(budget), None
+        history._require_room()
+        batches, places, contexts = history.batches(), history.places, None
         if log.contexts is not None:
-            contexts = log.contexts[log.episode[places % budget == 0]]
-        features = transformed.observed(batches.item, batches.wins > 0, contexts)
-        return history._replace(features=features.reshape(batches.item.size, -1)[places])
+            contexts = log.contexts[log.episode[places % setup.budget == 0]]
+        features = policy_features.observed(batches.item, batches.wins > 0, contexts)
+        return replace(history, features=features.reshape(batches.item.size, -1)[places])
 
-    def following(self, earlier: "AnswerHistory", budget: int) -> "AnswerHistory":
-        """Return this history of a run, after the earlier one of a log."""
-        assert earlier.episodes is not None
-        episodes = earlier.episodes[-1] + 1 + np.arange(len(self.items)) // budget
-        pairs = zip(earlier[1:], self._replace(episodes=episodes)[1:], strict=True)
-        parts: Any = (None if own is None else np.concatenate([old, own]) for old, own in pairs)
-        return AnswerHistory(self.at_first_pick, *parts)
+    @classmethod
+    def from_log_alone(
+        cls, log: Log, features: Floats, transform: AnyTransform, budget: int | None, seed: int
+    ) -> Self:
+        """Return a log that belongs to no problem. Without a budget, K is its longest episode."""
+        budget = budget or min(int(log.pick.max()) + 1, _MOST_PICKS, len(features))
+        setup = Setup(features, budget, log.episodes, log.contexts)
+        policy_features = PolicyFeatures.from_transform(transform, features, budget, setup.context)
+        return replace(cls.from_log(log, setup, policy_features), seed=seed)
 
-    def first(self, count: int) -> "AnswerHistory":
-        """Return the first so many answers."""
-        return self.rows(slice(count))
+    @classmethod
+    def from_starting_log(cls, log: Log, setup: Setup, policy_features: PolicyFeatures) -> Self:
+        """Return the log from which a policy starts, with contexts that fit the problem's."""
+        own = setup.context
+        if own is None or not policy_features.reads_context(own):
+            contexts = None if own is None else np.broadcast_to(own, (log.episodes, len(own)))
+            log = replace(log, contexts=contexts)
+        elif log.contexts is None or log.contexts.shape[1] != len(own):
+            raise ValueError(
+                f"the policy reads a context of {len(own)} numbers, so its log needs contexts= "
+                "with as many columns, and a row for each episode"
+            )
+        return cls.from_log(log, setup, policy_features)
 
-    def rows(self, which: Any) -> "AnswerHistory":
-        """Return the answers that a slice or a mask selects."""
-        parts: Any = (None if part is None else part[which] for part in self[1:])
-        return AnswerHistory(self.at_first_pick, *parts)
+    def following(self, log: "History") -> Self:
+        """Return this history of a run, after the log from which it started."""
+        features = None
+        if log.features is not None and self.features is not None:
+            features = np.concatenate([log.features, self.features])
+        return replace(
+            self,
+            items=np.concatenate([log.items, self.items]),
+            hits=np.concatenate([log.hits, self.hits]),
+            episodes=np.concatenate([log.episodes, log.last_episode + self.episodes]),
+            features=features,
+            logged=log.last_episode,
+        )
+
+    def labelled(
+        self,
+        transform: AnyTransform,
+        items: Labels | None = None,
+        features: Labels | None = None,
+        contexts: Labels | None = None,
+    ) -> Self:
+        """Return it with labels, given those from before the transform. None means positions."""
+        if items is None:
+            items = np.arange(len(self.at_first_pick))
+        if features is None:
+            features = np.arange(self.setup.features.shape[1])
+        if contexts is None:
+            contexts = np.arange(0 if self.setup.context is None else len(self.setup.context))
+        names = column_names(transform, self.at_first_pick.shape[1], features, contexts)
+        return replace(self, item_labels=items, feature_labels=names)
+
+    def after(self, episode: int) -> Self:
+        """Return the history as it was after that episode. Logged ones are not counted."""
+        if episode == self.last_episode:
+            return self
+        return self.select(slice(np.searchsorted(self.episodes, self.logged + episode)))
+
+    def select(self, which: slice | Numbers) -> Self:
+        """Return the answers that a slice or a mask selects, with their episodes numbered anew."""
+        return replace(
+            self,
+            items=self.items[which],
+            hits=self.hits[which],
+            episodes=np.cumsum(self.picks[which] == 0) - 1,
+            features=None if self.features is None else self.features[which],
+            weights=None if self.weights is None else self.weights[which],
+            columns=self.columns and {name: x[which] for name, x in self.columns.items()},
+            last_state=None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @functools.cached_property
+    def picks(self) -> Numbers:
+        """Each answer's place in its episode, from 0."""
+        return places_within(self.episodes)
+
+    @property
+    def starts(self) -> Numbers:
+        """The first answer of each episode."""
+        return np.flatnonzero(self.picks == 0)
+
+    @property
+    def last_episode(self) -> int:
+        """The number of episodes after the logged ones."""
+        return len(self.starts) - self.logged
+
+    @property
+    def episode_labels(self) -> Numbers:
+        """Each episode's number for a user: from 1, and up to 0 for the logged ones."""
+        return np.arange(len(self.starts)) + 1 - self.logged
+
+    @property
+    def size(self) -> str:
+        """The numbers of answers and episodes, in words."""
+        return f"{counted(len(self), 'answer')} in {counted(len(self.starts), 'episode')}"
+
+    @property
+    def suits_hierarchical(self) -> bool:
+        """Whether `Hierarchical` can be fitted to it in little time."""
+        return self.features is None and len(self) <= _MOST_HIERARCHICAL
+
+    def prepare(self, using: Using) -> Prepared:
+        """Return a user's inference or model, ready to be fitted to these answers."""
+        inference = inference_for("using", using)
+        prepared = prepare_inference(inference, self.setup, self.policy_features)
+        warn_of_split_episodes(prepared, self)
+        return prepared
 
     def observations(self) -> Observations:
         """Return the answers as an inference takes them."""
@@ -96,83 +263,85 @@ class AnswerHistory(NamedTuple):
             )
         return ObservationLog.from_batch(self._rows(), len(self.at_first_pick))
 
-    def by_episode(self, budget: int) -> EpisodeLog:
+    def by_episode(self, budget: int = 0) -> EpisodeLog:
         """Return the answers as a model with latent types takes them. The features are fixed."""
-        self.require_room(budget)
-        batches = self.batches(budget)
+        self._require_room()
+        batches = self.batches()
         rows = batches._replace(features=self.at_first_pick[batches.item])
         return EpisodeLog.from_episodes(rows, len(self.at_first_pick))
 
-    def places(self, budget: int) -> Numbers:
-        """Return each answer's row, if every episode has `budget` rows.
+    def batches(self) -> Batch:
+        """Return K rows for each episode along the first axis. Fixed features are left out."""
+
+        def placed(values: Numbers) -> Numbers:
+            padded = np.zeros((self.padded_size, *values.shape[1:]), values.dtype)
+            padded[self.places] = values
+            return padded.reshape(-1, self.setup.budget, *values.shape[1:])
+
+        return jax.tree.map(placed, self._rows())
+
+    @functools.cached_property
+    def places(self) -> Numbers:
+        """Each answer's row, if every episode has K rows.
 
         An episode that is longer, or that repeats an item, goes on as a new one.
         """
-        if self.episodes is None or not len(self.items):
-            return np.arange(len(self.items))
-        picks = places_within(self.episodes)
-        groups = np.cumsum(picks == 0) - 1
-        pairs = np.sort(groups * len(self.at_first_pick) + self.items)
-        if picks.max() < budget and np.diff(pairs).all():
-            return groups * budget + picks
+        budget = self.setup.budget
+        pairs = np.sort(self.episodes.astype(np.int64) * len(self.at_first_pick) + self.items)
+        if self.picks.max(initial=0) < budget and np.diff(pairs).all():
+            return self.episodes.astype(np.int64) * budget + self.picks
         places, group, items = [], -1, set[int]()
-        for pick, item in zip(picks.tolist(), self.items.tolist(), strict=True):
+        for pick, item in zip(self.picks.tolist(), self.items.tolist(), strict=True):
             if not pick or item in items or len(items) == budget:
                 group, items = group + 1, set()
             places.append(group * budget + len(items))
             items.add(item)
         return np.array(places)
 
-    def padded(self, budget: int) -> int:
-        """Return the number of rows, if every episode has `budget`."""
-        return int(-(-(self.places(budget).max(initial=-1) + 1) // budget) * budget)
+    @property
+    def padded_size(self) -> int:
+        """The number of rows, if every episode has K."""
+        budget = self.setup.budget
+        return int(self.places.max(initial=-1) // budget + 1) * budget
 
-    def require_room(self, budget: int) -> None:
-        """Refuse a history whose padded rows of features would not fit in memory."""
-        rows = self.padded(budget)
+    def _require_room(self) -> None:
+        rows, budget = self.padded_size, self.setup.budget
         size = 40 * rows * (self.at_first_pick.shape[1] + 3)
         require_memory(f"{rows // budget:,} episodes, each padded to {budget} answers,", size)
 
-    def batches(self, budget: int) -> Batch:
-        """Return a batch for each episode along the first axis. Fixed features are left out."""
-        places, size = self.places(budget), self.padded(budget)
-
-        def placed(values: Numbers) -> Numbers:
-            padded = np.zeros((size, *values.shape[1:]), values.dtype)
-            padded[places] = values
-            return padded.reshape(-1, budget, *values.shape[1:])
-
-        return jax.tree.map(placed, self._rows())
-
     def _rows(self) -> Batch:
-        weights = np.ones(len(self.items)) if self.weights is None else self.weights
+        weights = np.ones(len(self)) if self.weights is None else self.weights
         return Batch(self.features, self.items.astype(np.int32), weights, weights * self.hits)
 
+    def first(self, count: int) -> Self:
+        return self.select(slice(count))
 
-def logged_history(prepared: Prepared, log: Log) -> AnswerHistory:
-    """Return a log as a prepared policy would have seen it."""
-    own = prepared.setup.context
-    if own is None or not prepared.features.reads_context(own):
-        contexts = None if own is None else np.broadcast_to(own, (log.episodes, len(own)))
-        log = replace(log, contexts=contexts)
-    elif log.contexts is None or log.contexts.shape[1] != len(own):
-        raise ValueError(
-            f"the policy reads a context of {len(own)} numbers, so its log needs contexts= with "
-            "as many columns, and a row for each episode"
+
+class AnswerHistory(History):
+    """The old spellings, until their callers have moved."""
+
+    @classmethod
+    def from_run(cls, run, features, episodes):  # type: ignore  # noqa
+        return History.from_run(
+            run, Setup(features.features, run.sizes["pick"]), features, episodes
         )
-    return AnswerHistory.from_log(log, prepared.features, prepared.setup.budget)
+
+    @classmethod
+    def from_log(cls, log, features, budget):  # type: ignore  # noqa
+        return History.from_log(log, Setup(features.features, budget), features)
 
 
-def warn_of_split_episodes(prepared: Prepared, history: AnswerHistory) -> None:
+def logged_history(prepared: Prepared, log: Log) -> History:
+    """Return the log from which a policy starts, as that policy would have seen it."""
+    return History.from_starting_log(log, prepared.setup, prepared.features)
+
+
+def warn_of_split_episodes(prepared: Prepared, history: History) -> None:
     """Warn if a model that follows an episode's answers gets some episodes in pieces."""
-    budget, episodes = prepared.setup.budget, history.episodes
+    budget = prepared.setup.budget
     typed = prepared.policy.inference.reads_episodes
     follows = typed or prepared.features.reads_answers(prepared.setup.context)
-    if (
-        follows
-        and episodes is not None
-        and history.padded(budget) > budget * len(np.unique(episodes))
-    ):
+    if follows and history.padded_size > budget * len(history.starts):
         warn(
             f"some episodes of the log repeat an item or have over {budget} answers. The model "
             "takes what follows as another user's",
@@ -180,14 +349,26 @@ def warn_of_split_episodes(prepared: Prepared, history: AnswerHistory) -> None:
         )
 
 
-def observe_all(prepared: Prepared, state: PolicyState, history: AnswerHistory) -> PolicyState:
+def first_states(
+    prepared: Prepared, keys: Sequence[RunKeys], episodes: int, log: History | None
+) -> list[PolicyState]:
+    """Return each run's state before the first of so many episodes, having learned the log."""
+    room = episodes * prepared.setup.budget
+    if log is None:
+        return prepared.init_states(keys, room)
+    states = prepared.init_states(keys, log.padded_size + room)
+    distinct = {id(state): state for state in states}
+    learned = {key: observe_all(prepared, state, log) for key, state in distinct.items()}
+    return [learned[id(state)] for state in states]
+
+
+def observe_all(prepared: Prepared, state: PolicyState, history: History) -> PolicyState:
     """Return the state after these answers, for which its observations must have room."""
-    batches = history.batches(prepared.setup.budget)
+    batches = history.batches()
     count = len(batches.item)
-    spare = capacity_for(count, _CHUNK) - count
-    batches = jax.tree.map(lambda x: np.pad(x, [(0, spare)] + [(0, 0)] * (x.ndim - 1)), batches)
-    given = prepared.policy.inference, prepared.setup.features, state, batches, count
-    return call(_observe_all, *given)
+    batches = _padded(batches, 0, capacity_for(count, _CHUNK) - count)
+    inference, features = prepared.policy.inference, prepared.setup.features
+    return call(_observe_all, inference, features, state, batches, count)
 
 
 def _observe_all(
@@ -199,57 +380,34 @@ def _observe_all(
     return lax.fori_loop(0, count, observe, state)
 
 
+def _padded(batches: Batch, before: int, after: int) -> Batch:
+    return jax.tree.map(lambda x: np.pad(x, [(before, after)] + [(0, 0)] * (x.ndim - 1)), batches)
+
+
 def _batch_at(batches: Batch, place: Array, features: Array) -> Batch:
     batch = jax.tree.map(lambda values: values[place], batches)
     return batch._replace(features=features[batch.item]) if batch.features is None else batch
 
 
-def first_states(
-    prepared: Prepared, keys: Sequence[RunKeys], episodes: int, log: AnswerHistory | None
-) -> list[PolicyState]:
-    """Return each run's state before the first of so many episodes, having learned the log."""
-    budget = prepared.setup.budget
-    logged = 0 if log is None else log.padded(budget) // budget
-    states = prepared.init_states(keys, (logged + episodes) * budget)
-    if log is None:
-        return states
-    distinct = {id(state): state for state in states}
-    learned = {key: observe_all(prepared, state, log) for key, state in distinct.items()}
-    return [learned[id(state)] for state in states]
-
-
-def _status(state: State, info: UpdateInfo) -> Array:
-    return jnp.stack([info.status, info.divergences])
-
-
 class Replay:
     """The states that an inference passes through, with the keys that `compare` gives it.
 
-    `summarise` is applied to the inference's state and the `UpdateInfo` after every update.
-    The `log` is learned before the first episode.
+    `summarise` is applied to the inference's state and the `UpdateInfo` after every update. The
+    logged episodes are learned at once, before the first.
     """
 
     def __init__(
-        self,
-        prepared: Prepared,
-        history: AnswerHistory,
-        keys: RunKeys,
-        summarise: Partial | None = None,
-        log: AnswerHistory | None = None,
+        self, prepared: Prepared, history: History, keys: RunKeys, summarise: Partial | None = None
     ) -> None:
-        budget = prepared.setup.budget
-        fixed = (
-            prepared.policy.inference,
-            summarise or Partial(_status),
-            history.at_first_pick,
-            keys,
-        )
-        self._fixed, batches = jax.device_put(fixed), history.batches(budget)
+        log, own = None, history
+        if history.logged:
+            log, own = history.after(0), history.select(history.episodes >= history.logged)
+        inference, summarise = prepared.policy.inference, summarise or Partial(_status)
+        self._fixed = jax.device_put(_Fixed(inference, summarise, history.at_first_pick, keys))
+        batches = own.batches()
         self.episodes = len(batches.item)
         # The update of episode t comes after the batch of episode t - 1.
-        self._batches = jax.tree.map(
-            lambda x: np.pad(x, [(1, _CHUNK)] + [(0, 0)] * (x.ndim - 1)), batches
-        )
+        self._batches = _padded(batches, 1, _CHUNK)
         (self._state,) = first_states(prepared, [keys], self.episodes + 1, log)
         self._summaries: list[Floats] = []
         self._updates = 0
@@ -262,28 +420,36 @@ class Replay:
         while (done := self._updates) <= episodes:
             count = min(episodes + 1 - done, _CHUNK)
             batches = jax.tree.map(lambda x: x[done : done + _CHUNK], self._batches)
-            self._state, summaries = call(_replay, *self._fixed, self._state, batches, done, count)
+            self._state, summaries = call(_replay, self._fixed, self._state, batches, done, count)
             self._summaries.append(np.asarray(summaries)[:count])
             self._updates += count
         return self._state, np.concatenate(self._summaries)[1:]
 
 
+class _Fixed(NamedTuple):
+    """What stays the same throughout a replay."""
+
+    inference: Inference
+    summarise: Partial
+    features: Numbers
+    keys: RunKeys
+
+
+def _status(state: State, info: UpdateInfo) -> Array:
+    return jnp.stack([info.status, info.divergences])
+
+
 def _replay(
-    inference: Inference,
-    summarise: Partial,
-    features: Array,
-    keys: RunKeys,
-    state: PolicyState,
-    batches: Batch,
-    done: Array,
-    count: Array,
+    fixed: _Fixed, state: PolicyState, batches: Batch, done: Array, count: Array
 ) -> tuple[PolicyState, Array]:
     def advance(place: Array, carry: tuple[PolicyState, Array]) -> tuple[PolicyState, Array]:
-        batch, episode = _batch_at(batches, place, features), done + place + 1
-        told = algorithm.observe(inference, carry[0], batch)
-        state = told._replace(inference=select(episode > 1, told.inference, carry[0].inference))
-        state, info = algorithm.begin_episode(inference, state, keys.episode(episode, 1).inference)
-        return state, carry[1].at[place].set(summarise(state.inference, info))
+        before, summaries = carry
+        batch, episode = _batch_at(batches, place, fixed.features), done + place + 1
+        told = algorithm.observe(fixed.inference, before, batch)
+        told = told._replace(inference=select(episode > 1, told.inference, before.inference))
+        key = fixed.keys.episode(episode, 1).inference
+        after, info = algorithm.begin_episode(fixed.inference, told, key)
+        return after, summaries.at[place].set(fixed.summarise(after.inference, info))
 
-    shape = jax.eval_shape(summarise, state.inference, UpdateInfo().as_arrays()).shape
+    shape = jax.eval_shape(fixed.summarise, state.inference, UpdateInfo().as_arrays()).shape
     return lax.fori_loop(0, count, advance, (state, jnp.zeros((_CHUNK, *shape))))

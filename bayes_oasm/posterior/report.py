@@ -1,146 +1,164 @@
-"""The report on a log, and a fitted model's figures."""
+"""What is shown of fitted models: the report on a log, a notebook's view, and the figures."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
-from bayes_oasm.posterior import summary
+from bayes_oasm.posterior.checks import Finding
 from bayes_oasm.posterior.comparison import compare_models
-from bayes_oasm.posterior.model_fit import ModelFit
-from bayes_oasm.reporting import html
-from bayes_oasm.reporting.calibration_plots import episodes_across
-from bayes_oasm.reporting.curves import legend, plain, style
-from bayes_oasm.reporting.text import Table, listed, percent, shortened, with_error
+from bayes_oasm.posterior.draws import PosteriorDraws
+from bayes_oasm.reporting.document import (
+    Block,
+    Details,
+    Document,
+    Facts,
+    Plot,
+    Section,
+    Table,
+    Text,
+)
+from bayes_oasm.reporting.plots import Interval, colour, episodes_across, forest, legend, plain
+from bayes_oasm.reporting.text import counted, listed, percent, shortened, with_error
 
-_PARAMETERS, _ITEMS = 20, 10
-
-
-class Report(NamedTuple):
-    """Models of the same answers, and their comparison if there are several episodes."""
-
-    facts: list[str]
-    fits: Mapping[str, ModelFit]
-    comparison: pd.DataFrame | None
-
-    @classmethod
-    def from_fits(cls, facts: list[str], fits: Mapping[str, ModelFit]) -> "Report":
-        several = len(next(iter(fits.values())).refit.starts) > 1
-        return cls(facts, fits, compare_models(fits) if several else None)
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """Return all models' checks, parameters and chances, and their comparison."""
-        makers: dict[str, Callable[[ModelFit], pd.DataFrame]] = {
-            "checks": ModelFit.check_table,
-            "parameters": lambda fit: summary.parameters(fit.refit, fit.sample),
-            "chances": lambda fit: summary.chances(fit.refit, fit.sample),
-        }
-        tables = {
-            kind: pd.concat({name: make(fit) for name, fit in self.fits.items()}, names=["model"])
-            for kind, make in makers.items()
-        }
-        return tables if self.comparison is None else tables | {"models": self.comparison}
-
-    def page(self) -> str:
-        """Return the HTML."""
-
-        sections = {
-            name: ModelSection(
-                fit.parameters(_PARAMETERS),
-                summary.chances(fit.refit, fit.sample).nlargest(_ITEMS, "median"),
-                fit.findings,
-                fit.warnings,
-            )
-            for name, fit in self.fits.items()
-        }
-        size = next(iter(self.fits.values())).size
-        return page(size, self.facts, sections, self.comparison)
+_PARAMETERS, _ITEMS, _IN_NOTEBOOK = 20, 10, 12  # rows of tables
+_WIDTH = 6.0  # inches
+_MODEL, _OUTSIDE = colour(0), colour(1)
+_RATES = "Dots: hit rates, orange if outside. Bars: the model's 95% intervals."
+_ELPD = (
+    "elpd is the expected log probability of as many new episodes, ± its standard error, by "
+    "ArviZ's LOO with whole episodes left out. Higher is better. The difference is from the best "
+    "model, and is clear beyond two standard errors. An episode is unreliable if its Pareto k is "
+    "above 0.7."
+)
 
 
-class ModelSection(NamedTuple):
-    """What the page shows of one model. A finding has `passed`, a `sentence` and a `table`."""
+class Checked(Protocol):
+    """A `Fitted`, as far as a report needs it."""
 
-    parameters: pd.DataFrame
-    items: pd.DataFrame
-    findings: Mapping[str, Any]
+    draws: PosteriorDraws
     warnings: list[str]
 
     @property
-    def failed(self) -> list[str]:
-        return [name for name, finding in self.findings.items() if not finding.passed]
+    def findings(self) -> dict[str, Finding]: ...
+
+    def check(self) -> pd.DataFrame: ...
+
+    def summary(self, kind: str) -> pd.DataFrame: ...
 
 
-def page(
-    size: str, facts: list[str], models: Mapping[str, ModelSection], comparison: pd.DataFrame | None
-) -> str:
-    """Return the page."""
-    from matplotlib.figure import Figure
+class FitReport:
+    """Checks and compares some models of the same answers. `facts` say where those came from."""
 
-    from bayes_oasm.reporting import figures
+    def __init__(self, fits: Mapping[str, Checked], facts: Sequence[str]) -> None:
+        self._fits, self._facts = fits, facts
+        self._findings = {name: fit.findings for name, fit in fits.items()}
+        self._history = next(iter(fits.values())).draws.history
+        self._comparison = None
+        if len(self._history.starts) > 1:
+            self._comparison = compare_models({name: fit.draws for name, fit in fits.items()})
 
-    def picture(kind: str, table: pd.DataFrame | None, alt: str) -> Any:
-        if table is None or table.empty:
-            return None
-        with figures.drawing():
-            return figures.picture(draw(Figure, kind, table), alt)
+    def document(self) -> Document:
+        """Return the whole report, for a page."""
+        compared: list[Block] = [Text("Models cannot be compared on one episode.")]
+        if self._comparison is not None:
+            compared = [_comparison_table(self._comparison), Text(_ELPD, "note")]
+        models = [
+            Section(name, _model_blocks(fit), f"model-{number}")
+            for number, (name, fit) in enumerate(self._fits.items(), 1)
+        ]
+        blocks: list[Block] = [
+            Text(" ".join(self._verdict())),
+            Section("The log", [Text(fact) for fact in self._facts], "log"),
+            Section("Comparison of models", compared, "comparison"),
+            *models,
+        ]
+        return Document(f"Models of {self._history.size}", blocks)
 
-    shown = {
-        name: {
-            "checks": [
-                (kind, finding, picture(kind, finding.table, finding.sentence))
-                for kind, finding in model.findings.items()
-            ],
-            "forest": picture("posterior", model.parameters, "The intervals of the table."),
-            "parameters": _intervals(model.parameters) if len(model.parameters) else None,
-            "best": _intervals(model.items),
-            "warnings": model.warnings,
+    def brief(self) -> Document:
+        """Return only the checks, the comparison and the verdict, for a terminal."""
+        blocks: list[Block] = []
+        for name, findings in self._findings.items():
+            lines = {f"{kind:<11}{one.outcome}": one.sentence for kind, one in findings.items()}
+            blocks.append(Section(name, [Facts(lines)]))
+        if self._comparison is not None:
+            blocks.append(_comparison_table(self._comparison))
+        blocks += [Text(sentence) for sentence in self._verdict()]
+        return Document(f"Models of {self._history.size}", blocks)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return all models' checks, parameters and chances, and their comparison."""
+        fits = self._fits.items()
+        parts = {
+            "checks": {name: fit.check() for name, fit in fits},
+            "parameters": {name: fit.summary("parameters") for name, fit in fits},
+            "chances": {name: fit.summary("chances") for name, fit in fits},
         }
-        for name, model in models.items()
-    }
-    return html.page(
-        "fit.html",
-        size=size,
-        facts=facts,
-        verdict=verdict({name: model.failed for name, model in models.items()}, comparison),
-        comparison=None if comparison is None else comparison_table(comparison),
-        models=shown,
-    )
+        tables = {kind: pd.concat(each, names=["model"]) for kind, each in parts.items()}
+        return tables if self._comparison is None else tables | {"models": self._comparison}
+
+    def _verdict(self) -> list[str]:
+        """Return which model predicts best, and which checks each fails."""
+        lines = []
+        if (comparison := self._comparison) is not None:
+            best, others = shortened(comparison.index[0], 60), comparison.iloc[1:]
+            close = others.index[others["difference"] >= -2 * others["difference_se"]].tolist()
+            but = f"but not clearly better than {listed(close)}" if close else "by a clear margin"
+            lines.append(f"{best} predicts episodes that were left out best, {but}.")
+            if doubtful := comparison.index[comparison["unreliable"] > 0.05].tolist():
+                lines.append(
+                    f"The estimate may be too high for {listed(doubtful)}, since over 5% of the "
+                    "episodes have a Pareto k above 0.7."
+                )
+        for name, findings in self._findings.items():
+            failed = [kind for kind, finding in findings.items() if not finding.passed]
+            outcome = f"fails the check of {listed(failed)}" if failed else "fails no check"
+            lines.append(f"{shortened(name, 60)} {outcome}.")
+        return lines
 
 
-def view(title: str, facts: list[str], parameters: pd.DataFrame) -> str:
-    """Return the first parameters, for a notebook."""
-    return html.view(title, table=_intervals(parameters) if len(parameters) else (), lines=facts)
+def overview(name: str, draws: PosteriorDraws) -> Document:
+    """Return one model's first parameters and its answers' source, for a notebook."""
+    parameters = draws.parameters(_IN_NOTEBOOK)
+    tables = [] if parameters.empty else [_intervals(parameters)]
+    facts = [Text(fact, "note") for fact in draws.history.facts]
+    return Document(f"{name}, fitted to {draws.history.size}", [*tables, *facts])
 
 
-def verdict(failed: Mapping[str, list[str]], comparison: pd.DataFrame | None) -> list[str]:
-    """Return which model predicts best, and which checks each fails."""
-    lines = []
-    if comparison is not None:
-        best, others = shortened(comparison.index[0], 60), comparison.iloc[1:]
-        close = others.index[others["difference"] >= -2 * others["difference_se"]].tolist()
-        but = f"but not clearly better than {listed(close)}" if close else "by a clear margin"
-        lines.append(f"{best} predicts episodes that were left out best, {but}.")
-        if doubtful := comparison.index[comparison["unreliable"] > 0.05].tolist():
-            lines.append(
-                f"The estimate may be too high for {listed(doubtful)}, since over 5% of the "
-                "episodes have a Pareto k above 0.7."
-            )
-    for name, kinds in failed.items():
-        outcome = f"fails the check of {listed(kinds)}" if kinds else "fails no check"
-        lines.append(f"{shortened(name, 60)} {outcome}.")
-    return lines
+def _model_blocks(fit: Checked) -> list[Block]:
+    checks = []
+    for kind, finding in fit.findings.items():
+        shown: list[Block] = [Text(finding.sentence, "plain" if finding.passed else "warning")]
+        if finding.table is not None and not finding.table.empty:
+            shown.append(Plot(partial(PLOTS[kind], finding.table), finding.sentence))
+        checks.append(Details(f"{kind}: {finding.outcome}", shown, open=not finding.passed))
+    posterior: list[Block] = []
+    if not (parameters := fit.draws.parameters(_PARAMETERS)).empty:
+        first = counted(len(parameters), "parameter")
+        posterior = [
+            Text(f"The first {first}. The intervals mean little where a check has failed.", "note"),
+            Plot(partial(_posterior, parameters), "The intervals of the table."),
+            _intervals(parameters),
+        ]
+    posterior += [
+        Text("The items with the highest chance of a hit at a first pick.", "note"),
+        _intervals(fit.draws.chances().nlargest(_ITEMS, "median")),
+    ]
+    warnings = [Text(warning, "warning") for warning in fit.warnings]
+    return [*warnings, Section("Checks", checks), Section("The posterior", posterior)]
 
 
-def comparison_table(comparison: pd.DataFrame, between: str = "±") -> Table:
-    """Return `Fitted.compare`'s table as text."""
+def _comparison_table(comparison: pd.DataFrame) -> Table:
     columns = {"Model": list(comparison.index)}
     for heading, name in (("elpd", "elpd"), ("Difference", "difference")):
         pairs = zip(comparison[name], comparison[f"{name}_se"], strict=True)
-        columns[heading] = [with_error(*pair, 1, between=between) for pair in pairs]
+        columns[heading] = [with_error(mean, error, 1) for mean, error in pairs]
     columns["Difference"][0] = ""
     return Table.from_columns(columns | {"Unreliable": map(percent, comparison["unreliable"])})
 
@@ -159,115 +177,98 @@ def _intervals(rows: pd.DataFrame) -> Table:
     return Table.from_columns(columns | counts)
 
 
-_SIZE = (6.0, 4.0)
-_MODEL, _OUTSIDE = style(0)["color"], style(1)["color"]
-_RATES = "Dots: hit rates, orange if outside. Bars: the model's 95% intervals."
-NewFigure = Callable[..., Figure]
+# The figures, each of which draws a table on an empty figure
 
 
-def draw(new: NewFigure, kind: str, table: pd.DataFrame) -> Figure:
-    """Draw a table of that kind on a figure from `new`, such as `plt.figure`."""
-    return _PLOTS[kind](partial(new, layout="constrained"), table)
-
-
-def _axes(new: NewFigure, note: str, size: tuple[float, float] = _SIZE, rows: int = 1) -> Any:
-    figure = new(figsize=size)
+def _axes(figure: Figure, note: str, height: float = 4.0, rows: int = 1) -> list[Axes]:
+    figure.set_size_inches(_WIDTH, height)
     figure.suptitle(note, fontsize="small", wrap=True)
     axes = figure.subplots(rows, squeeze=False, sharex=True)[:, 0]
     for ax in axes:
         ax.grid(alpha=0.25)
-    return axes
+    return list(axes)
 
 
-def _rates(ax: Any, places: Any, rows: pd.DataFrame, width: float, size: float) -> None:
+def _rates(ax: Axes, places: ArrayLike, rows: pd.DataFrame, width: float, size: float) -> None:
     ax.vlines(places, rows["low"], rows["high"], color=_MODEL, alpha=0.35, linewidth=width)
     inside = rows["observed"].between(rows["low"], rows["high"])
     ax.scatter(places, rows["observed"], size, np.where(inside, "k", _OUTSIDE), zorder=3)
     ax.set_ylabel("hit rate")
 
 
-def _items(new: NewFigure, table: pd.DataFrame) -> Figure:
+def _items(table: pd.DataFrame, figure: Figure) -> None:
     rows = table.nlargest(100, "answers").sort_values("predicted")
-    (ax,) = _axes(new, f"The {len(rows)} most picked items. {_RATES}")
+    (ax,) = _axes(figure, f"The {len(rows)} most picked items. {_RATES}")
     _rates(ax, np.arange(len(rows)), rows, min(6, 260 / len(rows)), 12)
     ax.set(xlabel="items, by their predicted hit rate", xticks=[])
     if len(rows) <= 25:
         labels = [plain(str(label), 18) for label in rows["label"]]
         ax.set_xticks(range(len(rows)), labels, rotation=90, fontsize="small")
-    return ax.figure
 
 
-def _groups(label: str, new: NewFigure, table: pd.DataFrame) -> Figure:
+def _groups(label: str, table: pd.DataFrame, figure: Figure) -> None:
     series, order = table.groupby("series", sort=False), table.sort_values("place")["label"]
     order = list(dict.fromkeys(order))
-    axes = _axes(new, _RATES, (_SIZE[0], 2.2 + 1.6 * series.ngroups), series.ngroups)
+    axes = _axes(figure, _RATES, 2.2 + 1.6 * series.ngroups, series.ngroups)
     for ax, (name, rows) in zip(axes, series, strict=True):
         _rates(ax, rows["label"].map(order.index), rows, min(10, 150 / len(order)), 22)
         ax.set_title(plain(name, 70), fontsize="small", loc="left")
-    slanted = {"rotation": 30, "ha": "right"} if sum(map(len, order)) > 60 else {}
-    axes[-1].set_xticks(range(len(order)), order, fontsize="small", **slanted)
+    angle, side = (30, "right") if sum(map(len, order)) > 60 else (0, "center")
+    axes[-1].set_xticks(range(len(order)), order, fontsize="small", rotation=angle, ha=side)
     axes[-1].set(xlabel=label, xlim=(-0.6, len(order) - 0.4))
-    return axes[0].figure
 
 
-def _prior(new: NewFigure, table: pd.DataFrame) -> Figure:
-    (ax,) = _axes(new, "The site on which the prior and the answers agree least.")
+def _prior(table: pd.DataFrame, figure: Figure) -> None:
+    (ax,) = _axes(figure, "The site on which the prior and the answers agree least.")
     groups = table.groupby("series", sort=False)["size"]
     low, high = groups.quantile(0.01).min(), groups.quantile(0.99).max()
     edges = np.linspace(low - (margin := (high - low) / 20 or 0.5), high + margin, 61)
     shapes = []
     for position, (_, sizes) in enumerate(groups):
         counts = np.histogram(sizes, edges)[0]
-        look = {"fill": True, "alpha": 0.55, "color": style(position)["color"]}
-        shapes.append(ax.stairs(counts / counts.max(initial=1), edges, **look))
+        shares = counts / counts.max(initial=1)
+        shapes.append(ax.stairs(shares, edges, fill=True, alpha=0.55, color=colour(position)))
     name = plain(table["site"].iloc[0])
     ax.set(
         xlabel=f"{name} (of an array, the root mean square)",
         ylabel="density, as a share of its peak",
     )
     legend(ax, shapes, list(dict.fromkeys(table["series"])))
-    return ax.figure
 
 
-def _draws(new: NewFigure, table: pd.DataFrame) -> Figure:
+def _draws(table: pd.DataFrame, figure: Figure) -> None:
     if "log weight" in table:
-        (ax,) = _axes(new, "Exact posterior over the Gaussian. For a perfect fit all are equal.")
+        (ax,) = _axes(figure, "Exact posterior over the Gaussian. For a perfect fit all are equal.")
         weights = table["log weight"][np.isfinite(table["log weight"])]
         ax.hist(np.round(weights - weights.median(), 9), 40, color=_MODEL)
         ax.set(xlabel="log importance weight, less its median", ylabel="draws")
-        return ax.figure
-    (ax,) = _axes(new, "A colour for each chain. They should overlap, and show no trend.")
+        return
+    (ax,) = _axes(figure, "A colour for each chain. They should overlap, and show no trend.")
     for chain, rows in table.groupby("chain"):
-        ax.plot(rows["draw"], rows["log density"], color=style(chain)["color"], linewidth=0.5)
+        ax.plot(rows["draw"], rows["log density"], color=colour(chain), linewidth=0.5)
     ax.set(xlabel="draw", ylabel="log posterior density")
-    return ax.figure
 
 
-def _posterior(new: NewFigure, table: pd.DataFrame) -> Figure:
-    known = table["truth"].notna().any()
-    note = "Medians and 95% intervals." + " Crosses: the truth." * bool(known)
-    (ax,) = _axes(new, note, (_SIZE[0], 1.2 + 0.25 * len(table)))
-    places = np.arange(len(table))
-    ax.hlines(places, table["low"], table["high"], color=_MODEL, linewidth=2)
-    ax.plot(table["median"], places, "o", color=_MODEL, markersize=4)
-    ax.plot(table["truth"], places, "kx")
-    ax.axvline(0, color="0.5", linewidth=0.8)
-    ax.set_yticks(places, [plain(label, 32) for label in table.index], fontsize="small")
-    ax.set(xlabel="value", ylim=(len(table) - 0.5, -0.5))
-    return ax.figure
+def _posterior(table: pd.DataFrame, figure: Figure) -> None:
+    truth, note = table["truth"].dropna().to_dict(), "Medians and 95% intervals."
+    if truth:
+        note += " Black bars: the truth."
+    (ax,) = _axes(figure, note, 1.2 + 0.25 * len(table))
+    ax.grid(False, axis="y")
+    rows = table.itertuples()
+    forest(ax, [Interval(x.Index, x.low, x.median, x.high) for x in rows], truth, letters=32)
+    ax.set_xlabel("value")
 
 
-def _paths(label: str, new: NewFigure, table: pd.DataFrame) -> Figure:
+def _paths(label: str, table: pd.DataFrame, figure: Figure) -> None:
     paths = table.groupby(level=0, sort=False)
     columns = min(paths.ngroups, 4)
     rows = -(-paths.ngroups // columns)
-    figure = new(figsize=(max(2.4 * columns, 4.8), 1.9 * rows + 1))
+    figure.set_size_inches(max(2.4 * columns, 4.8), 1.9 * rows + 1)
     note = "The posterior after each episode: medians and 95% intervals."
-    figure.suptitle(
-        note + " Dotted: the truth." * bool(table["truth"].notna().any()),
-        fontsize="small",
-        wrap=True,
-    )
+    if table["truth"].notna().any():
+        note += " Dotted: the truth."
+    figure.suptitle(note, fontsize="small", wrap=True)
     axes = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey=label == "chance")
     for ax, (name, path) in zip(axes.flat, paths, strict=False):
         ax.fill_between(path["after"], path["low"], path["high"], color=_MODEL, alpha=0.2)
@@ -284,10 +285,9 @@ def _paths(label: str, new: NewFigure, table: pd.DataFrame) -> Figure:
         episodes_across(ax)
         ax.tick_params(labelbottom=True)
     figure.supylabel(label, fontsize="medium")
-    return figure
 
 
-_PLOTS: dict[str, Callable[[NewFigure, pd.DataFrame], Figure]] = {
+PLOTS: dict[str, Callable[[pd.DataFrame, Figure], None]] = {
     "items": _items,
     "drift": partial(_groups, "episodes"),
     "dependence": partial(_groups, "the episode's hits so far, less the predicted number"),

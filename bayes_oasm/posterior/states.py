@@ -1,6 +1,6 @@
 """Simulated users whose world is drawn from a posterior."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,19 @@ from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.latent_types import TypedPredictor
 from bayes_oasm.inference.model import Predictor, at_each
 from bayes_oasm.observations import Numbers
-from bayes_oasm.posterior.draws import Refit
-from bayes_oasm.posterior.sample import Sample
+from bayes_oasm.posterior.draws import PosteriorDraws
 from bayes_oasm.protocols import RunTruth, Seen, Setup, States, User
 from bayes_oasm.runtime.checks import Floats, Labels, matching
 from bayes_oasm.runtime.component import evolve
 from bayes_oasm.runtime.random import below, uniform_at
+
+
+def posterior_states(draws: PosteriorDraws, name: str) -> States:
+    """Return states whose `oracle` gives the model's chances, given an episode's answers."""
+    draws.require_predictions(f"{name} cannot be simulated")
+    if draws.history.features is None:
+        return PosteriorStates(draws, name)
+    return TransformedPosteriorStates(draws, name)
 
 
 class TableWorld(NamedTuple):
@@ -30,29 +37,34 @@ class TableWorld(NamedTuple):
 
 
 class _FromPosterior(States):
-    def __init__(self, refit: Refit, sample: Sample, about: dict[str, Any]) -> None:
-        self._points = sample.points.reshape(-1, sample.points.shape[-1])
-        self._labels, self._about, self._order = refit.labels.items, about, np.s_[:]
-        # Without the answers, which a sweep would send to every worker.
-        self._model, self._features = sample.model, refit.prepared.features
+    """A model and its draws, without the answers, which a sweep would send to every worker."""
+
+    def __init__(self, draws: PosteriorDraws, name: str) -> None:
+        self._model, self._points = draws.model, draws.pooled
+        self._features, self._labels = draws.history.policy_features, draws.history.item_labels
+        self._name, self._answers = name, len(draws.history)
+        self._order = np.arange(len(self._labels))  # of the problem's items among the model's
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({self._about['inference']}, {self._about['answers']:,} answers)"
-        )
+        return f"{type(self).__name__}({self._name}, {self._answers:,} answers)"
 
     def for_items(
         self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
-    ) -> States:
+    ) -> Self:
         if shape[0] != len(self._labels):
             raise ValueError(
                 f"states were fitted to {len(self._labels)} items, but features has {shape[0]}"
             )
         order = matching("states", self._labels, items, "features' items")
-        return evolve(self, _order=np.arange(shape[0]) if order is None else order)
+        order = np.arange(shape[0]) if order is None else order
+        if self._features.transform is not None and (np.diff(order) != 1).any():
+            raise ValueError(
+                "states were fitted with a transform, so the items must keep their order"
+            )
+        return evolve(self, _order=order)
 
     def describe(self) -> dict[str, Any]:
-        return dict(self._about)
+        return {"inference": self._name, "answers": self._answers}
 
     def _point(self, key: Array) -> Floats:
         return self._points[int(jax.random.randint(key, (), 0, len(self._points)))]
@@ -107,18 +119,8 @@ class TransformedWorld(NamedTuple):
 class TransformedPosteriorStates(_FromPosterior):
     """For features that change. Only `oracle` follows an episode's answers."""
 
-    def for_items(
-        self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
-    ) -> States:
-        ordered: Any = super().for_items(shape, items, columns)
-        if (np.diff(vars(ordered)["_order"]) != 1).any():
-            raise ValueError(
-                "states were fitted with a transform, so the items must keep their order"
-            )
-        return ordered
-
     def init(self, setup: Setup, key: Array) -> TransformedWorld:
-        features, transform, _ = self._features
+        features, transform = self._features.features, self._features.transform
         assert self._model is not None
         assert transform is not None
         return TransformedWorld(self._model, self._point(key), features, transform)
@@ -130,9 +132,3 @@ class TransformedPosteriorStates(_FromPosterior):
     def oracle(self, world: TransformedWorld, user: User, seen: Seen) -> Array:
         features = world.transform(world.features, seen._replace(context=user.context))
         return jax.nn.sigmoid(world.model.logits(world.point, features.T))
-
-
-def posterior_states(refit: Refit, sample: Sample, name: str) -> States:
-    """Return states whose `oracle` gives the model's chances, given an episode's answers."""
-    kind = PosteriorStates if refit.history.features is None else TransformedPosteriorStates
-    return kind(refit, sample, {"inference": name, "answers": len(refit.history.items)})

@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import pandas as pd
 import xarray as xr
@@ -11,15 +12,18 @@ import xarray as xr
 from bayes_oasm import statistics
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Log, as_id
-from bayes_oasm.policies.bayesian import inference_for
 from bayes_oasm.policies.policy import BasePolicy
-from bayes_oasm.posterior.draws import PosteriorRequest, Refit
-from bayes_oasm.protocols import Inference, Setup, posterior_inference
+from bayes_oasm.policies.prepare import policy_features
+from bayes_oasm.posterior.draws import Sampling
+from bayes_oasm.posterior.groups import ArvizData, Contents, posterior_data
+from bayes_oasm.posterior.history import History, Using
+from bayes_oasm.protocols import Setup, posterior_inference
 from bayes_oasm.reporting.sections import CalibrationSection
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.system import PathLike, as_path, replacing
+from bayes_oasm.simulation.explain import explain_pick
 from bayes_oasm.simulation.posterior_section import posterior_section
 from bayes_oasm.statistics import Timings
 from bayes_oasm.storage import write_results
@@ -28,7 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from bayes_oasm.posterior.fitted import Fitted
-    from bayes_oasm.simulation.runs import Run
 
 
 @runtime_checkable
@@ -90,7 +93,7 @@ class Results:
         return bool(self.data.sizes["episode"] < self._settings["episodes"])
 
     def __repr__(self) -> str:
-        sizes, note = self.data.sizes, ", interrupted" * self.interrupted
+        sizes, note = self.data.sizes, ", interrupted" if self.interrupted else ""
         return f"Results({self._names}, runs={sizes['run']}, episodes={sizes['episode']}{note})"
 
     def summary(self, baseline: str | None = None) -> pd.DataFrame:
@@ -128,7 +131,7 @@ class Results:
         ----------
         metric : "regret", "return" or "difference"
             Cumulative regret, per-step return beside the oracle's, or the paired difference in
-            per-step return from the baseline. "per_step_return" is accepted for "return" too.
+            per-step return from the baseline.
         ax : matplotlib Axes, optional
             The default is a new figure.
         policies : list of str, optional
@@ -138,9 +141,7 @@ class Results:
         """
         from bayes_oasm.reporting import curves
 
-        metric = "return" if metric == "per_step_return" else metric
-        if not isinstance(metric, str) or metric not in curves.METRICS:
-            raise ValueError(f'metric must be "regret", "return" or "difference", not {metric!r}')
+        checks.choice("metric", metric, curves.METRICS, "metric")
         if baseline is not None:
             checks.choice("baseline", baseline, self._names, "policy")
             if metric != "difference":
@@ -160,13 +161,13 @@ class Results:
         episode: int | Iterable[int] | None = None,
         run: int = 0,
         *,
-        using: Inference | None = None,
+        using: Using | None = None,
         chains: int = 4,
         draws: int = 500,
         seed: int = 0,
         leave_out: str = "answer",
         pointwise: bool = True,
-    ) -> Any:
+    ) -> ArvizData:
         """Fit a model afresh to what a policy saw, and return it as ArviZ data.
 
         Parameters
@@ -197,13 +198,12 @@ class Results:
             `observed_data` and `constant_data` have one entry per `observation`. `sample_stats` has
             NUTS's statistics, or a Gaussian's `log_weight` towards the exact posterior.
         """
-        from bayes_oasm.posterior.groups import Contents, posterior_data
-
-        contents = Contents.from_arguments(
-            episode, self.data.sizes["episode"], leave_out, pointwise
-        )
-        refit, _ = self._refit(policy, contents.counts[-1], run, using, (chains, draws, seed))
-        return posterior_data(refit, contents)
+        last = self.data.sizes["episode"]
+        contents = Contents.from_arguments(episode, last, leave_out, pointwise)
+        history = self._history(policy, run, contents.episodes[-1])
+        sampling = Sampling.from_arguments(chains, draws, seed, int(run))
+        prepared = history.prepare(self._using(policy, using))
+        return posterior_data(prepared, history, sampling, contents)
 
     @float64()
     def fit(
@@ -212,20 +212,19 @@ class Results:
         episode: int | None = None,
         run: int = 0,
         *,
-        using: Inference | None = None,
+        using: Using | None = None,
         chains: int = 4,
         draws: int = 500,
         seed: int = 0,
     ) -> "Fitted":
         """Return the fit of `posterior` as `bo.fit` would, with its checks, plots and report."""
         from bayes_oasm.posterior.fitted import Fitted
-        from bayes_oasm.posterior.model_fit import ModelFit
 
         last = self.data.sizes["episode"]
         last = last if episode is None else checks.integer("episode", episode, 1, last)
-        refit, using = self._refit(policy, last, run, using, (chains, draws, seed))
-        fit = ModelFit.from_refit(refit, using, self._run(policy, run).truth())
-        return Fitted(fit, [f"Simulated: the first {last:,} episodes of {policy} in run {run}"])
+        history = self._history(policy, run, last)
+        sampling = Sampling.from_arguments(chains, draws, seed, int(run))
+        return Fitted(history, self._using(policy, using), sampling)
 
     def check(
         self,
@@ -233,14 +232,14 @@ class Results:
         run: int = 0,
         *,
         episode: int | None = None,
-        using: Inference | None = None,
+        using: Using | None = None,
         chains: int = 4,
         draws: int = 500,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Test a model against the answers that a policy saw. It is `fit(...).check()`."""
-        options: Any = {"using": using, "chains": chains, "draws": draws, "seed": seed}
-        return self.fit(policy, episode, run, **options).check()
+        fitted = self.fit(policy, episode, run, using=using, chains=chains, draws=draws, seed=seed)
+        return fitted.check()
 
     @float64()
     def explain(
@@ -251,11 +250,17 @@ class Results:
         The first row is that item. The run is replayed, with the policy's own beliefs and draws.
         Episodes and picks count from 1.
         """
-        own, sizes = self._run(policy, run), self.data.sizes
-        episode = checks.integer("episode", episode, 1, sizes["episode"])
-        pick = checks.integer("pick", pick, 1, sizes["pick"])
-        level = checks.number("level", level, 0, 1, strict=True)
-        return own.explain(self._objective, episode, pick, level)
+        data, sizes = self._run(policy, run), self.data.sizes
+        return explain_pick(
+            data,
+            self._policies[policy],
+            results_setup(self, policy),
+            self._objective,
+            RunKeys.from_seed(self._settings["seed"], int(run)),
+            episode=checks.integer("episode", episode, 1, sizes["episode"]),
+            pick=checks.integer("pick", pick, 1, sizes["pick"]),
+            level=checks.number("level", level, 0, 1, strict=True),
+        )
 
     def report(
         self, path: PathLike, baseline: str | None = None, calibration: Reportable | None = None
@@ -293,26 +298,35 @@ class Results:
     def _names(self) -> list[str]:
         return list(self.data["policy"].values.tolist())
 
-    def _run(self, policy: str, run: int) -> "Run":
-        from bayes_oasm.simulation.runs import Run
-
+    def _run(self, policy: str, run: int) -> xr.Dataset:
         checks.choice("policy", policy, self._names, "policy")
         run = checks.integer("run", run, 0, self.data.sizes["run"] - 1)
-        return Run(
-            self.data.sel(policy=policy).isel(run=run),
-            self._policies[policy],
-            results_setup(self, policy),
-            RunKeys.from_seed(self._settings["seed"], run),
+        return self.data.sel(policy=policy).isel(run=run)
+
+    def _history(self, policy: str, run: int, episodes: int) -> History:
+        """Return the first episodes of a run, after the log from which its policy started."""
+        data, own = self._run(policy, run), self._policies[policy]
+        setup = results_setup(self, policy)
+        features = policy_features(own, setup)
+        history = History.from_run(data, setup, features, episodes)
+        if own.starting_log is not None:
+            history = history.following(
+                History.from_starting_log(own.starting_log, setup, features)
+            )
+        contexts = data["context"].values if "context" in data else None
+        items, columns = data["candidate"].values, data["feature"].values
+        # The truth is given only where a fit on the policy's features can be held against it.
+        has_theta = "theta" in data and "feature" in data["theta"].dims and not own.transform
+        return replace(
+            history.labelled(own.transform, items, columns, contexts),
+            true_chance=None if "contexts" in data else data["chance"].values,
+            true_theta=data["theta"].values if has_theta else None,
+            facts=(f"Simulated: the first {episodes:,} episodes of {policy} in run {run}",),
+            seed=self._settings["seed"],
         )
 
-    def _refit(
-        self, policy: str, episodes: int, run: int, using: Any, sizes: tuple[int, int, int]
-    ) -> tuple[Refit, Inference]:
-        own = self._run(policy, run)
-        request = PosteriorRequest.from_arguments(*sizes, int(run))
-        using = posterior_inference(own.policy.inference) if using is None else using
-        using = inference_for("using", using)
-        return own.refit(using, request, episodes), using
+    def _using(self, policy: str, using: Using | None) -> Using:
+        return posterior_inference(self._policies[policy].inference) if using is None else using
 
     def _repr_html_(self) -> str:
         from bayes_oasm.reporting import html
@@ -330,34 +344,38 @@ def results_setup(results: Results, policy: str) -> Setup:
     )
 
 
-_FIELDS = ("item", "hit", "episode")
-_NAMES = ("item", "state", "episode")
+class SavedLogs(NamedTuple):
+    """The logs from which policies started, as part of the results."""
+
+    variables: dict[str, xr.Variable]
+    numbers: dict[str, int]  # of each policy's log
 
 
-def log_variables(logs: Mapping[str, Log]) -> tuple[dict[str, Any], dict[str, int]]:
-    """Return the variables, and the number of each policy's log. Equal logs are kept once."""
+def log_variables(logs: Mapping[str, Log]) -> SavedLogs:
+    """Return the policies' logs as variables. Equal logs are kept once."""
     distinct: list[xr.Dataset] = []
-    numbers, variables = {}, {}
+    saved = SavedLogs({}, {})
     for policy, log in logs.items():
-        parts: dict[str, Any] = {
-            name: ("answer", getattr(log, field))
-            for name, field in zip(_NAMES, _FIELDS, strict=True)
-        }
+        answers = {"item": log.item, "state": log.hit, "episode": log.episode}
+        table = xr.Dataset({name: ("answer", values) for name, values in answers.items()})
         if log.contexts is not None:
-            parts["contexts"] = (("user", "column"), log.contexts)
-        equal = [at for at, other in enumerate(distinct) if other.equals(xr.Dataset(parts))]
-        numbers[policy] = number = equal[0] if equal else len(distinct)
-        distinct += [xr.Dataset(parts)] * (not equal)
-        for name, values in distinct[number].items():
+            table["contexts"] = ("user", "column"), log.contexts
+        if not any(map(table.equals, distinct)):
+            distinct.append(table)
+        saved.numbers[policy] = [*map(table.equals, distinct)].index(True)
+    for number, table in enumerate(distinct):
+        for name, values in table.items():
             axes = [f"log{number}_{axis}" for axis in values.dims]
-            variables[f"log{number}_{name}"] = axes, values.values
-    return variables, numbers
+            saved.variables[f"log{number}_{name}"] = xr.Variable(axes, values.values)
+    return saved
 
 
 def log_of(data: xr.Dataset, settings: dict[str, Any], policy: str) -> Log | None:
     """Return the log that a policy started from, if any."""
     if (number := settings.get("logs", {}).get(policy)) is None:
         return None
-    item, hit, episode = (data[f"log{number}_{name}"].values for name in _NAMES)
+    item, hit, episode = (
+        data[f"log{number}_{name}"].values for name in ("item", "state", "episode")
+    )
     contexts = data[name].values if (name := f"log{number}_contexts") in data else None
     return Log([*map(as_id, data["candidate"].values)], item, hit, episode, contexts=contexts)

@@ -58,7 +58,7 @@ def test_a_policy_keeps_its_colour(results):
     ("use", "message"),
     [
         (lambda r: r.summary("TS"), "baseline: there is no policy 'TS'"),
-        (lambda r: r.plot("loss"), "metric must be"),
+        (lambda r: r.plot("loss"), "metric: there is no metric 'loss'"),
         (lambda r: r.plot(policies=["x"]), "policies: there is no 'x'"),
         (lambda r: r.posterior("x"), "policy: there is no policy 'x'"),
         (lambda r: r.posterior("ts", episode=41), "episode must be .* from 0 to 40"),
