@@ -278,8 +278,8 @@ def _drift(answers: _Answers) -> tuple[Finding, _Answers]:
         worst = _furthest(table)
         text = (
             f"The hit rates change over time, most for {shortened(worst['series'], 80)} in "
-            f"episodes {worst['label']}, {_rates_of(worst)}. Fit only the later episodes, or let an "
-            "agent forget, with bo.Agent(..., forgetting=)."
+            f"episodes {worst['label']}, {_rates_of(worst)}. Fit only the later episodes, or let "
+            "an agent forget, with bo.Agent(..., forgetting=)."
         )
     return Finding(not evidence.found, text, table), answers.corrected(group_of(series), evidence)
 

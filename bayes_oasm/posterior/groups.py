@@ -131,7 +131,7 @@ def _of_posterior(draws: PosteriorDraws, shown: History, contents: Contents) -> 
     if not (contents.pointwise and len(shown) and draws.predicts_answers):
         return groups
     if draws.model is not None:  # the likelihood must be that of the sites
-        draws = replace(draws, model=getattr(draws.model, "exact", draws.model))
+        draws = replace(draws, model=draws.model.exact)
     predicted = draws.answer_logits(draws.points, shown)
     values = log_likelihoods(predicted, shown.hits)
     values[..., len(draws.history) :] = np.nan
