@@ -123,8 +123,8 @@ class Evidence(NamedTuple):
 
     @property
     def found(self) -> bool:
-        """Whether the model is rejected."""
-        return bool(self.log_factor >= _THRESHOLD)
+        """Whether the model is rejected. A factor of NaN is no pass."""
+        return not self.log_factor < _THRESHOLD
 
 
 def evidence_for_offsets(groups: Groups) -> Evidence:
@@ -212,7 +212,8 @@ def _items(answers: _Answers, by_item: Floats) -> tuple[Finding, _Answers]:
     draws, item = answers.draws, answers.draws.history.items
     groups = answers.groups(item, by_item.shape[1])
     evidence = evidence_for_offsets(groups)
-    together = evidence_for_offsets(overall := answers.groups(0 * item, 1))  # if no intercept
+    overall = answers.groups(0 * item, 1)
+    together = evidence_for_offsets(overall)  # as for lack of an intercept
     factor = np.logaddexp(evidence.log_factor, together.log_factor) - np.log(2)
     evidence = evidence._replace(log_factor=factor)
     most = np.argsort(-groups.answers, kind="stable")[:_MOST_ITEMS]
@@ -320,11 +321,10 @@ def _dependence(given: _Answers) -> tuple[Finding, _Answers]:
             f"than predicted{how} the rate is {more.rates()}, and after fewer "
             f"{fewer.rates()}. {cure}."
         )
-    finding = Finding(
-        not evidence.found, text, _rate_table(_SURPLUS_NAMES, each[best], series=best)
-    )
+    table = _rate_table(_SURPLUS_NAMES, each[best], series=best)
     at_first_pick_too = evidence._replace(offsets=np.append(evidence.offsets, 0))
-    return finding, given.corrected(group_of(best), at_first_pick_too)
+    corrected = given.corrected(group_of(best), at_first_pick_too)
+    return Finding(not evidence.found, text, table), corrected
 
 
 def _varying_features(history: History) -> Iterator[tuple[str, Floats]]:
