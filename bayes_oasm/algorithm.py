@@ -271,6 +271,14 @@ class KnownProblem:
     horizon: int | None = static()
 
 
+@pytree
+class Learner:
+    """A policy and what it knows of the problem, which all its episodes share."""
+
+    problem: KnownProblem
+    policy: PreparedPolicy
+
+
 class PolicyState(NamedTuple):
     """What a policy carries from one episode to the next."""
 
@@ -289,10 +297,10 @@ class Updated(NamedTuple):
 class EpisodeInputs(NamedTuple):
     """What is given before an episode's first pick."""
 
-    episode: Array  # t, from 1
+    episode: Numbers  # t, from 1
     keys: EpisodeKeys
-    context: Array | None
-    offered: Array | None = None  # the items that may be picked, if not all
+    context: Numbers | None
+    offered: Numbers | None = None  # the items that may be picked, if not all
 
 
 class Progress(NamedTuple):

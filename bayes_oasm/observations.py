@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bayes_oasm.runtime import linalg
 from bayes_oasm.runtime.checks import Floats
@@ -26,6 +26,8 @@ from bayes_oasm.runtime.component import pytree, static
 
 T = TypeVar("T")
 Numbers = Any  # an array: NumPy's on the host, and JAX's in compiled code
+Integers = NDArray[np.integer]
+_LEAST_ROWS = 1024  # so that short and long runs have the same shapes and compiled code
 
 
 class Batch(NamedTuple):
@@ -40,6 +42,11 @@ class Batch(NamedTuple):
     def from_picks(cls, features: Array, items: Array, hits: Array) -> "Batch":
         """Return one observation of each of these items."""
         return cls(features, items, jnp.ones(len(items)), hits.astype(float))
+
+    @staticmethod
+    def size(rows: int, width: int) -> int:
+        """Return at most how many bytes so many rows take, with that many features."""
+        return 8 * rows * (width + 3)
 
     def padded(self, capacity: int) -> "Batch":
         """Return these rows on the host, with padding up to `capacity`."""
@@ -95,7 +102,12 @@ class Observations(abc.ABC):
 
     @staticmethod
     def from_answers(
-        features: Floats, items: Any = (), hits: Any = (), *, weights: Any = None, room: int = 0
+        features: Floats,
+        items: ArrayLike = (),
+        hits: ArrayLike = (),
+        *,
+        weights: Floats | None = None,
+        room: int = 0,
     ) -> "ItemCounts":
         """Return these answers about items with fixed `features` (items, d).
 
@@ -103,13 +115,15 @@ class Observations(abc.ABC):
         """
         items, hits = np.ravel(items).astype(int), np.ravel(hits).astype(float)
         seen = items[np.sort(np.unique(items, return_index=True)[1])]
-        # A minimum capacity gives short and long runs the same shapes and compiled code.
-        capacity = capacity_for(min(len(features), max(len(seen) + room, 1024)), 64)
+        capacity = ItemCounts.capacity(len(features), len(seen) + room)
         row_of = np.full(len(features), -1, np.int32)
         row_of[seen] = np.arange(len(seen))
-        both = weights, hits if weights is None else weights * hits
-        counts = (np.bincount(row_of[items], x, len(seen)).astype(float) for x in both)
-        table = Batch(features[seen], seen.astype(np.int32), *counts).padded(capacity)
+        weights = np.ones(len(items)) if weights is None else weights
+        pulls, wins = (
+            np.bincount(row_of[items], x, len(seen)).astype(float)
+            for x in (weights, weights * hits)
+        )
+        table = Batch(features[seen], seen.astype(np.int32), pulls, wins).padded(capacity)
         return ItemCounts(table, np.int32(len(seen)), table.gram(), np.float64(len(items)), row_of)
 
     @property
@@ -193,6 +207,10 @@ class Observations(abc.ABC):
             0, self.blocks(size), lambda n, total: jax.tree.map(join, total, of_block(n)), zeros
         )
 
+    def _rows(self, known: Array, new: Array) -> Array:
+        """Return each answer's row: the next free one if it is new, and else the known one."""
+        return jnp.where(new, self.count + jnp.cumsum(new, dtype=jnp.int32) - 1, known)
+
     def _written(self, batch: Batch, rows: Array, new_rows: Array) -> Self:
         real = (batch.pulls > 0) & (rows < len(self.item))
         pulls, wins = (jnp.take(x, rows, mode="clip") for x in (self.pulls, self.wins))
@@ -212,10 +230,15 @@ class ItemCounts(Observations):
 
     row_of: Numbers  # (items,) each item's row, or -1
 
+    @staticmethod
+    def capacity(items: int, answers: int) -> int:
+        """Return the number of rows that hold so many answers about so many items."""
+        return capacity_for(min(items, max(answers, _LEAST_ROWS)), 64)
+
     def add(self, batch: Batch) -> Self:
         known, real = self.row_of[batch.item], batch.pulls > 0
         unseen = real & (known < 0)
-        rows = jnp.where(unseen, self.count + jnp.cumsum(unseen, dtype=jnp.int32) - 1, known)
+        rows = self._rows(known, unseen)
         added = self._written(batch, rows, unseen)
         return replace(added, row_of=linalg.put_rows(self.row_of, batch.item, rows, real))
 
@@ -237,19 +260,19 @@ class ObservationLog(Observations):
     @classmethod
     def from_batch(cls, batch: Batch, items: int, room: int = 0) -> "ObservationLog":
         """Return the log of these answers among that many items, with room for more."""
-        table, size = batch.padded(capacity_for(len(batch.item) + room, 1024)), len(batch.item)
-        counts = np.stack([np.bincount(batch.item, x, items) for x in batch[2:]]).astype(float)
+        table, size = (
+            batch.padded(capacity_for(len(batch.item) + room, _LEAST_ROWS)),
+            len(batch.item),
+        )
+        counts = np.array(
+            [np.bincount(batch.item, x, items) for x in (batch.pulls, batch.wins)], float
+        )
         norm = np.linalg.norm(table.features, axis=1).max()
         return cls(table, np.int32(size), table.gram(), np.float64(size), counts, norm)
 
     def add(self, batch: Batch) -> Self:
-        real, (rows, new) = batch.pulls > 0, self._rows_for(batch)
-        added = self._written(batch, rows, new)
-        return replace(
-            added,
-            counts=self.counts.at[:, batch.item].add(jnp.stack([batch.pulls, batch.wins])),
-            norm=jnp.maximum(self.norm, jnp.max(real * jnp.linalg.norm(batch.features, axis=1))),
-        )
+        rows = self.count + jnp.arange(len(batch.item), dtype=jnp.int32)
+        return self._written(batch, rows, batch.pulls > 0)
 
     def discounted(self, keep: Array) -> Self:
         return replace(super().discounted(keep), counts=keep * self.counts)
@@ -260,9 +283,13 @@ class ObservationLog(Observations):
     def largest_norm(self) -> Array:
         return self.norm
 
-    def _rows_for(self, batch: Batch) -> tuple[Array, Array]:
-        """Return where each answer goes, and whether that takes a new row."""
-        return self.count + jnp.arange(len(batch.item), dtype=jnp.int32), batch.pulls > 0
+    def _written(self, batch: Batch, rows: Array, new_rows: Array) -> Self:
+        norms = (batch.pulls > 0) * jnp.linalg.norm(batch.features, axis=1)
+        return replace(
+            super()._written(batch, rows, new_rows),
+            counts=self.counts.at[:, batch.item].add(jnp.stack([batch.pulls, batch.wins])),
+            norm=jnp.maximum(self.norm, norms.max()),
+        )
 
 
 @pytree
@@ -280,22 +307,19 @@ class MergedLog(ObservationLog):
         return cls(**vars(empty), digests=np.zeros(len(empty.item), np.uint32))
 
     def add(self, batch: Batch) -> Self:
-        rows, new = self._rows_for(batch)
-        digests = linalg.put_rows(self.digests, rows, _digests(batch), new)
-        return replace(super().add(batch), digests=digests)
-
-    def _rows_for(self, batch: Batch) -> tuple[Array, Array]:
-        wanted, size = _digests(batch)[:, None], self._block_size(0)
+        wanted, size = _digests(batch), self._block_size(0)
 
         def search(number: Array, found: Array) -> Array:
             rows = number * size + jnp.arange(size, dtype=jnp.int32)
             digests = lax.dynamic_slice_in_dim(self.digests, number * size, size)
-            return jnp.maximum(found, jnp.where(digests == wanted, rows, 0).max(axis=1))
+            return jnp.maximum(found, jnp.where(digests == wanted[:, None], rows, 0).max(axis=1))
 
         rows = lax.fori_loop(0, self.blocks(), search, jnp.zeros(len(wanted), jnp.int32))
         same = (self.item[rows] == batch.item) & (self.features[rows] == batch.features).all(axis=1)
         new = (batch.pulls > 0) & ~(same & (rows < self.count))
-        return jnp.where(new, self.count + jnp.cumsum(new, dtype=jnp.int32) - 1, rows), new
+        rows = self._rows(rows, new)
+        digests = linalg.put_rows(self.digests, rows, wanted, new)
+        return replace(self._written(batch, rows, new), digests=digests)
 
 
 def _digests(batch: Batch) -> Array:
@@ -336,10 +360,7 @@ class EpisodeLog(ObservationLog):
 
 
 def _episode_capacity(rows: int, budget: int) -> int:
-    return budget * capacity_for(-(-max(rows, 1024) // budget))
-
-
-Integers = NDArray[np.integer]
+    return budget * capacity_for(-(-max(rows, _LEAST_ROWS) // budget))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -383,7 +404,17 @@ class Log:
             contexts=None if self.contexts is None else self.contexts[episodes],
         )
 
-    def for_items(self, labels: Iterable[Any]) -> "Log":
+    def split(self, share: float) -> tuple["Log", "Log"]:
+        """Return that share of the first episodes, and the others."""
+        first = np.arange(self.episodes) < round(share * self.episodes)
+        if first.all() or not first.any():
+            raise ValueError(
+                f"a split at {share:g} leaves none of the episodes on one side: {self.source} has "
+                f"{self.episodes:,}"
+            )
+        return self.select(first), self.select(~first)
+
+    def for_items(self, labels: Iterable[object]) -> "Log":
         """Return the log with `item` as positions among these labels, which are matched as text."""
         ids = [as_id(label) for label in labels]
         places = {key: place for place, key in enumerate(ids)}
@@ -393,8 +424,9 @@ class Log:
         in_any_case = {k.removesuffix(".0"): at for k, at in places.items()} | in_any_case
         found = np.array([places.get(k, in_any_case.get(k.casefold(), -1)) for k in self.ids])
         if len(unknown := np.unique(self.item[found[self.item] < 0])):
+            noun = "item" if len(unknown) == 1 else "items"
             raise ValueError(
-                f"{self.source} has {len(unknown):,} item{'s' * (len(unknown) > 1)} without "
+                f"{self.source} has {len(unknown):,} {noun} without "
                 f"features, first {self.ids[unknown[0]][:60]!r}. Items are matched as text to the "
                 f"features' labels, such as {ids[0][:60]!r}; those of a plain array are its "
                 "positions from 0"
@@ -402,7 +434,7 @@ class Log:
         return replace(self, ids=ids, item=found[self.item].astype(np.int32))
 
 
-def as_id(label: Any) -> str:
+def as_id(label: object) -> str:
     """Return a label as a cell of a table would spell it."""
     return unicodedata.normalize("NFC", str(label)).strip()
 

@@ -7,7 +7,7 @@ The built-in inferences, indices and states implement these classes, as a user's
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,9 @@ from bayes_oasm.runtime.tracing import name_of, require_code
 
 State = Any  # any pytree of arrays whose shapes stay the same
 Member = TypeVar("Member")
+_PROVIDERS: dict[str, str] = {}  # of each optional member of a belief, in words
+_POSTERIORS = "bo.Laplace(), bo.NUTS() or bo.SVI()"
+_FITTING = ("init", "update", "belief", "observe")  # the methods that decide what is believed
 
 
 class Setup(NamedTuple):
@@ -72,7 +75,7 @@ class Seen(NamedTuple):
 
     def after(self, item: Array, hit: Array) -> "Seen":
         """Return the episode after one more answer."""
-        picked, hits = (jnp.asarray(mask) for mask in self[:2])
+        picked, hits = jnp.asarray(self.picked), jnp.asarray(self.hit)
         return Seen(picked.at[item].set(True), hits.at[item].set(hit), self.context)
 
 
@@ -101,13 +104,13 @@ class Step(NamedTuple):
 class EpisodeRecord(NamedTuple):
     """What happened in an episode. All but `episode` and `reward` have shape (K,)."""
 
-    episode: Array
-    item: Array
-    hit: Array
-    predicted: Array  # the item's estimated chance before its answer was seen
-    index: Array  # type: ignore[assignment]  # the item's index when it was picked
-    answered: Array  # false for the picks that a live episode did not use
-    reward: Array
+    episode: Numbers
+    item: Numbers
+    hit: Numbers
+    predicted: Numbers  # the item's estimated chance before its answer was seen
+    index: Numbers  # type: ignore[assignment]  # the item's index when it was picked
+    answered: Numbers  # false for the picks that a live episode did not use
+    reward: Numbers
 
 
 class UpdateInfo(NamedTuple):
@@ -117,10 +120,10 @@ class UpdateInfo(NamedTuple):
     divergences: Numbers = 0
 
     def as_arrays(self) -> "UpdateInfo":
-        return UpdateInfo(*(jnp.asarray(part, jnp.int32) for part in self))
+        return UpdateInfo._make(jnp.asarray(part, jnp.int32) for part in self)
 
 
-def split_update(result: Any) -> tuple[State, UpdateInfo]:
+def split_update(result: object) -> tuple[State, UpdateInfo]:
     """Return the state and the information in what `Inference.update` returned."""
     if type(result) is tuple and len(result) == 2 and isinstance(result[1], UpdateInfo):
         return result[0], result[1].as_arrays()
@@ -135,17 +138,13 @@ def _optional(inferences: str) -> Callable[[Member], Member]:
     """Declare a member that only some beliefs have. On the others, `hasattr` is false."""
 
     def declare(method: Any) -> Any:
-        def lacking(belief: "Belief") -> Any:
+        def lacking(belief: "Belief") -> NoReturn:
             raise belief.not_offered(method.__name__)
 
         _PROVIDERS[method.__name__] = inferences
         return property(lacking, doc=method.__doc__)
 
     return declare
-
-
-_PROVIDERS: dict[str, str] = {}
-_POSTERIORS = "bo.Laplace(), bo.NUTS() or bo.SVI()"
 
 
 class Belief(abc.ABC):
@@ -265,7 +264,7 @@ class Belief(abc.ABC):
 
     if not TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> NoReturn:
             if name in ("features", "observations", "pulls", "wins", "feature_norm"):
                 raise NotOffered(
                     f"{name_of(self)} must call super().__init__(features, observations)"
@@ -285,7 +284,9 @@ class Inference(Component, abc.ABC):
         """Return the state before any observation. It is called once for each run."""
 
     @abc.abstractmethod
-    def update(self, state: State, observations: Observations, key: Array) -> Any:
+    def update(
+        self, state: State, observations: Observations, key: Array
+    ) -> State | tuple[State, UpdateInfo]:
         """Return the state given all observations. It is called before each episode.
 
         With `refit="pick"` it is also called before each later pick, on a copy that is dropped.
@@ -317,7 +318,7 @@ class Inference(Component, abc.ABC):
     def prepare(self, setup: Setup) -> Self:
         """Return a copy that is ready for these items. Inferences in it are prepared too."""
 
-        def prepared(part: Any) -> Any:
+        def prepared(part: Any) -> object:
             if type(part) in (list, tuple) and any(isinstance(x, Inference) for x in part):
                 return type(part)(map(prepared, part))
             return part.prepare(setup) if isinstance(part, Inference) else part
@@ -341,9 +342,6 @@ class Inference(Component, abc.ABC):
         """Whether the observations must have K rows for each episode, as latent types need."""
         parts = [x if type(x) in (list, tuple) else [x] for x in vars(self).values()]
         return any(isinstance(x, Inference) and x.reads_episodes for each in parts for x in each)
-
-
-_FITTING = ("init", "update", "belief", "observe")
 
 
 def is_own_inference(inference: Inference) -> bool:

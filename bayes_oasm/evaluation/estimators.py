@@ -7,15 +7,25 @@ error, which the episodes share, and which is added to every interval.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import stats
 
-from bayes_oasm.evaluation.target import Beginnings, Draws, Episodes, Returns, Target, Tree
-from bayes_oasm.observations import Integers, places_within
-from bayes_oasm.protocols import State, States
+from bayes_oasm.evaluation.target import (
+    Beginnings,
+    Draws,
+    Episodes,
+    Returns,
+    Rollouts,
+    Target,
+    World,
+)
+from bayes_oasm.observations import Integers, Numbers, places_within
 from bayes_oasm.runtime.checks import Floats
 
 _LEAST_DRAWS = 16  # that follow the episodes of one root
+_SURE = 0.999  # the level at which the mean weight must differ from 1
+_ROUNDING = 0.01  # of the logged propensities, which alone may move the mean weight so far
 
 
 class Terms(NamedTuple):
@@ -40,11 +50,11 @@ class Follower:
 
     def __init__(self, target: Target, episodes: Episodes) -> None:
         self._target, self._episodes = target, episodes
-        self._tree = Tree.from_episodes(episodes, target.items)
+        self._tree = _Tree.from_episodes(episodes, target.items)
         self._exact: list[_Matches] = []
 
-    def terms(self, draws: Draws, model: tuple[States, State], count: float) -> Terms:
-        """Return the terms from about `count` draws, and one world of a model.
+    def terms(self, draws: Draws, world: World, count: float) -> Terms:
+        """Return the terms from about `count` draws, and one world of the model.
 
         With V the model's value of the agent, Jiang and Li's (2016) estimate telescopes to
         V(start) + the sum over picks of weight * (hit - chance) * (V after a hit - V after a miss).
@@ -54,7 +64,7 @@ class Follower:
         root, draw = _repeated(np.ceil(count * shares))
         rows = roots.first[root]
         starts = Beginnings.from_episodes(episodes, rows, episodes.known[rows], draw)
-        value = _means(root, self._target.rollouts(draws, model, starts).value, len(shares))
+        value = _means(root, self._target.rollouts(draws, world, starts).value, len(shares))
 
         if self._target.randomness.exact:
             self._exact = self._exact or list(self._exact_matches(draws))
@@ -69,7 +79,7 @@ class Follower:
             terms.weight[rows, pick:] = weight[:, None]
             totals = edges.total(terms.weight[:, pick])
             wanted = count * totals / (totals.sum() or 1)
-            gains, chance, difference = self._outcomes(draws, model, pick, matches, wanted)
+            gains, chance, difference = self._outcomes(draws, world, pick, matches, wanted)
             terms.weighted_gain[rows, pick] = weight * gains[1 * hit, edge]
             surprise = (hit - chance[edge]) * (episodes.known[rows] <= pick)
             terms.doubly_robust[rows] += weight * surprise * difference[edge]
@@ -107,7 +117,7 @@ class Follower:
     def _outcomes(
         self,
         draws: Draws,
-        model: tuple[States, State],
+        world: World,
         pick: int,
         matches: _Matches,
         wanted: Floats,
@@ -128,10 +138,62 @@ class Follower:
         means = []
         for hit in (False, True):
             beginnings.hit[:, pick] = hit
-            rollouts = self._target.rollouts(draws, model, beginnings)
-            means.append([_means(edge, values, len(first)) for values in rollouts])
-        value, gain, chance = np.swapaxes(means, 0, 1)
-        return gain, chance[0], value[1] - value[0]
+            rollouts = self._target.rollouts(draws, world, beginnings)
+            means.append(Rollouts._make(_means(edge, values, len(first)) for values in rollouts))
+        of_miss, of_hit = means
+        return np.stack([of_miss.gain, of_hit.gain]), of_miss.chance, of_hit.value - of_miss.value
+
+
+class _Groups(NamedTuple):
+    """Episodes that are alike so far."""
+
+    of_episode: Integers  # the group of each episode, or -1
+    first: Integers  # an episode of each group
+    keys: Integers  # of the groups, in rising order
+
+    @classmethod
+    def from_keys(cls, keys: Integers, among: Numbers) -> "_Groups":
+        """Group the episodes of a mask by their keys."""
+        distinct, first, inverse = np.unique(keys[among], return_index=True, return_inverse=True)
+        of_episode = np.full(len(keys), -1)
+        of_episode[among] = inverse
+        return cls(of_episode, np.flatnonzero(among)[first], distinct)
+
+    def find(self, keys: Integers) -> Integers:
+        """Return the group with each of these keys, or -1."""
+        places = np.searchsorted(self.keys, keys)
+        return np.where(np.append(self.keys, -1)[places] == keys, places, -1)
+
+    def total(self, values: Numbers) -> Floats:
+        """Return each group's sum of a value of its episodes."""
+        among = self.of_episode >= 0
+        return np.bincount(self.of_episode[among], values[among], len(self.first)).astype(float)
+
+
+class _Tree(NamedTuple):
+    """Episodes with the same context, picks and answers so far share all work on the next pick."""
+
+    nodes: list[_Groups]  # before each pick. A key is 2 * the edge before it + its hit
+    edges: list[_Groups]  # at each pick. A key is `stride` * its node + its item
+    stride: int
+
+    @classmethod
+    def from_episodes(cls, episodes: Episodes, items: int) -> "_Tree":
+        """Return the tree, which has a root for each context and each set of known answers."""
+        budget, length = episodes.item.shape[1], episodes.length
+        given = np.arange(episodes.known.max()) < episodes.known[:, None]
+        answers = (2 * episodes.item + episodes.hit)[:, : given.shape[1]]
+        starts = [episodes.known[:, None], np.where(given, answers, -1)]
+        if episodes.contexts is not None:
+            starts.append(episodes.contexts)
+        keys: Integers = np.unique(np.hstack(starts), axis=0, return_inverse=True)[1].ravel()
+        tree = cls([], [], items)
+        for pick in range(min(budget, length.max())):
+            tree.nodes.append(nodes := _Groups.from_keys(keys, length > pick))
+            keys = items * nodes.of_episode + episodes.item[:, pick]
+            tree.edges.append(edges := _Groups.from_keys(keys, length > pick))
+            keys = 2 * edges.of_episode + episodes.hit[:, pick]
+        return tree
 
 
 def _repeated(counts: Floats) -> tuple[Integers, Integers]:
@@ -144,10 +206,6 @@ def _means(groups: Integers, values: Floats, count: int) -> Floats:
     return np.bincount(groups, values, count) / np.maximum(np.bincount(groups, None, count), 1)
 
 
-_SURE = 0.999  # the level at which the mean weight must differ from 1
-_ROUNDING = 0.01  # of the logged propensities, which alone may move the mean weight so far
-
-
 class Estimate(NamedTuple):
     """A number with its interval."""
 
@@ -158,7 +216,7 @@ class Estimate(NamedTuple):
 
     def within(self, returns: Returns, unseen: float = 0.0) -> "Estimate":
         """Widen the interval by any return in a share of the episodes, and cut it to the range."""
-        least, most = returns[:2]
+        least, most = returns.least, returns.most
         low, high = self.low - unseen * (most - least), self.high + unseen * (most - least)
         if returns.certain:
             possible = low <= most and high >= least
@@ -170,13 +228,12 @@ class Weighted:
     """The terms of all episodes, averaged over the replicates."""
 
     def __init__(self, replicates: Iterable[Terms]) -> None:
-        means: list[list[Floats]] = []
-        totals: list[Floats] = []
+        means, totals = [], None
         for terms in replicates:
-            means.append([part.mean(axis=0) for part in terms])
-            totals = [*map(np.add, totals, terms)] if totals else [*terms]
-        self.terms = Terms(*(total / len(means) for total in totals))
-        self._replicates = Terms(*map(np.array, zip(*means, strict=True)))  # of the means
+            means.append(jax.tree.map(lambda part: part.mean(axis=0), terms))
+            totals = terms if totals is None else jax.tree.map(np.add, totals, terms)
+        self.terms: Terms = jax.tree.map(lambda total: total / len(means), totals)
+        self._replicates: Terms = jax.tree.map(lambda *each: np.array(each), *means)
         self._last = self.terms.weight[:, -1]
         self.ess = effective_size(self._last)
         # The weight of an episode that the agent would play, were it in the log.
@@ -210,13 +267,17 @@ class Weighted:
             value + ((own.weighted_gain - gain * own.weight) / weight).sum(axis=1)
             for own in (self.terms, self._replicates)
         )
-        extremes = value + self._typical / weight[-1] * (np.array(returns[:2]) - value)
+        extremes = value + self._typical / weight[-1] * (
+            np.array([returns.least, returns.most]) - value
+        )
         return _mean(terms, replicates, extremes, level)
 
     def doubly_robust(self, returns: Returns, level: float) -> Estimate:
         """Return the model's value plus the weighted corrections."""
         terms = self.terms.doubly_robust
-        extremes = terms.mean() + self._typical * (np.array(returns[:2]) - terms.mean())
+        extremes = terms.mean() + self._typical * (
+            np.array([returns.least, returns.most]) - terms.mean()
+        )
         return _mean(terms, self._replicates.doubly_robust, extremes, level)
 
 

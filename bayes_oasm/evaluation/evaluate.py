@@ -1,13 +1,13 @@
 """`evaluate`, from a user's log to the table of estimates."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bayes_oasm.datasets.files import Source
 from bayes_oasm.datasets.log import read_log
@@ -19,6 +19,7 @@ from bayes_oasm.evaluation.target import Beginnings, Episodes, Target
 from bayes_oasm.live.agent import Agent
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.observations import Log
+from bayes_oasm.protocols import Inference
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
@@ -27,16 +28,23 @@ from bayes_oasm.runtime.status import DataWarning, NumericalWarning, explanation
 
 _REPLICATES, _WORLDS = 8, 25  # the worlds of each replicate, for the direct estimate
 _LEARNED = "The agent has learned from these episodes, which flatters it."
+_LEAST_EPISODES, _LEAST_HITS = 100, 5  # effective ones
+_LEAST_OVERLAP = 50  # answers in a row, which two histories hardly share by chance
+_WEIGHTED = ("ips", "snips", "dr")
+
+
+class NotedWarning(DataWarning):
+    """A doubt that the table's notes repeat, so whoever shows those need not show this."""
 
 
 @float64()
 def evaluate(
     agent: Agent,
-    log: Source,
+    log: Source | Log,
     columns: Columns | None = None,
     *,
-    using: Any = None,
-    contexts: Any = None,
+    using: Inference | Callable[..., object] | None = None,
+    contexts: ArrayLike | None = None,
     level: float = 0.95,
     draws: int = 20_000,
     seed: int = 0,
@@ -81,10 +89,10 @@ def evaluate(
         )
     level, seed = checks.number("level", level, 0, 1, strict=True), checks.seed(seed)
     draws = checks.integer("draws", draws, 1000, 10**8)
-    state = agent.__getstate__()
-    state = replace(state) if state.learned is None else state  # its first context changes it
-    reading = {"columns": columns, "contexts": contexts, "encoding": encoding, "decimal": decimal}
-    read = state.with_checked_contexts(read_log(log, state.catalogue.every_label, **reading))
+    state = agent.state if agent.state.ready else replace(agent.state)  # a first context changes it
+    if not isinstance(log, Log):
+        log = read_log(log, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal)
+    read = state.checked_log(log)
     if read.propensity is not None and np.isnan(read.propensity).all():
         read = replace(read, propensity=None)
     episodes = Episodes.from_log(read, agent.budget)
@@ -93,7 +101,7 @@ def evaluate(
 
     returns, posterior = target.returns(), model.fit(read, seed)
     rows = {"direct": _direct(target, episodes, posterior, first, draws, level).within(returns)}
-    remarks, ess = of_lengths(episodes, read.episodes), np.nan
+    remarks, ess = _notes_on_lengths(episodes, read.episodes), np.nan
     if read.propensity is None:
         remarks["direct"] = ["The log has no propensities, so this rests on the model alone."]
     else:
@@ -103,21 +111,23 @@ def evaluate(
         rows["ips"] = weighted.importance_sampling(returns, level).within(returns, unseen)
         rows["snips"] = weighted.self_normalised(returns, level).within(returns, unseen)
         rows["dr"] = weighted.doubly_robust(returns, level).within(returns, unseen)
-        if reasons := of_weights(weighted, episodes):
-            warn(doubt := f"The log cannot tell: {'; '.join(reasons)}.", DataWarning)
-            for row in list(rows)[1:]:
+        if reasons := _doubts(weighted, episodes):
+            warn(doubt := f"The log cannot tell: {'; '.join(reasons)}.", NotedWarning)
+            for row in _WEIGHTED:
                 remarks[row].insert(0, doubt)
-    if learned := has_learned(state, read):
-        warn(f"{_LEARNED} Evaluate it on episodes that it has not seen.", DataWarning)
+    if learned := _has_learned(state, read):
+        warn(f"{_LEARNED} Evaluate it on episodes that it has not seen.", NotedWarning)
     for row, estimate in rows.items():
-        remarks[row] += [_LEARNED] * learned
+        if learned:
+            remarks[row].append(_LEARNED)
         if estimate.value < estimate.low - 1e-9 or estimate.value > estimate.high + 1e-9:
             remarks[row].append("The estimate lies outside the range of possible returns.")
-        remarks[row] += ["More draws would narrow the interval."] * int(estimate.simulated > 0.5)
+        if estimate.simulated > 0.5:
+            remarks[row].append("More draws would narrow the interval.")
     for explanation in explanations(target.status).values():
         warn(f"evaluate: {explanation}", NumericalWarning)
     return pd.DataFrame(
-        [(*estimate[:3], ess, " ".join(remarks[row])) for row, estimate in rows.items()],
+        [(one.value, one.low, one.high, ess, " ".join(remarks[row])) for row, one in rows.items()],
         pd.Index(list(rows), name="estimator"),
         ["estimate", "low", "high", "ess", "note"],
     )
@@ -164,14 +174,10 @@ def _cross_fitted(
             follower.terms(target.draws(of_agent), posterior.world(of_world), count)
             for (follower, posterior), (of_agent, of_world) in zip(folds, keys, strict=True)
         ]
-        yield Terms(*(np.concatenate(each)[order] for each in zip(*parts, strict=True)))
+        yield jax.tree.map(lambda *each: np.concatenate(each)[order], *parts)
 
 
-_LEAST_EPISODES, _LEAST_HITS = 100, 5  # effective ones
-_LEAST_OVERLAP = 50  # answers in a row, which two histories hardly share by chance
-
-
-def of_weights(weighted: Weighted, episodes: Episodes) -> list[str]:
+def _doubts(weighted: Weighted, episodes: Episodes) -> list[str]:
     """Return the reasons not to trust any weighted estimate."""
     if not weighted.ess:
         return ["no logged episode has picks that the agent would make"]
@@ -199,10 +205,10 @@ def of_weights(weighted: Weighted, episodes: Episodes) -> list[str]:
     return reasons
 
 
-def of_lengths(episodes: Episodes, logged: int) -> dict[str, list[str]]:
+def _notes_on_lengths(episodes: Episodes, logged: int) -> dict[str, list[str]]:
     """Return what each row makes of the episodes that do not have K picks of the logger's."""
     budget, total = episodes.item.shape[1], len(episodes.length)
-    notes: dict[str, list[str]] = {row: [] for row in ("direct", "ips", "snips", "dr")}
+    notes: dict[str, list[str]] = {row: [] for row in ("direct", *_WEIGHTED)}
 
     def add(marked: np.ndarray, words: str, *rows: str) -> None:
         for row in rows if marked.any() else ():
@@ -211,16 +217,16 @@ def of_lengths(episodes: Episodes, logged: int) -> dict[str, list[str]]:
     short = f"end before pick {budget}, and"
     add(episodes.length < budget, f"{short} the missing picks earn nothing", "ips", "snips")
     add(episodes.length < budget, f"{short} the model fills in the missing picks", "dr")
-    add(episodes.length > budget, f"are cut after pick {budget}", "ips", "snips", "dr")
+    add(episodes.length > budget, f"are cut after pick {budget}", *_WEIGHTED)
     add(episodes.known > 0, "start from known answers, whose gains count", *notes)
-    for row in ("ips", "snips", "dr") if logged > total else ():
+    for row in _WEIGHTED if logged > total else ():
         notes[row].append(
             f"The log has {logged - total:,} more without propensities, which only the model sees."
         )
     return notes
 
 
-def has_learned(agent: AgentState, log: Log) -> bool:
+def _has_learned(agent: AgentState, log: Log) -> bool:
     """Tell whether the agent's history is a stretch of the log, or the log one of its history."""
     if getattr(agent.policy, "epsilon", None) == 1:  # which picks alike whatever it has learned
         return False

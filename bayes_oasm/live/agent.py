@@ -1,17 +1,25 @@
 """A policy that meets real users."""
 
+import functools
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayes_oasm.features import may_read_context
+from bayes_oasm.live.answers import OpenEpisode
 from bayes_oasm.live.catalogue import AgentCatalogue, Label, listed
 from bayes_oasm.live.episode import Episode
-from bayes_oasm.live.state import AgentState, OpenEpisode, draws_for
+from bayes_oasm.live.state import AgentState
+from bayes_oasm.live.steps import AgentSteps, chances_and_indices
+from bayes_oasm.observations import Log
+from bayes_oasm.policies.inspection import before_fit
 from bayes_oasm.policies.policy import BasePolicy, check_policy
-from bayes_oasm.protocols import Inference
+from bayes_oasm.protocols import Index, Inference
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import overrides, snapshot
@@ -22,6 +30,10 @@ from bayes_oasm.runtime.tracing import name_of
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from bayes_oasm.datasets.read import Columns
+
+_DEFAULT_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 2000, 10, 10**6
 
 
 class Agent:
@@ -52,8 +64,8 @@ class Agent:
     @float64()
     def __init__(
         self,
-        features: Any,
-        objective: Any,
+        features: ArrayLike,
+        objective: object,
         budget: int,
         policy: BasePolicy,
         seed: int = 0,
@@ -63,13 +75,13 @@ class Agent:
         propensities: bool | int = False,
     ) -> None:
         check_policy("policy", policy)
-        state = AgentState(
+        self.state = state = AgentState(
             AgentCatalogue.from_arguments(features, objective, budget),
             snapshot(policy.starting_from(None)),
             checks.seed(seed),
             checks.number("forgetting", forgetting, 0, 1),
             None if horizon is None else checks.integer("horizon", horizon, 1),
-            draws=draws_for(propensities),
+            draws=_draws_for(propensities),
         )
         if state.forgetting and overrides(policy.inference, ["observe"], since="discount"):
             warn(
@@ -78,22 +90,17 @@ class Agent:
                 UserWarning,
             )
         if policy.starting_log is not None:
-            state.learn_log(policy.starting_log.for_items(state.catalogue.every_label))
+            self._learn_log(policy.starting_log)
         elif not may_read_context(policy.transform):
             state.ensure_compiled(None)
-        self.__setstate__(state)
 
-    def __getstate__(self) -> AgentState:
-        return self._state
-
-    def __setstate__(self, state: AgentState) -> None:
-        self._state = state
-        self._episodes = WeakValueDictionary[int, Episode]()
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_episodes"}
 
     @property
     def items(self) -> list[Label]:
         """The items that are not retired."""
-        catalogue = self._state.catalogue
+        catalogue = self.state.catalogue
         return [
             catalogue.label(item) for item in range(len(catalogue)) if item not in catalogue.retired
         ]
@@ -101,27 +108,33 @@ class Agent:
     @property
     def budget(self) -> int:
         """K, the picks per episode."""
-        return self._state.catalogue.budget
+        return self.state.catalogue.budget
 
     @property
     def finished(self) -> int:
         """How many episodes have finished. The next one plays at t = `finished` + 1."""
-        return self._state.finished
+        return self.state.finished
 
     @property
     def open_episodes(self) -> list[Episode]:
         """The episodes that are not finished, oldest first."""
-        return [self._episode(one) for one in self._state.open.values()]
+        return [self._episode(one) for one in self.state.open.values()]
 
     def __repr__(self) -> str:
         return (
             f"Agent({len(self.items)} items, budget={self.budget}, "
-            f"{type(self._state.policy).__name__}, {self._state.finished} episodes finished, "
-            f"{len(self._state.open)} open, {len(self._state.history)} answers)"
+            f"{type(self.state.policy).__name__}, {self.state.finished} episodes finished, "
+            f"{len(self.state.open)} open, {len(self.state.history)} answers)"
         )
 
     @float64()
-    def start(self, available: Any = None, context: Any = None, *, answers: Any = None) -> Episode:
+    def start(
+        self,
+        available: object = None,
+        context: ArrayLike | None = None,
+        *,
+        answers: "Mapping[Any, object] | pd.Series | None" = None,
+    ) -> Episode:
         """Begin an episode, with the posterior as it is now.
 
         Parameters
@@ -134,26 +147,35 @@ class Agent:
             What is already known of this user, in order. They count as the first picks, and are
             learned at `finish`. They need not be available.
         """
-        state, catalogue = self._state, self._state.catalogue
-        offered = np.full(len(catalogue), available is None)
-        if available is not None:
-            offered[catalogue.subset("available", available)] = True
-        if catalogue.retired:
-            offered[list(catalogue.retired)] = False
+        state, catalogue = self.state, self.state.catalogue
+        offered = None if available is None else catalogue.subset("available", available)
         items, hits = ([], []) if answers is None else catalogue.known_answers(answers)
         context = state.ensure_compiled(context)
-        known = state.steps.logged(items, hits, context) if items else []
-        return self._episode(state.start(offered, context, known))
+        steps = state.steps
+        known = steps.logged(items, hits, context) if items else []
+        episode = state.next_episode(context)
+        if offered is not None:
+            episode.offered &= np.bincount(np.array(offered, int), minlength=len(catalogue)) > 0
+        if state.draws and steps.randomness.in_fit:
+            episode.unfitted = before_fit(state.learned, episode.learned)
+        for answer in known:
+            if isinstance(steps.prepared.policy.index, Index):  # whose update reads these
+                chance, index = steps.run(chances_and_indices, episode)[:, answer.item]
+                answer = answer._replace(predicted=float(chance), index=float(index))
+            episode.append(answer)
+        episode.known, state.open[episode.number] = len(known), episode
+        state.learned, state.started = episode.learned, episode.number
+        return self._episode(episode)
 
     @float64()
     def learn(
         self,
-        items: Any,
-        states: Any = None,
-        context: Any = None,
+        items: object,
+        states: object = None,
+        context: ArrayLike | None = None,
         *,
-        columns: Any = None,
-        contexts: Any = None,
+        columns: "Columns | None" = None,
+        contexts: ArrayLike | None = None,
         encoding: str | None = None,
         decimal: str | None = None,
     ) -> None:
@@ -173,34 +195,40 @@ class Agent:
         columns, contexts, encoding, decimal : optional
             For a log, as for `fit`.
         """
+        if states is None:
+            from bayes_oasm.datasets.log import read_log
+
+            if not (hasattr(items, "columns") or isinstance(items, str | os.PathLike | Log)):
+                raise ValueError("states is needed, unless a log is given: a DataFrame or a file")
+            if context is not None:
+                raise ValueError("a log takes contexts, with a row for each episode, not context")
+            if not isinstance(items, Log):
+                items = read_log(
+                    items, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal
+                )
+            self._learn_log(items)
+            return
         of_log = {
             "columns": columns,
             "contexts": contexts,
             "encoding": encoding,
             "decimal": decimal,
         }
-        if states is None:
-            from bayes_oasm.datasets.log import read_log
-
-            if not (hasattr(items, "columns") or isinstance(items, str | os.PathLike)):
-                raise ValueError("states is needed, unless a log is given: a DataFrame or a file")
-            if context is not None:
-                raise ValueError("a log takes contexts, with a row for each episode, not context")
-            self._state.learn_log(read_log(items, self._state.catalogue.every_label, **of_log))
-            return
         if given := [name for name, value in of_log.items() if value is not None]:
             raise ValueError(f"{given[0]} goes with a log, and not with items and states")
-        positions = self._state.catalogue.positions("items", items)
-        hits = [checks.state("states", state) for state in listed(states)]
+        state = self.state
+        positions = state.catalogue.positions("items", items)
+        hits = [checks.state("states", one) for one in listed(states)]
         if len(positions) != len(hits):
             raise ValueError(f"items has {len(positions)} values, but states has {len(hits)}")
-        context = self._state.ensure_compiled(context)
-        steps = self._state.steps
-        steps.require_episodes("items", np.array(positions, int), np.zeros(len(positions), int))
-        self._state.learn(steps.logged(positions, hits, context))
+        context = state.ensure_compiled(context)
+        state.steps.require_episodes("items", np.array(positions, int), np.zeros(len(hits), int))
+        if answers := state.steps.logged(positions, hits, context):
+            state.learned = state.steps.observe(state.learned, answers)
+            state.history.extend(0, state.finished, answers)
 
     @float64()
-    def add(self, features: Any, objective: Any = None) -> list[Label]:
+    def add(self, features: ArrayLike, objective: object = None) -> list[Label]:
         """Add items, keep all that was learned, and return their labels or positions.
 
         Parameters
@@ -210,16 +238,27 @@ class Agent:
             For the new items alone, or for all items with the retired ones. It may be left out
             if the agent's objective fits any number of items.
         """
-        before, catalogue = (
-            len(self._state.catalogue),
-            self._state.catalogue.extended(features, objective),
-        )
-        self._state.extend(catalogue)
+        state, before = self.state, len(self.state.catalogue)
+        catalogue = state.catalogue.extended(features, objective)
+        if state.ready:
+            steps = AgentSteps(catalogue, state.policy, state.seed, state.horizon, state.context)
+            learned, _ = steps.resize_state(state.learned, before)
+            # All are resized before any is replaced, so that an error changes nothing.
+            resized = [steps.resize_episode(one, before) for one in state.open.values()]
+            state.steps, state.learned = steps, learned
+            for episode, (fit, unfitted) in zip(state.open.values(), resized, strict=True):
+                episode.learned, episode.unfitted = fit, unfitted
+                episode.offered = np.pad(episode.offered, (0, len(catalogue) - before))
+                episode.withdraw(list(range(before, len(catalogue))))
+        state.catalogue = catalogue
         return [catalogue.label(item) for item in range(before, len(catalogue))]
 
-    def retire(self, items: Any) -> None:
+    def retire(self, items: object) -> None:
         """Never ask about these items again. What they taught stays, and late answers count."""
-        self._state.retire(self._state.catalogue.subset("items", items))
+        state, positions = self.state, self.state.catalogue.subset("items", items)
+        state.catalogue = replace(state.catalogue, retired=state.catalogue.retired | set(positions))
+        for episode in state.open.values():
+            episode.withdraw(positions)
 
     def history(self) -> "pd.DataFrame":
         """Return every answer learned, in order of learning.
@@ -231,13 +270,13 @@ class Agent:
         """
         from bayes_oasm.live import review
 
-        return review.table(self._state)
+        return review.table(self.state)
 
     def posterior(
         self,
         *,
         using: Inference | None = None,
-        context: Any = None,
+        context: ArrayLike | None = None,
         chains: int = 4,
         draws: int = 500,
         seed: int = 0,
@@ -249,31 +288,50 @@ class Agent:
         """
         from bayes_oasm.live import review
 
-        return review.posterior(self._state, using, context, chains, draws, seed)
+        return review.posterior(self.state, using, context, chains, draws, seed)
 
     def plot_reliability(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the chances predicted when items were asked, against how often they were hits."""
         from bayes_oasm.live import review
 
-        return review.reliability(self._state, ax)
+        return review.reliability(self.state, ax)
 
     def save(self, path: PathLike) -> None:
         """Write a file from which `load` continues exactly. A failure leaves the last one whole."""
         from bayes_oasm.live import saving
 
-        saving.write_agent(as_path(path), self._state)
+        saving.write_agent(as_path(path), self.state)
+
+    def _learn_log(self, log: Log) -> None:
+        state, log = self.state, self.state.checked_log(log)
+        name = f"the items under each episode of {log.source}"
+        state.steps.require_episodes(name, log.item, log.episode)
+        state.learned, features = state.steps.observe_log(state.learned, log)
+        state.history.extend_by_log(log, state.finished, features)
+
+    @functools.cached_property
+    def _episodes(self) -> WeakValueDictionary[int, Episode]:
+        """Those that the user holds, so that `open_episodes` gives the same objects."""
+        return WeakValueDictionary()
 
     def _episode(self, episode: OpenEpisode) -> Episode:
-        return self._episodes.setdefault(episode.number, Episode(self._state, episode))
+        return self._episodes.setdefault(episode.number, Episode(self.state, episode))
 
 
 def catalogue_of(agent: Agent) -> AgentCatalogue:
     """Return an agent's items and objective."""
-    return agent.__getstate__().catalogue
+    return agent.state.catalogue
 
 
 def agent_from_state(state: AgentState) -> Agent:
     """Return the agent whose state was read from a file."""
     agent = Agent.__new__(Agent)
-    agent.__setstate__(state)
+    agent.state = state
     return agent
+
+
+def _draws_for(setting: bool | int) -> int:
+    """Return the number of draws that `Agent(propensities=)` asks for, or 0 to record nothing."""
+    if isinstance(setting, bool | np.bool_):
+        return _DEFAULT_DRAWS if setting else 0
+    return checks.integer("propensities, unless True or False,", setting, _LEAST_DRAWS, _MOST_DRAWS)

@@ -1,25 +1,32 @@
-"""Every answer that an agent has learned, in compact columns."""
+"""An agent's answers: those of an open episode, and all that it has learned."""
 
 from array import array
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from bayes_oasm.observations import Log
+from bayes_oasm.algorithm import Picker, PolicyState, Progress
+from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.component import is_key
+from bayes_oasm.runtime.random import EpisodeKeys, RunKeys
 
-# `episode` is 0 for an answer that came alone, and counts down from -1 for the episodes of logs.
-# `finished` counts the episodes finished when it was learned.
 _COLUMNS = {
-    "episode": "q",
+    "episode": "q",  # 0 for an answer that came alone, and -1, -2, ... for the episodes of logs
     "pick": "i",
     "item": "i",
     "state": "b",
     "predicted": "d",
-    "finished": "q",
+    "finished": "q",  # the episodes that were finished when it was learned
     "propensity": "d",
+    "features": "d",  # rows end to end, and only where they change
 }
+_SINGLE_KEYS = len(EpisodeKeys._fields) - 1  # all but those of the picks
 
 
 class Answer(NamedTuple):
@@ -28,45 +35,148 @@ class Answer(NamedTuple):
     item: int
     hit: bool
     predicted: float
-    features: Sequence[float] | None
+    features: Sequence[float] | None  # only where they change
     index: float = np.nan  # type: ignore[assignment]
     propensity: float = np.nan
 
 
-class History:
-    """Columns that grow in place. Features are kept only where they change."""
+class Answers:
+    """Every answer that an agent has learned, in compact columns that grow in place."""
 
-    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+    def __init__(self, saved: Mapping[str, Numbers] | None = None) -> None:
         self._columns: dict[str, array[Any]] = {}
-        for name, code in (_COLUMNS | {"features": "d"}).items():
+        for name, code in _COLUMNS.items():
             values = np.ravel([] if saved is None else saved[name]).astype(code)
             self._columns[name] = array(code, values.tobytes())
 
     def __len__(self) -> int:
         return len(self._columns["item"])
 
-    def extend(
-        self, episode: int, finished: int, answers: Sequence[Answer], features_change: bool
-    ) -> None:
+    def extend(self, episode: int, finished: int, answers: Sequence[Answer]) -> None:
         """Add one episode's answers, or logged ones."""
-        count = len(answers)
-        items, hits, predicted, features, _, propensities = zip(*answers, strict=True)
-        when = [episode] * count, range(1, count + 1)
-        new = *when, items, hits, predicted, [finished] * count, propensities
-        for name, values in zip(_COLUMNS, new, strict=True):
-            self._columns[name].extend(values)
-        for row in features if features_change else ():
-            self._columns["features"].extend(row)
+        columns = self._columns
+        for pick, answer in enumerate(answers, 1):
+            columns["episode"].append(episode)
+            columns["pick"].append(pick)
+            columns["item"].append(answer.item)
+            columns["state"].append(answer.hit)
+            columns["predicted"].append(answer.predicted)
+            columns["finished"].append(finished)
+            columns["propensity"].append(answer.propensity)
+            columns["features"].extend(answer.features or ())
 
     def extend_by_log(self, log: Log, finished: int, features: Floats | None) -> None:
         """Add the episodes of a log, with each answer's features if they change."""
-        first = np.min(self._columns["episode"], initial=0) - 1
-        new = first - log.episode, log.pick + 1, log.item, log.hit, np.nan, finished, np.nan
-        for (name, code), values in zip(_COLUMNS.items(), new, strict=True):
-            self._columns[name].frombytes(np.full(len(log), values, code).tobytes())
-        if features is not None:
-            self._columns["features"].frombytes(features.astype(float).tobytes())
+        new = {
+            "episode": np.min(self._columns["episode"], initial=0) - 1 - log.episode,
+            "pick": log.pick + 1,
+            "item": log.item,
+            "state": log.hit,
+            "predicted": np.full(len(log), np.nan),
+            "finished": np.full(len(log), finished),
+            "propensity": np.full(len(log), np.nan),
+            "features": np.zeros(0) if features is None else features,
+        }
+        for name, code in _COLUMNS.items():
+            self._columns[name].frombytes(new[name].astype(code).tobytes())
 
-    def columns(self) -> dict[str, Any]:
-        """Return a copy of each column. `features` has its rows end to end."""
+    def columns(self) -> dict[str, Numbers]:
+        """Return a copy of each column."""
         return {name: np.array(column) for name, column in self._columns.items()}
+
+
+class PackedAnswers(NamedTuple):
+    """All of an episode that changes from pick to pick, as one array for compiled code.
+
+    Its rows are pairs of 32-bit words: the keys, a header of t and the number of answers so far,
+    and K times the item and the hit.
+    """
+
+    words: Numbers
+
+    @classmethod
+    def from_keys(cls, keys: Numbers, time: int, budget: int) -> Self:
+        """Return an episode without answers, from one entry of `episode_keys`."""
+        words = np.zeros((len(keys) + 1 + budget, 2), np.uint32)
+        words[: len(keys)], words[len(keys), 0] = keys, time
+        return cls(words)
+
+    def append(self, item: int, hit: bool) -> None:
+        """Write the next answer, on the host."""
+        header = self._header
+        self.words[header, 1] += 1
+        self.words[header + self.words[header, 1]] = item, hit
+
+    def keys(self) -> EpisodeKeys:
+        keys = jax.random.wrap_key_data(self.words[: self._header], impl="threefry2x32")
+        user, inference, episode, ties, run = keys[:_SINGLE_KEYS]
+        return EpisodeKeys(user, inference, episode, keys[_SINGLE_KEYS:], ties, run)
+
+    def time(self) -> Array:
+        return self.words[self._header, 0].astype(int)
+
+    def progress(self, picker: Picker) -> Progress:
+        """Return the picker's episode after these answers."""
+        items, hits = self.words[self._header + 1 :].astype(jnp.int32).T
+        return picker.resume(items, hits > 0, self.words[self._header, 1].astype(int))
+
+    @property
+    def _header(self) -> int:
+        budget = (len(self.words) - _SINGLE_KEYS) // 2
+        return _SINGLE_KEYS + budget
+
+
+def episode_keys(keys: RunKeys, numbers: Array, picks: Array) -> Array:
+    """Return the bits of each episode's keys, for as many picks as `picks` has entries."""
+
+    def bits(number: Array) -> Array:
+        own = keys.episode(number, len(picks))
+        in_order = own.user, own.inference, own.episode, own.ties, own.run, own.picks
+        return jnp.vstack([jax.random.key_data(key) for key in in_order])
+
+    return jax.vmap(bits)(numbers)
+
+
+@dataclass
+class OpenEpisode:
+    """An episode that is not finished."""
+
+    number: int
+    time: int
+    learned: PolicyState  # as it was at the start
+    offered: Numbers  # (items,) those that may still be asked
+    context: Floats | None
+    answers: list[Answer] = field(default_factory=list)
+    pending: Answer | None = None  # asked, with no answer yet
+    spent: int = 0  # picks used up without an answer
+    known: int = 0  # how many of the answers were given at the start
+    # If propensities are recorded: every item's at the last question, and the random numbers that
+    # lead to all questions so far. Those are a mask over the draws, or each exact branch's range.
+    chances: Floats | None = None
+    possible: Numbers | None = None
+    unfitted: PolicyState | None = None  # and, if the fit is random, what it was made from
+    # What `AgentSteps` has worked out from the above, and keeps for the next pick.
+    offer: Array | None = None
+    packed: PackedAnswers | None = None
+    planned: list[list[float]] = field(default_factory=list)  # the next picks, while they hold
+
+    def append(self, answer: Answer) -> None:
+        """Add an answer, after which its item is no longer on offer."""
+        self.answers.append(answer)
+        if self.packed is not None:
+            self.packed.append(answer.item, answer.hit)
+        self.offered[answer.item] = False
+
+    def withdraw(self, items: list[int]) -> None:
+        """Stop offering these items, and drop what was worked out from the offer."""
+        self.offered[items] = False
+        self.packed, self.planned = None, []
+
+    def __getstate__(self) -> dict[str, object]:
+        states = {"learned": on_host(self.learned), "unfitted": on_host(self.unfitted)}
+        return vars(self) | states | {"offer": None, "packed": None}
+
+
+def on_host(state: PolicyState | None) -> PolicyState | None:
+    """Return it in NumPy's arrays, which keep their double precision through a pickle."""
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else np.asarray(leaf), state)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import objective_of
@@ -31,10 +32,19 @@ class AgentCatalogue:
     initial_count: int  # the first so many items give a built-in transform its constants
 
     @classmethod
-    def from_arguments(cls, features: Any, objective: Any, budget: int) -> "AgentCatalogue":
-        values, _, columns, matched, budget = Catalogue.from_arguments(features, objective, budget)
-        names = None if columns is None else columns.tolist()
-        return cls(values, _labels(features), names, matched, budget, frozenset(), len(values))
+    def from_arguments(
+        cls, features: ArrayLike, objective: object, budget: int
+    ) -> "AgentCatalogue":
+        checked = Catalogue.from_arguments(features, objective, budget)
+        return cls(
+            features=checked.features,
+            labels=_labels(features),
+            columns=None if checked.columns is None else checked.columns.tolist(),
+            objective=checked.objective,
+            budget=checked.budget,
+            retired=frozenset(),
+            initial_count=len(checked.features),
+        )
 
     def __len__(self) -> int:
         return len(self.features)
@@ -61,7 +71,7 @@ class AgentCatalogue:
             known = f"labels, such as {self.labels[0]!r}"
         raise ValueError(f"{name}: there is no item {item!r}. This agent's items go by {known}")
 
-    def positions(self, name: str, items: Any) -> list[int]:
+    def positions(self, name: str, items: object) -> list[int]:
         """Return where one item is, or each of several."""
         return [self.position(name, item) for item in listed(items)]
 
@@ -103,12 +113,10 @@ class AgentCatalogue:
             )
         return items, [checks.state(f"answers[{k!r}]", state) for k, state in answers.items()]
 
-    def extended(self, features: Any, objective: Any) -> "AgentCatalogue":
+    def extended(self, features: ArrayLike, objective: object) -> "AgentCatalogue":
         """Return the catalogue with more items."""
-        values, labels = (
-            checks.real_array("features", features, ("item", "column")),
-            _labels(features),
-        )
+        values = checks.real_array("features", features, ("item", "column"))
+        labels = _labels(features)
         if values.shape[1] != self.features.shape[1]:
             raise ValueError(
                 f"features has {values.shape[1]} columns, and the agent's have "
@@ -121,15 +129,17 @@ class AgentCatalogue:
         if labels is not None and self.labels is not None:
             if taken := [label for label in labels if label in self._positions]:
                 raise ValueError(f"features: the agent already has an item {taken[0]!r}")
-            columns = labels_of("features", features, 1), np.array(self.columns)
-            if (order := matching("features", *columns, "agent's columns")) is not None:
+            given, own = labels_of("features", features, 1), np.array(self.columns)
+            if (order := matching("features", given, own, "agent's columns")) is not None:
                 values = values[:, order]
             every = self.labels + labels
         grown = np.vstack([self.features, values])
-        objective = self._objective(objective, len(values), labels, every)
-        return replace(self, features=grown, labels=every, objective=objective)
+        of_all = self._objective(objective, len(values), labels, every)
+        return replace(self, features=grown, labels=every, objective=of_all)
 
-    def _objective(self, given: Any, new: int, labels: Any, every: Any) -> BaseObjective:
+    def _objective(
+        self, given: object, new: int, labels: list[Label] | None, every: list[Label] | None
+    ) -> BaseObjective:
         """Return the objective of all items, from one for all of them or for the new ones."""
         own = self.objective
         if given is None:
@@ -140,15 +150,15 @@ class AgentCatalogue:
                 )
             return own.for_items(len(self) + new, None)
         if isinstance(given, BaseObjective) and given.sized_by_data and given.item_count == new:
-            return own.stacked(given.for_items(new, labels and np.array(labels)))
-        return objective_of(given, len(self) + new, every and np.array(every))
+            return own.stacked(given.for_items(new, np.array(labels) if labels else None))
+        return objective_of(given, len(self) + new, np.array(every) if every else None)
 
     @functools.cached_property
     def _positions(self) -> dict[Label, int]:
         return {label: position for position, label in enumerate(self.labels or ())}
 
 
-def listed(values: Any) -> list[Any]:
+def listed(values: object) -> list[Any]:
     """Return one value, or the values of a collection, as a list."""
     single = isinstance(values, str) or getattr(values, "shape", None) == ()
     return list(values) if isinstance(values, Iterable) and not single else [values]

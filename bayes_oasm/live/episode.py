@@ -1,17 +1,20 @@
-"""One live episode."""
+"""One live episode: its questions, their propensities, and its answers."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bayes_oasm.live.answers import Answer
+from bayes_oasm.live.answers import Answer, OpenEpisode
 from bayes_oasm.live.catalogue import Label
-from bayes_oasm.live.state import AgentState, OpenEpisode, warn_of_failures
-from bayes_oasm.live.steps import ask, explain, likelier, value
+from bayes_oasm.live.state import AgentState
+from bayes_oasm.live.steps import likelier, value
 from bayes_oasm.observations import Numbers
-from bayes_oasm.policies.inspection import explanation_table
+from bayes_oasm.policies.inspection import exact_branches, explanation, explanation_table
+from bayes_oasm.protocols import Index
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.compiler import float64
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,7 +48,7 @@ class Episode:
     @property
     def value(self) -> float:
         """f(A, state) of the answers so far."""
-        return float(self._agent.run(value, self._episode))
+        return float(self._agent.steps.run(value, self._episode))
 
     def __repr__(self) -> str:
         state = "discarded" if self._discarded else "finished" if self._closed else "open"
@@ -67,22 +70,22 @@ class Episode:
         if self.done:
             return None
         if (asked := self._waiting) is None:
-            asked, episode = self._next(), self._episode
+            asked, episode = self._agent.steps.next_pick(self._episode), self._episode
             if self._agent.draws:
-                episode.chances, episode.possible = self._agent.propensities(episode, asked.item)
+                episode.chances, episode.possible = self._propensities(asked.item)
                 asked = asked._replace(propensity=float(episode.chances[asked.item]))
             episode.pending = asked
         return self._agent.catalogue.label(asked.item)
 
-    def tell(self, item: Label, state: Any) -> None:
+    def tell(self, item: Label, state: object) -> None:
         """Give the asked item's state: a boolean, 0/1 or -1/1. The agent learns it at `finish`."""
         asked, episode = self._asked(item), self._episode
-        state = checks.state("state", state)
-        if self._agent.draws and not self._agent.randomness.shared:
+        hit = checks.state("state", state)
+        if self._agent.draws and not self._agent.steps.randomness.shared:
             episode.possible = None  # the next pick has random numbers of its own
-        episode.append(asked._replace(hit=state))
+        episode.append(asked._replace(hit=hit))
         episode.pending = None
-        episode.planned = episode.planned[1:] if state == likelier(asked.predicted) else []
+        episode.planned = episode.planned[1:] if hit == likelier(asked.predicted) else []
 
     def skip(self, item: Label, *, spend: bool = False) -> None:
         """Pass over the asked item. It teaches nothing, and is not asked again in this episode.
@@ -90,14 +93,26 @@ class Episode:
         Another item takes its place, unless `spend` says that showing it used up a pick.
         """
         asked, spend = self._asked(item), checks.flag("spend", spend)
-        self._episode.offered[asked.item], self._episode.pending = False, None
-        self._episode.forget_derived()
+        self._episode.withdraw([asked.item])
+        self._episode.pending = None
         self._episode.spent += spend
 
+    @float64()
     def finish(self) -> None:
         """End the episode, early or not, and teach the agent its answers."""
         self._require_open()
-        self._agent.finish(self._episode)
+        agent, episode, steps = self._agent, self._episode, self._agent.steps
+        reward = (
+            self.value if isinstance(steps.prepared.policy.index, Index) else 0.0
+        )  # else unread
+        learned = agent.learned
+        if agent.forgetting:
+            learned = steps.discount(learned, 1 - agent.forgetting)
+        agent.learned = steps.end(learned, episode, reward)
+        agent.finished += 1
+        known = [one._replace(predicted=np.nan) for one in episode.answers[: episode.known]]
+        agent.history.extend(self.number, agent.finished, known + episode.answers[episode.known :])
+        del agent.open[self.number]
 
     def discard(self) -> None:
         """Drop the episode. The agent learns nothing from it, and does not count it as finished."""
@@ -119,13 +134,17 @@ class Episode:
         """
         self._require_open()
         level, episode = checks.number("level", level, 0, 1, strict=True), self._episode
-        items = np.zeros(0, int)
+        items, chances = np.zeros(0, int), np.zeros(0)
         if not self.done:
-            first = (self._waiting or self._next()).item
+            first = (self._waiting or self._agent.steps.next_pick(episode)).item
             items = np.append(first, np.setdiff1d(np.flatnonzero(episode.offered), first))
-        rows = self._agent.run(explain, episode, level)[:, items]
+            if self._waiting and episode.chances is not None:
+                chances = episode.chances
+            elif self._agent.draws:
+                chances = self._propensities(first).chances
+        rows = self._agent.steps.run(explanation, episode, level)[:, items]
         labels = [self._agent.catalogue.label(item) for item in items.tolist()]
-        more = {"propensity": self._propensities(items)} if self._agent.draws else {}
+        more = {"propensity": chances[items]} if self._agent.draws else {}
         return explanation_table(rows, labels, self._agent.policy.scores, **more)
 
     @property
@@ -138,21 +157,14 @@ class Episode:
         pending = self._episode.pending
         return pending if pending and pending.item not in self._agent.catalogue.retired else None
 
-    def _next(self) -> Answer:
-        episode = self._episode
-        episode.planned = episode.planned or self._agent.run(ask, episode).tolist()
-        item, status, divergences, chance, index, *features = episode.planned[0]
-        warn_of_failures(self.number, int(status), int(divergences))
-        return Answer(int(item), False, chance, features, index)
-
-    def _propensities(self, items: Numbers) -> Numbers:
-        """Return the propensities of these items, the first of which is the one to ask."""
-        if not len(items):
-            return np.zeros(0)
-        chances = self._episode.chances if self._waiting else None
-        if chances is None:
-            chances = self._agent.propensities(self._episode, items[0]).chances
-        return chances[items]
+    def _propensities(self, asked: int) -> "_Propensities":
+        """Return every item's chance of being the next question, which is `asked`."""
+        agent, episode, size = self._agent, self._episode, len(self._agent.catalogue)
+        if agent.steps.randomness.exact:
+            branches = agent.steps.run(exact_branches, episode)[:, :size]
+            return _from_branches(branches, episode.possible, asked)
+        possible = np.ones(agent.draws, bool) if episode.possible is None else episode.possible
+        return _from_draws(agent.steps.drawn_items(episode, possible), possible, asked, size)
 
     def _asked(self, item: Label) -> Answer:
         self._require_open()
@@ -176,3 +188,44 @@ class Episode:
                 f"episode {self.number} is {state}. "
                 "Start another, or give late answers to agent.learn"
             )
+
+
+class _Propensities(NamedTuple):
+    """Every item's chance of being asked, and what the item that was asked reveals."""
+
+    chances: Floats  # (items,)
+    possible: Numbers  # as in `OpenEpisode`
+
+
+def _from_draws(items: Numbers, possible: Numbers, asked: int, size: int) -> _Propensities:
+    """Return the items' shares among the possible draws, which picked `items`, and the real one.
+
+    With the real draw among them no pick has a share of 0, and the inverse of an episode's product
+    is unbiased, but for a term of (1 - p)^(draws + 1).
+    """
+    counts = np.bincount(items, minlength=size)
+    counts[asked] += 1
+    still = possible.copy()
+    still[possible] = items == asked
+    return _Propensities(counts / counts.sum(), still)
+
+
+def _from_branches(branches: Floats, possible: Floats | None, asked: int) -> _Propensities:
+    """Return the exact chances. Each row of `branches` has that branch's chance at its items.
+
+    A branch takes the item at which a uniform number falls. The question after a skip uses the same
+    numbers again, so only the range that led to the skipped item is still possible.
+    """
+    possible = np.array([[0.0, 1.0]] * 2) if possible is None else possible
+    low, high = possible.T[:, :, None]
+    ends = np.cumsum(branches > 0, axis=1)
+    sizes = np.maximum(ends[:, -1:], 1)
+    starts = np.maximum(ends - (branches > 0), low * sizes)
+    ends = np.maximum(np.minimum(ends, high * sizes), starts)
+    chances = np.sum(branches * (ends - starts) / sizes, axis=0)
+    if not chances[asked]:  # two programs rounded a near tie differently
+        return _Propensities(1.0 * (np.arange(len(chances)) == asked), possible)
+    total = branches.max(axis=1) @ (high - low)
+    return _Propensities(
+        np.minimum(chances / total, 1), np.column_stack([starts[:, asked], ends[:, asked]]) / sizes
+    )

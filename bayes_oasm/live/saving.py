@@ -13,9 +13,9 @@ import xarray as xr
 
 from bayes_oasm import storage
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.live.answers import Answer, History
+from bayes_oasm.live.answers import Answer, Answers, OpenEpisode
 from bayes_oasm.live.catalogue import AgentCatalogue
-from bayes_oasm.live.state import AgentState, OpenEpisode
+from bayes_oasm.live.state import AgentState
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.policy import BasePolicy
@@ -49,10 +49,10 @@ def write_agent(path: Path, agent: AgentState) -> None:
         "started": agent.started,
         "finished": agent.finished,
         "context": agent.context,
-        "awake": agent.learned is not None,
+        "awake": agent.ready,
         "open": [{name: getattr(one, name) for name in _EPISODE_FIELDS} for one in episodes],
     }
-    learned = {} if agent.learned is None else _arrays(agent.learned)
+    learned = _arrays(agent.learned) if agent.ready else {}
     arrays = {f"history.{name}": values for name, values in agent.history.columns().items()}
     arrays |= {f"knowledge.{name}": values for name, values in learned.items()}
     variables = {
@@ -84,18 +84,24 @@ def read_agent(
                 arrays |= archive
         if "propensities" not in about:  # before version 3
             arrays["history.propensity"] = np.full(len(arrays["history.item"]), np.nan)
-        names, retired = (about["labels"], about["columns"]), frozenset(about["retired"])
+        catalogue = AgentCatalogue(
+            features=arrays["features"],
+            labels=about["labels"],
+            columns=about["columns"],
+            objective=objective,
+            budget=about["budget"],
+            retired=frozenset(about["retired"]),
+            initial_count=about["founding"],
+        )
         agent = AgentState(
-            AgentCatalogue(
-                arrays["features"], *names, objective, about["budget"], retired, about["founding"]
-            ),
+            catalogue,
             snapshot(policy),
-            checks.seed(about["seed"]),
-            checks.number("forgetting", about["forgetting"], 0, 1),
-            about.get("horizon"),
-            History({name: arrays[f"history.{name}"] for name in History().columns()}),
-            about["started"],
-            about["finished"],
+            seed=checks.seed(about["seed"]),
+            forgetting=checks.number("forgetting", about["forgetting"], 0, 1),
+            horizon=about.get("horizon"),
+            history=Answers({name: arrays[f"history.{name}"] for name in Answers().columns()}),
+            started=about["started"],
+            finished=about["finished"],
             context=_context(about["context"]),
             draws=about.get("propensities", 0),
         )
@@ -106,7 +112,7 @@ def read_agent(
     for own in about["open"]:
         name = f"episode{own['number']}"
         learned = _state(path, arrays, name, like)
-        if agent.draws and agent.randomness.in_fit:
+        if agent.draws and agent.steps.randomness.in_fit:
             own["unfitted"] = _state(path, arrays, f"{name}.unfitted", like)
         with storage.unpacking(path):
             own |= {
@@ -133,7 +139,7 @@ def _open_archive(episodes: Iterable[OpenEpisode], learned: dict[str, Numbers]) 
     def changed(state: PolicyState) -> dict[str, Numbers]:
         return {k: x for k, x in _arrays(state).items() if not np.array_equal(x, learned[k])}
 
-    arrays, archive = dict[str, Any](), io.BytesIO()
+    arrays, archive = dict[str, Numbers](), io.BytesIO()
     for episode in episodes:
         own = changed(episode.learned)
         if episode.unfitted:
@@ -160,8 +166,8 @@ def _state(path: Path, arrays: dict[str, Numbers], prefix: str, like: PolicyStat
     leaves = []
     for name, example in _arrays(like).items():
         saved = arrays.get(f"{prefix}.{name}", arrays.get(f"knowledge.{name}"))
-        grows = name.startswith("rows.table.")
-        if saved is None or saved.shape[grows:] != example.shape[grows:]:
+        fixed = slice(1 if name.startswith("rows.table.") else 0, None)  # the table's rows grow
+        if saved is None or saved.shape[fixed] != example.shape[fixed]:
             raise ValueError(
                 f"{path} does not fit the policy: its {prefix}.{name} is missing or has another "
                 "shape. Have the model's sites, the transform's width or the shapes of your own "

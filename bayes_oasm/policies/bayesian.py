@@ -197,7 +197,7 @@ def inference_for(name: str, given: Any) -> Inference:
     return given
 
 
-def check_bayesian(name: str, value: Any) -> None:
+def check_bayesian(name: str, value: object) -> None:
     """Require an inference that is not a frequentist one."""
     if isinstance(value, MissingCode):
         return

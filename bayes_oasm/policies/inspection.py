@@ -88,30 +88,30 @@ class Randomness:
             lambda key: algorithm.begin_episode(inference, picker.state, key).state.inference,
             step.key,
         )
-        function = _built_in_index(picker)
+        function = picker.policy.index.func if isinstance(picker.policy.index, Partial) else None
         shared = in_fit or (of_episode and function is not thompson_at_each_pick)
         return cls(function is epsilon_greedy or not (of_pick or shared), shared, in_fit)
 
 
-def exact_branches(picker: Picker, progress: Progress) -> tuple[Array, Array]:
-    """Return the chances of exploiting and of exploring, and the items of each, (2, items).
+def exact_branches(picker: Picker, progress: Progress) -> Array:
+    """Return the chances of exploiting and of exploring, each at the items that it may pick.
 
     The pick is uniform among the items of its branch. That holds if `Randomness.exact`.
     """
     belief, step = picker.belief(progress), picker.step(progress)
-    if _built_in_index(picker) is epsilon_greedy:
-        epsilon, index = picker.policy.index.keywords["epsilon"], belief.estimate()  # type: ignore[union-attr]
+    if isinstance(own := picker.policy.index, Partial) and own.func is epsilon_greedy:
+        epsilon, index = own.keywords["epsilon"], belief.estimate()
     else:
         epsilon, index = 0.0, picker.index(belief, step)
-    best = algorithm.best_items(index, step, picker.policy.scores)[0]
-    return jnp.array([1 - epsilon, epsilon]), jnp.stack([best, step.available])
+    best, _ = algorithm.best_items(index, step, picker.policy.scores)
+    return jnp.stack([(1 - epsilon) * best, epsilon * step.available])
 
 
 def exact_propensities(picker: Picker, progress: Progress) -> Array:
     """Return each item's chance of being the next pick, if `Randomness.exact`."""
-    chances, (best, available) = exact_branches(picker, progress)
-    exploit, explore = chances / jnp.maximum(jnp.stack([best.sum(), available.sum()]), 1)
-    return exploit * best + explore * available
+    branches = exact_branches(picker, progress)
+    exploit, explore = branches / jnp.maximum(jnp.sum(branches > 0, axis=1, keepdims=True), 1)
+    return exploit + explore
 
 
 def draw_keys(key: Array, numbers: Array, budget: int) -> Array:
@@ -147,9 +147,3 @@ def fitted(picker: Picker) -> Picker:
     """Return the picker after the inference's update with the picker's own key."""
     inference, key = picker.policy.inference, picker.inputs.keys.inference
     return replace(picker, state=algorithm.begin_episode(inference, picker.state, key).state)
-
-
-def _built_in_index(picker: Picker) -> object:
-    """Return the function behind a built-in index, and None for a user's."""
-    index = picker.policy.index
-    return index.func if isinstance(index, Partial) else None

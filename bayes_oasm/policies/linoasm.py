@@ -53,10 +53,17 @@ class TheoryRadius:
 
     @classmethod
     def from_features(
-        cls, model: GLM, features: Floats, budget: int, *settings: Any
+        cls,
+        model: GLM,
+        features: Floats,
+        budget: int,
+        norm_bound: float,
+        horizon: int,
+        delta: float,
     ) -> "TheoryRadius":
         """Return the radius for these features, given S, n and delta."""
-        return cls(model, budget, features.shape[1], largest_norm(features), *settings)
+        size, feature_norm = features.shape[1], largest_norm(features)
+        return cls(model, budget, size, feature_norm, norm_bound, horizon, delta)
 
     def __call__(self, episode: Numbers, pick: Numbers) -> Array:
         norm, link, ridge = self.feature_norm, self.model.link, self.model.regularization
@@ -149,9 +156,10 @@ class LinOASM(BasePolicy):
                 'rho="theory" needs a horizon outside compare: Equation 21 depends on n, the '
                 "number of episodes. Pass horizon= to the Agent or to LinOASM"
             )
-        settings = self.norm_bound, horizon, self.delta or 1 / horizon
+        assert self.norm_bound is not None  # as the constructor requires
+        delta = self.delta or 1 / horizon
         radius = TheoryRadius.from_features(
-            self.inference.glm, setup.features, setup.budget, *settings
+            self.inference.glm, setup.features, setup.budget, self.norm_bound, horizon, delta
         )
         if not math.isfinite(radius(last, setup.budget)):
             raise ValueError(

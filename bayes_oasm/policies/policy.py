@@ -19,6 +19,7 @@ from bayes_oasm.runtime.component import Component, evolve, is_user_component
 from bayes_oasm.runtime.tracing import MissingCode, UserFunction, require_code
 
 AnyIndex = Index | Callable[[Belief, Step], Array]
+Schedule = Callable[[Array, Array], Array]  # of t and k
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Policy(BasePolicy):
         return True
 
 
-def check_policy(name: str, value: Any) -> None:
+def check_policy(name: str, value: object) -> None:
     """Require a policy."""
     if not isinstance(value, BasePolicy):
         raise ValueError(
@@ -128,16 +129,13 @@ def check_policy(name: str, value: Any) -> None:
         )
 
 
-Schedule = Callable[[Array, Array], Array]
-
-
 def constant(value: float) -> Schedule:
     """Return the schedule that is always `value`."""
     return Partial(_constant, value)
 
 
 def tabulated(
-    name: str, function: Callable[..., Any], episodes: range, picks: int | None, **bounds: Any
+    name: str, function: Callable[..., object], episodes: range, picks: int | None, **bounds: Any
 ) -> Schedule:
     """Evaluate a user's function of t, or of (t, k), at those episodes, and check every value.
 
@@ -157,7 +155,7 @@ def tabulated(
     return Partial(_look_up, np.array(values, dtype=float).reshape(sizes[0], -1), episodes.start)
 
 
-def _evaluate(name: str, function: Callable[..., Any], point: list[int]) -> Any:
+def _evaluate(name: str, function: Callable[..., object], point: list[int]) -> object:
     try:
         return function(*point)
     except Exception as error:

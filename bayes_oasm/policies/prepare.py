@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,6 +69,8 @@ from bayes_oasm.runtime.tracing import (
 
 _HUGE = 1e4  # a norm of features
 _ALIKE = 0.1  # how far the prior lets any item's logit differ from the mean's
+_MOST_DRAWS = 4  # in an episode for each distinct one, before a warning
+_AtPick = Callable[[Picker, Progress], object]
 
 
 class Prepared(NamedTuple):
@@ -97,32 +99,44 @@ class Prepared(NamedTuple):
     def init_states(self, keys: Sequence[RunKeys], room: int) -> list[PolicyState]:
         """Return the same for each of several runs. Built-in parts start alike in all."""
         inference, index = self.policy.inference, self.policy.index
-        unread = [[keys[0].of_seed()] * 2]  # which takes no compiling
-        reads_key = is_user_component(inference) or isinstance(index, Index)
-        init_keys = (own.init() for own in keys) if reads_key else unread
-        states: list[PolicyState] = []
-        observations = jax.device_put(self._no_observations(room, len(keys)))
-        for first, second in init_keys:
+
+        def initial(key: Array, index_key: Array) -> tuple[State, State]:
             of_index = (
-                initial_state(index, self.setup, second) if isinstance(index, Index) else None
+                initial_state(index, self.setup, index_key) if isinstance(index, Index) else None
             )
-            parts = jax.device_put((initial_state(inference, self.setup, first), of_index))
-            if not states:
-                size = sum(key_bits(leaf).nbytes for leaf in jax.tree.leaves(parts))
-                require_memory(f"the policy's state in {len(keys):,} runs", size * len(keys))
-            states.append(PolicyState(observations, *parts))
+            return jax.device_put((initial_state(inference, self.setup, key), of_index))
+
+        reads_key = is_user_component(inference) or isinstance(index, Index)
+        unread = keys[0].of_seed()  # which takes no compiling
+        first = initial(*keys[0].init()) if reads_key else initial(unread, unread)
+        if self._has_a_row_per_answer and not keeps_observations(inference):
+            room = 0
+        self._require_memory(first, room, len(keys))
+        observations = jax.device_put(self._no_observations(room))
+        others = [initial(*own.init()) for own in keys[1:]] if reads_key else []
+        states = [PolicyState(observations, fit, of_index) for fit, of_index in (first, *others)]
         return states * (len(keys) // len(states))
 
-    def _no_observations(self, room: int, copies: int) -> Observations:
-        """Return empty observations with room for so many answers, if all copies fit in memory."""
-        features, by_episode = self.setup.features, self.policy.inference.reads_episodes
-        if self.features.transform is None and not by_episode:
+    @property
+    def _has_a_row_per_answer(self) -> bool:
+        return self.features.transform is not None or self.policy.inference.reads_episodes
+
+    def _require_memory(self, state: State, room: int, runs: int) -> None:
+        """Add what only a prepared policy can tell to the check that `compare` makes at once."""
+        what = f"the policy's state in {runs:,} runs"
+        size = runs * sum(key_bits(leaf).nbytes for leaf in jax.tree.leaves(state))
+        if room and self._has_a_row_per_answer:
+            what += f", with a row for each of {room:,} observations,"
+            size += (runs + 2) * Batch.size(capacity_for(room), self.setup.features.shape[1])
+        require_memory(what, size)
+
+    def _no_observations(self, room: int) -> Observations:
+        """Return empty observations with room for so many answers."""
+        features = self.setup.features
+        if not self._has_a_row_per_answer:
             return Observations.from_answers(features, room=room)
-        room *= keeps_observations(self.policy.inference)
-        size = 8 * (features.shape[1] + 3) * capacity_for(room) * (copies + 2)
-        require_memory(f"a row for each of {room} observations in {copies} runs", size)
         none = Batch(features[:0], np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
-        if by_episode:
+        if self.policy.inference.reads_episodes:
             shape = 0, self.setup.budget
             episodes = Batch(*(part.reshape(shape + part.shape[1:]) for part in none))
             return EpisodeLog.from_episodes(episodes, len(features), room)
@@ -157,7 +171,8 @@ def prepare(
     with TRACING:
         known = prepared.known_problem(Sum(np.ones(len(setup.features)), 0.0))
         state = prepared.init_state(RunKeys.from_seed(0, 0), 0)
-        asked = (check := UserCodeCheck(ready, setup, known, state)).run()
+        check = _UserCodeCheck(ready, setup, known, state)
+        asked = check.run()
     if asked[SUMMARY] and not setup.summaries:
         setup = setup._replace(summaries=True)
         ready = evolve(ready, inference=inference.prepare(setup))
@@ -222,8 +237,9 @@ def _logistic_prior_scale(inference: Inference) -> float | None:
 
 def policy_features(policy: BasePolicy, problem: Setup) -> PolicyFeatures:
     """Return the problem's features as the policy sees them."""
-    given = problem.features, problem.budget, problem.context
-    return PolicyFeatures.from_transform(policy.transform, *given)
+    return PolicyFeatures.from_transform(
+        policy.transform, problem.features, problem.budget, problem.context
+    )
 
 
 @dataclass(frozen=True)
@@ -239,10 +255,6 @@ def keeps_observations(inference: Inference) -> bool:
     return inference.rereads_observations or not inherited_method_applies(
         inference, "rereads_observations"
     )
-
-
-_MOST_DRAWS = 4  # in an episode for each distinct one, before a warning
-_AtPick = Callable[[Picker, Progress], Any]
 
 
 def method_of(owner: Component, name: str) -> UserFunction:
@@ -276,7 +288,14 @@ def require_repeatable_init(owner: Inference | Index | States, setup: Setup, key
         )
 
 
-class UserCodeCheck:
+class _FirstPick(NamedTuple):
+    problem: KnownProblem
+    state: PolicyState
+    inputs: EpisodeInputs
+    progress: Progress
+
+
+class _UserCodeCheck:
     """Traces each of the user's methods alone, so that an error can name the one at fault."""
 
     def __init__(
@@ -286,9 +305,9 @@ class UserCodeCheck:
         # All are arguments, so that code which reads one never traces like code that reads another.
         key = RunKeys.from_seed(0, 0).of_seed()
         keys = EpisodeKeys(key, key, key, jnp.broadcast_to(key, (setup.budget,)), key, key)
-        given: Any = np.int64(1), keys, setup.context
-        inputs = EpisodeInputs(*given)
-        self._arguments = problem, state, inputs, Picker(problem, policy, state, inputs).start()
+        inputs = EpisodeInputs(np.int64(1), keys, setup.context)
+        progress = Picker(problem, policy, state, inputs).start()
+        self._first_pick = _FirstPick(problem, state, inputs, progress)
         self.index_trace: Hashable = None  # what `require_pure` gave
         self._source = name_of(policy.inference)
 
@@ -306,8 +325,16 @@ class UserCodeCheck:
             self._check_pick(method_of(inference, "belief"), self._estimate)
         if isinstance(index, Index):
             require_repeatable_init(index, self._setup, key)
-            parts: Any = np.int64(1), items, hits, numbers, numbers, hits, np.float64(0)
-            self._check_update(index, "update", EpisodeRecord(*parts))
+            record = EpisodeRecord(
+                episode=np.int64(1),
+                item=items,
+                hit=hits,
+                predicted=numbers,
+                index=numbers,
+                answered=hits,
+                reward=np.float64(0),
+            )
+            self._check_update(index, "update", record)
         self.index_trace = self._check_pick(self._index_function(), self._index)
         asked = self._count_draws()
         self._warn_of_repeats(asked)
@@ -320,7 +347,7 @@ class UserCodeCheck:
             picks = 1 if self._policy.refit == "pick" else self._setup.budget  # that share a belief
             asked.update(named_sizes(partial(self._index, picker), progress, picks))
 
-        trace = partial(jax.eval_shape, partial(self._at_first_pick, count), *self._arguments)
+        trace = partial(jax.eval_shape, partial(self._at_first_pick, count), self._first_pick)
         if not jit_is_disabled():
             trace()
             return asked
@@ -337,11 +364,11 @@ class UserCodeCheck:
                 )
         return asked
 
-    def _check_update(self, owner: Inference | Index, name: str, *arguments: Any) -> None:
+    def _check_update(self, owner: Inference | Index, name: str, *arguments: object) -> None:
         method = method_of(owner, name)
 
-        def update(state: State, *arguments: Any) -> State:
-            after = split_update(method(state, *arguments))[0]
+        def update(state: State, *arguments: object) -> State:
+            after, _ = split_update(method(state, *arguments))
             method.require_like(state, after, "a state like that of init()")
             return after
 
@@ -349,11 +376,10 @@ class UserCodeCheck:
         require_pure(method, update, state, *arguments)
 
     def _check_pick(self, function: UserFunction, use: _AtPick) -> Hashable:
-        return require_pure(function, partial(self._at_first_pick, use), *self._arguments)
+        return require_pure(function, partial(self._at_first_pick, use), self._first_pick)
 
-    def _at_first_pick(self, use: _AtPick, *arguments: Any) -> Any:
-        problem, state, inputs, progress = arguments
-        return use(Picker(problem, self._policy, state, inputs), progress)
+    def _at_first_pick(self, use: _AtPick, first: _FirstPick) -> object:
+        return use(Picker(first.problem, self._policy, first.state, first.inputs), first.progress)
 
     def _estimate(self, picker: Picker, progress: Progress) -> Array:
         method, state = method_of(self._policy.inference, "belief"), picker.state
@@ -375,10 +401,12 @@ class UserCodeCheck:
         return index if isinstance(index, UserFunction) else UserFunction("index", index)
 
     def _index(self, picker: Picker, progress: Progress) -> Array:
-        belief = evolve(picker.belief(progress, picker.features(progress)), source=self._source)
-        state = [picker.state.index] * isinstance(self._policy.index, Index)
+        belief = evolve(picker.belief(progress), source=self._source)
         function, step = self._index_function(), picker.step(progress)
-        values = function(*state, belief, step)
+        if isinstance(self._policy.index, Index):
+            values = function(picker.state.index, belief, step)
+        else:
+            values = function(belief, step)
         return function.numbers(values, step.available.shape, "a number for each item")
 
     def _warn_of_repeats(self, asked: Counter[str]) -> None:

@@ -10,16 +10,17 @@ import numpyro
 import xarray as xr
 
 from bayes_oasm import storage
-from bayes_oasm.algorithm import KnownProblem
+from bayes_oasm.algorithm import KnownProblem, Learner
 from bayes_oasm.inference.bayesian import check_site_names
 from bayes_oasm.inference.nuts import NUTS
-from bayes_oasm.observations import Log
+from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.policies.prepare import Prepared, check_scale, prepare
 from bayes_oasm.posterior.history import first_states, logged_history, warn_of_split_episodes
 from bayes_oasm.problem import Problem, objective_in, setup_of
 from bayes_oasm.protocols import inherited_method_applies
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import evolve, snapshot
 from bayes_oasm.runtime.status import NumericalWarning, recorded, warn
@@ -29,7 +30,6 @@ from bayes_oasm.runtime.version import __version__
 from bayes_oasm.simulation.loop import (
     DecisionTree,
     Outcomes,
-    Simulation,
     oracle_chunk,
     simulate_chunk,
     truths_of_runs,
@@ -39,6 +39,12 @@ from bayes_oasm.simulation.results import Results, log_variables
 from bayes_oasm.simulation.runner import ComparisonSize, Runner, Runs, play_all
 from bayes_oasm.statistics import Timings, failure_messages
 from bayes_oasm.storage import describe
+
+_Variables = dict[str, tuple[tuple[str, ...], Numbers]]  # each with its axes
+
+
+class InterruptedWarning(UserWarning):
+    """Ctrl-C ended the work early, and what was finished is kept."""
 
 
 @float64()
@@ -96,7 +102,7 @@ def compare(
             data = comparison.data(done)
             if done < episodes:
                 message = f"interrupted: the results hold the first {done} of {episodes} episodes"
-                warn(message, UserWarning)
+                warn(message, InterruptedWarning)
             for message in failure_messages(data):
                 warn(message, NumericalWarning)
             if done == episodes:
@@ -106,7 +112,7 @@ def compare(
     return Results(data, settings, comparison.timings(), objective_in(problem), policies)
 
 
-def _check_policies(policies: Any) -> None:
+def _check_policies(policies: object) -> None:
     if not isinstance(policies, Mapping) or not policies:
         raise ValueError(
             'policies must be a dict from names to policies, such as {"TS": bo.Thompson()}, '
@@ -131,11 +137,12 @@ class _Comparison:
         objective.check_code()
         self._objective = jax.device_put(objective.steps)
         setup, episodes = setup_of(problem, size.episodes), range(1, size.episodes + 1)
-        self._logs = {
+        logs = {
             name: one.starting_log.for_items(problem.item_labels)
             for name, one in policies.items()
             if one.starting_log is not None
         }
+        self._log_variables, self._log_numbers = log_variables(logs)
         self._prepared = {name: prepare(one, setup, episodes) for name, one in policies.items()}
         check_scale(self._prepared.values())
         for prepared in self._prepared.values():
@@ -147,31 +154,42 @@ class _Comparison:
             horizon=None,
         )
         self.runners = {
-            name: self._runner(one, self._logs.get(name)) for name, one in self._prepared.items()
+            name: self._runner(one, logs.get(name)) for name, one in self._prepared.items()
         }
         self.oracle = self._oracle()
 
-    def _runner(self, prepared: Prepared, log: Log | None) -> Runner:
+    def _runner(self, prepared: Prepared, log: Log | None) -> Runner[Outcomes]:
         size, known = self._size, replace(self._plain, horizon=prepared.horizon)
         if prepared.features.features is not self._problem.features:
             known = jax.device_put(prepared.known_problem(self._objective))
         policy = prepared.policy
         if prepared.index_trace and isinstance(policy.index, UserFunction):
             policy = evolve(policy, index=policy.index.known_by(prepared.index_trace))
-        simulation = Simulation(known, jax.device_put(policy))
         logged = None if log is None else logged_history(prepared, log)
         if logged is not None:
             warn_of_split_episodes(prepared, logged)
-        runs = self._users, self._keys, first_states(prepared, self._keys, size.episodes, logged)
-        outcomes = Outcomes.empty((size.runs, size.episodes), size.budget)
-        return Runner(simulate_chunk, simulation, runs, outcomes, Outcomes.unpacked, size.batch())
-
-    def _oracle(self) -> Runner:
-        size = self._size
-        trees = [jax.device_put(DecisionTree.empty(size.budget))] * size.runs
-        runs, rewards = (self._users, self._keys, trees), np.zeros((size.runs, size.episodes))
         return Runner(
-            oracle_chunk, self._plain, runs, [rewards], lambda rows: [rows[..., 0]], size.batch()
+            simulate_chunk,
+            Learner(known, jax.device_put(policy)),
+            users=self._users,
+            keys=self._keys,
+            states=first_states(prepared, self._keys, size.episodes, logged),
+            outcomes=Outcomes.empty((size.runs, size.episodes), size.budget),
+            unpack=Outcomes.unpacked,
+            batch=size.batch(),
+        )
+
+    def _oracle(self) -> Runner[Floats]:
+        size = self._size
+        return Runner(
+            oracle_chunk,
+            self._plain,
+            users=self._users,
+            keys=self._keys,
+            states=[jax.device_put(DecisionTree.empty(size.budget))] * size.runs,
+            outcomes=np.zeros((size.runs, size.episodes)),
+            unpack=lambda rows: rows[..., 0],
+            batch=size.batch(),
         )
 
     def check_fits(self) -> None:
@@ -183,11 +201,12 @@ class _Comparison:
 
     def data(self, done: int) -> xr.Dataset:
         """Return the first `done` episodes, with the features and the truth."""
-        problem, variables = self._problem, dict[str, Any]()
-        for place, name in enumerate(Outcomes._fields):
-            values = np.stack([one.outcomes[place][:, :done] for one in self.runners.values()])
+        problem, variables = self._problem, _Variables()
+        outcomes = [runner.outcomes for runner in self.runners.values()]
+        for name in Outcomes._fields:
+            values = np.stack([getattr(one, name)[:, :done] for one in outcomes])
             variables[name] = (("policy", "run", "episode", "pick")[: values.ndim], values)
-        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes[0][:, :done])
+        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes[:, :done])
         coordinates = {
             "policy": list(self.runners),
             "run": np.arange(self._size.runs),
@@ -200,27 +219,21 @@ class _Comparison:
             variables["contexts"] = (("row", "context"), problem.contexts)
             coordinates["context"] = problem.context_labels
         variables["features"] = (("candidate", "feature"), problem.features)
-        return xr.Dataset(variables | self._truth(done) | log_variables(self._logs)[0], coordinates)
+        return xr.Dataset(variables | self._truth(done) | self._log_variables, coordinates)
 
-    def _truth(self, done: int) -> dict[str, Any]:
+    def _truth(self, done: int) -> _Variables:
         truths, users = self._truths, self._users
         if done < self._size.episodes:
             truths = truths_of_runs(self._users, self._keys, done)
-        chance, has_contexts = (
-            np.stack([one.chance for one in truths]),
-            self._problem.contexts is not None,
-        )
-        variables = {"chance": (("run", "candidate"), chance)}
+        chance = np.stack([one.chance for one in truths])
+        has_contexts = self._problem.contexts is not None
+        variables: _Variables = {"chance": (("run", "candidate"), chance)}
         if thetas := [truth.theta for truth in truths if truth.theta is not None]:
             axis = "term" if truths[0].transformed else "feature"
             variables["theta"] = (("run", axis), np.stack(thetas))
         if truths[0].population or has_contexts:
-            variables["user"] = (
-                ("run", "episode"),
-                np.stack(
-                    [one.rows(keys, done) for keys, one in zip(self._keys, users, strict=True)]
-                ),
-            )
+            rows = [one.rows(keys, done) for keys, one in zip(self._keys, users, strict=True)]
+            variables["user"] = (("run", "episode"), np.stack(rows))
         if has_contexts and not truths[0].population:
             runs = zip(self._keys, users, strict=True)
             first = np.stack([one.mean_chances(keys, 1) for keys, one in runs])
@@ -235,7 +248,7 @@ class _Comparison:
             "seed": self._keys.seed,
             "episodes": self._size.episodes,
             "policies": {name: describe(one) for name, one in policies.items()},
-            "logs": log_variables(self._logs)[1],
+            "logs": self._log_numbers,
             "windows": {name: x.window for name, x in inferences.items() if isinstance(x, NUTS)},
             "summaries": [name for name, one in self._prepared.items() if one.setup.summaries],
             "description": self._problem.description,

@@ -6,7 +6,7 @@ it remembers its picks in a decision tree, and plays an episode out only where t
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from bayes_oasm.algorithm import (
     Answerer,
     EpisodeInputs,
     KnownProblem,
+    Learner,
     Picker,
     PolicyState,
     PreparedPolicy,
@@ -38,6 +39,10 @@ from bayes_oasm.runtime.linalg import at, put_rows
 from bayes_oasm.runtime.purity import require_pure
 from bayes_oasm.runtime.random import EpisodeKeys, RunKeys, uniform_at
 from bayes_oasm.runtime.tracing import UserFunction, depends, jit_is_disabled
+
+T = TypeVar("T")
+CHUNK = 1024  # episodes in one call
+_DEEPEST = 10  # picks in the oracle's tree, past which few episodes would have the same answers
 
 
 @pytree
@@ -108,8 +113,9 @@ def truths_of_runs(
 
 
 def _check_code(users: SimulatedUsers, key: Array, items: int) -> None:
-    def use(method: UserFunction, users: SimulatedUsers, episode: Array, *rest: Any) -> Array:
-        key, *seen = rest
+    def use(
+        method: UserFunction, users: SimulatedUsers, episode: Array, key: Array, *seen: Seen
+    ) -> Array:
         values = method(users.world, users.user(episode, key), *seen)
         return method.numbers(values, (items,), "a chance for each item")
 
@@ -138,18 +144,6 @@ def _total_chances(users: SimulatedUsers, keys: RunKeys, episodes: Array) -> tup
     return lax.fori_loop(1, episodes + 1, add, (zeros, jnp.zeros((), int)))
 
 
-T = TypeVar("T")
-CHUNK = 1024  # episodes in one call
-
-
-@pytree
-class Simulation:
-    """What all runs of one policy share."""
-
-    problem: KnownProblem
-    policy: PreparedPolicy
-
-
 class Outcomes(NamedTuple):
     """What `Results.data` keeps of each episode, under these names."""
 
@@ -161,25 +155,31 @@ class Outcomes(NamedTuple):
     divergences: Numbers
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...], budget: int) -> "Outcomes":
+    def empty(cls, shape: tuple[int, ...], budget: int) -> Self:
         """Return zeros on the host, for episodes laid out in `shape`."""
-        per_pick = [np.zeros((*shape, budget), kind) for kind in ("int32", "bool", "float64")]
-        return cls(*per_pick, *(np.zeros(shape, kind) for kind in ("float64", "int32", "int32")))
+        return cls(
+            item=np.zeros((*shape, budget), np.int32),
+            state=np.zeros((*shape, budget), bool),
+            predicted=np.zeros((*shape, budget)),
+            reward=np.zeros(shape),
+            status=np.zeros(shape, np.int32),
+            divergences=np.zeros(shape, np.int32),
+        )
 
     def packed(self) -> Array:
         """Return one episode's outcomes as one row, which takes one operation to store."""
         return jnp.concatenate([jnp.ravel(part).astype(float) for part in self])
 
-    @staticmethod
-    def unpacked(rows: Any) -> tuple[Numbers, ...]:
+    @classmethod
+    def unpacked(cls, rows: Floats) -> Self:
         """Undo `packed` along the last axis."""
-        budget = rows.shape[-1] // 3 - 1
-        per_pick = (rows[..., n * budget : (n + 1) * budget] for n in range(3))
-        return (*per_pick, rows[..., -3], rows[..., -2], rows[..., -1])
+        item, state, predicted = np.split(rows[..., :-3], 3, axis=-1)
+        reward, status, divergences = np.moveaxis(rows[..., -3:], -1, 0)
+        return cls(item, state, predicted, reward, status, divergences)
 
 
 def simulate_episode(
-    simulation: Simulation,
+    learner: Learner,
     users: SimulatedUsers,
     state: PolicyState,
     episode: Array,
@@ -188,13 +188,20 @@ def simulate_episode(
     """Play one episode with its user."""
     user = users.user(episode, keys.user)
     state, record, info = algorithm.play_episode(
-        simulation.problem,
-        simulation.policy,
+        learner.problem,
+        learner.policy,
         state,
         EpisodeInputs(episode, keys, user.context),
         users.answerer(user),
     )
-    return state, Outcomes(record.item, record.hit, record.predicted, record.reward, *info)
+    return state, Outcomes(
+        item=record.item,
+        state=record.hit,
+        predicted=record.predicted,
+        reward=record.reward,
+        status=info.status,
+        divergences=info.divergences,
+    )
 
 
 def streams_of_chunk(keys: RunKeys, done: Array) -> Array:
@@ -203,7 +210,7 @@ def streams_of_chunk(keys: RunKeys, done: Array) -> Array:
 
 
 def simulate_chunk(
-    simulation: Simulation,
+    learner: Learner,
     users: SimulatedUsers,
     streams: Array,
     state: PolicyState,
@@ -213,14 +220,14 @@ def simulate_chunk(
     """Play `count` episodes after the first `done`. Only so many packed outcomes mean anything."""
 
     def play(state: PolicyState, episode: Array, keys: EpisodeKeys) -> tuple[PolicyState, Array]:
-        state, outcomes = simulate_episode(simulation, users, state, episode, keys)
+        state, outcomes = simulate_episode(learner, users, state, episode, keys)
         return state, outcomes.packed()
 
-    budget = simulation.problem.budget
-    return each_episode(play, state, streams, budget, done, count, width=3 * budget + 3)
+    budget = learner.problem.budget
+    return _each_episode(play, state, streams, budget, done, count, width=3 * budget + 3)
 
 
-def each_episode(
+def _each_episode(
     play: Callable[[T, Array, EpisodeKeys], tuple[T, Array]],
     state: T,
     streams: Array,
@@ -233,14 +240,12 @@ def each_episode(
     all_keys = jax.vmap(lambda one: EpisodeKeys.from_streams(one, budget))(streams)
 
     def advance(place: Array, carry: tuple[T, Array]) -> tuple[T, Array]:
+        state, table = carry
         own = jax.tree.map(lambda each: at(each, place), all_keys)
-        state, row = play(carry[0], done + 1 + place, own)
-        return state, lax.dynamic_update_index_in_dim(carry[1], row, place, 0)
+        state, row = play(state, done + 1 + place, own)
+        return state, lax.dynamic_update_index_in_dim(table, row, place, 0)
 
     return lax.fori_loop(0, count, advance, (state, jnp.zeros((CHUNK, width))))
-
-
-_DEEPEST = 10  # picks, past which few episodes would have the same answers
 
 
 class DecisionTree(NamedTuple):
@@ -286,11 +291,11 @@ def oracle_chunk(
     count: Array,
 ) -> tuple[DecisionTree | None, Array]:
     """Return the tree, and a column that starts with the rewards of the next `count` episodes."""
-    play = partial(_episode, problem, users)
-    return each_episode(play, tree, streams, problem.budget, done, count, width=1)
+    play = partial(_oracle_episode, problem, users)
+    return _each_episode(play, tree, streams, problem.budget, done, count, width=1)
 
 
-def _episode(
+def _oracle_episode(
     problem: KnownProblem,
     users: SimulatedUsers,
     tree: DecisionTree | None,
@@ -318,6 +323,7 @@ def _episode(
         or jit_is_disabled()
         or depends(lambda user: chances(user, Seen(nothing, nothing)), user)
     ):
-        return tree, play()[1]
+        _, reward = play()
+        return tree, reward
     known = tree.reward(users.answerer(user), problem.budget)
     return lax.cond(jnp.isnan(known), play, lambda: (tree, known[None]))

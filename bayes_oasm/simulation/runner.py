@@ -3,26 +3,33 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, wait
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from bayes_oasm.observations import Numbers
+from bayes_oasm.algorithm import KnownProblem, Learner
+from bayes_oasm.observations import Batch, ItemCounts, Numbers
+from bayes_oasm.protocols import State
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, compiled, default_device, jax_workers
 from bayes_oasm.runtime.component import key_bits, with_key_type
 from bayes_oasm.runtime.random import STREAMS, RunKeys
 from bayes_oasm.runtime.system import cores, require_memory
-from bayes_oasm.simulation.loop import CHUNK, SimulatedUsers, streams_of_chunk
+from bayes_oasm.simulation.loop import CHUNK, Outcomes, SimulatedUsers, streams_of_chunk
 
+T = TypeVar("T")
 _PER_STATE = 2**13  # what JAX spends on keeping a dozen arrays
+_ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
+_FIRST_ROUND, _MOST_GROWTH = 8, 32
+_STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
 
 
 class ComparisonSize(NamedTuple):
@@ -38,10 +45,9 @@ class ComparisonSize(NamedTuple):
     def require_memory(self) -> None:
         """Refuse a job that cannot fit, before any of it is built."""
         runners = self.policies + 1
-        # The records are held twice while they are assembled.
-        results = self.runs * (
-            2 * runners * self.episodes * (13 * self.budget + 16) + 16 * self.items
-        )
+        episode = sum(part.nbytes for part in Outcomes.empty((), self.budget))
+        # The outcomes are held twice while they are assembled.
+        results = self.runs * (2 * runners * self.episodes * episode + 16 * self.items)
         catalogue = 3 * 8 * self.items * self.features
         require_memory(
             f"{self.runs:,} runs of {self.episodes:,} episodes on {self.items:,} items with "
@@ -69,19 +75,14 @@ class ComparisonSize(NamedTuple):
     @property
     def _kept(self) -> int:
         """What one policy carries between the episodes of one run."""
-        rows = max(2 * min(self.items, max(self.episodes * self.budget, 1024)), 64)
-        return _PER_STATE + 4 * self.items + 8 * (rows * (self.features + 3) + 4 * self.features**2)
+        rows = ItemCounts.capacity(self.items, self.episodes * self.budget)
+        return _PER_STATE + 4 * self.items + Batch.size(rows, self.features) + 32 * self.features**2
 
     @property
     def _working(self) -> int:
         """What one run needs besides, while it plays."""
         chunk = CHUNK * (4 * self.budget + 12)  # of outcomes and keys
         return 8 * (self.items * (self.features + 24) + 16 * self.features**2 + chunk)
-
-
-_ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
-_FIRST_ROUND, _MOST_GROWTH = 8, 32
-_STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,12 @@ class Runs(Sequence[RunKeys]):
         return iter(_bar_if_slow(keys, self.total, "going through the runs", self.progress))
 
 
-class Runner:
+class Runner(Generic[T]):
     """All runs of one policy or of the oracle, with their outcomes so far.
 
     `function(shared, users, streams, state, done, count)` returns the next state, and a row for
-    each episode. `unpack` splits the rows into one part for each array of `outcomes`.
+    each episode. `unpack` gives the rows the form of `outcomes`, whose arrays have the leading
+    axes (runs, episodes).
 
     Runs advance in groups of `batch`. One suits a CPU, whose cores take a group each. A GPU needs
     many in one program.
@@ -116,53 +118,58 @@ class Runner:
 
     def __init__(
         self,
-        function: Callable[..., Any],
-        shared: Any,
-        runs: tuple[Sequence[SimulatedUsers], Sequence[RunKeys], Sequence[Any]],
-        outcomes: Sequence[Numbers],
-        unpack: Callable[[Numbers], Sequence[Numbers]],
+        function: Callable[..., tuple[State, Numbers]],
+        shared: Learner | KnownProblem,
+        *,
+        users: Sequence[SimulatedUsers],
+        keys: Sequence[RunKeys],
+        states: Sequence[State],
+        outcomes: T,
+        unpack: Callable[[Floats], T],
         batch: int,
     ) -> None:
         self._shared, self._batch = shared, batch
-        self.groups = range(-(-len(outcomes[0]) // batch))
-        users, self._keys, states = runs
+        self.groups = range(-(-len(keys) // batch))
         same_users = batch > 1 and users[0] is users[-1]  # which are then not stacked
         self._users = users if same_users else self._grouped(users)
-        self._keys, self._states = self._grouped(self._keys), list(self._grouped(states))
+        self._keys, self._states = self._grouped(keys), list(self._grouped(states))
         self._function = function if batch == 1 else _batched(function, same_users)
         self._derive = streams_of_chunk if batch == 1 else _STREAMS_OF_BATCH
-        self._program: Callable[..., Any]
-        self._streams: Callable[[RunKeys, int], Any]
         self.outcomes, self._unpack = outcomes, unpack
         self.seconds = self.compile_seconds = 0.0
 
     def compile(self) -> None:
         """Get the program ready, compiling it unless these shapes have been compiled before."""
         streams = np.zeros((*np.shape(self._keys[0].run), CHUNK, STREAMS, 2), np.uint32)
-        given = self._shared, self._users[0], streams, self._states[0], 0, 0
-        self._program = functools.partial(
-            compiled(self._function, *given), jax.tree.leaves(given[0])
+        program = compiled(
+            self._function, self._shared, self._users[0], streams, self._states[0], 0, 0
         )
+        self._program = functools.partial(program, jax.tree.leaves(self._shared))
         self._streams = compiled(self._derive, self._keys[0], 0)
 
     def advance(self, group: int, done: int, count: int) -> None:
         """Play the `count` episodes after a group's first `done`. Groups may go in parallel."""
-        given = self._users[group], self._streams(self._keys[group], done), self._states[group]
-        self._states[group], packed = self._program(*given, done, count)
-        rows = np.asarray(packed).reshape(self._batch, CHUNK, -1)[:, :count]
-        for kept, new in zip(self.outcomes, self._unpack(rows), strict=True):
+        users, streams = self._users[group], self._streams(self._keys[group], done)
+        self._states[group], packed = self._program(
+            users, streams, self._states[group], done, count
+        )
+
+        def store(kept: Numbers, new: Floats) -> None:
             place = kept[group * self._batch : (group + 1) * self._batch, done : done + count]
             place[:] = new[: len(place)]
 
-    def state_of_first_run(self) -> Any:
+        rows = np.asarray(packed).reshape(self._batch, CHUNK, -1)[:, :count]
+        jax.tree.map(store, self.outcomes, self._unpack(rows))
+
+    def state_of_first_run(self) -> State:
         """Return what run 0 has learned so far."""
         state = self._states[0]
         return state if self._batch == 1 else jax.tree.map(lambda x: x[0], state)
 
-    def _grouped(self, each: Sequence[Any]) -> Sequence[Any]:
+    def _grouped(self, each: Sequence[State]) -> Sequence[State]:
         return each if self._batch == 1 else [self._group(each, n) for n in self.groups]
 
-    def _group(self, each: Sequence[Any], number: int) -> Any:
+    def _group(self, each: Sequence[State], number: int) -> State:
         """Return a group's part, stacked. The last group repeats its last run to fill up."""
         some = [each[min(number * self._batch + n, len(each) - 1)] for n in range(self._batch)]
         if some[0] is some[-1]:
@@ -172,17 +179,17 @@ class Runner:
         return jax.device_put(jax.tree.map(_stack, *some))
 
 
-def _stack(*leaves: Any) -> Any:
+def _stack(*leaves: Numbers) -> Numbers:
     stacked = np.stack([key_bits(leaf) for leaf in leaves])
     return with_key_type(stacked, leaves[0])
 
 
 @functools.cache
-def _batched(function: Callable[..., Any], same_users: bool) -> Callable[..., Any]:
+def _batched(function: Callable[..., T], same_users: bool) -> Callable[..., T]:
     return jax.vmap(function, (None, None if same_users else 0, 0, 0, None, None))
 
 
-def play_all(runners: Sequence[Runner], episodes: int, progress: bool) -> int:
+def play_all(runners: Sequence[Runner[Any]], episodes: int, progress: bool) -> int:
     """Play every runner, and return how many episodes all have finished.
 
     That is fewer than `episodes` after Ctrl-C. With none finished, the interrupt is raised.
@@ -214,14 +221,14 @@ def play_all(runners: Sequence[Runner], episodes: int, progress: bool) -> int:
     return done
 
 
-def _bar_if_slow(runs: Iterator[Any], total: int, title: str, progress: bool) -> Any:
+def _bar_if_slow(runs: Iterator[T], total: int, title: str, progress: bool) -> Iterable[T]:
     """Return the runs, with a progress bar that appears only if they take seconds."""
     if not progress:
         return runs
     return tqdm(runs, title, total, leave=False, unit="run", delay=2 * _ROUND_SECONDS)
 
 
-def _play_round(pool: Executor, runner: Runner, done: int, end: int) -> Iterator[int]:
+def _play_round(pool: Executor, runner: Runner[Any], done: int, end: int) -> Iterator[int]:
     """Take every group to `end`, and yield it when it is there.
 
     A group queues again after each chunk, so that no core waits long for the last one.
@@ -236,7 +243,7 @@ def _play_round(pool: Executor, runner: Runner, done: int, end: int) -> Iterator
         submit(group, done)
     while queue:
         group, reached, future = queue.popleft()
-        future.result()
+        _result(future)
         if reached < end:
             submit(group, reached)
             continue
@@ -245,19 +252,26 @@ def _play_round(pool: Executor, runner: Runner, done: int, end: int) -> Iterator
         yield group
 
 
-def _compile_all(runners: Sequence[Runner], progress: bool) -> None:
+def _compile_all(runners: Sequence[Runner[Any]], progress: bool) -> None:
     """Compile on all cores, and share the time that it took among the runners."""
 
-    def timed(runner: Runner) -> float:
+    def timed(runner: Runner[Any]) -> float:
         began = time.perf_counter()
         runner.compile()
         return time.perf_counter() - began
 
     began = time.perf_counter()
     with jax_workers() as pool:
-        pending = pool.map(timed, runners)
-        options: Any = {"leave": False, "unit": "policy", "disable": not progress}
-        spent = list(tqdm(pending, "compiling", len(runners), **options))
+        pending = [pool.submit(timed, runner) for runner in runners]
+        bar = tqdm(pending, "compiling", leave=False, unit="policy", disable=not progress)
+        spent = [_result(future) for future in bar]
     share = (time.perf_counter() - began) / sum(spent)
     for runner, seconds in zip(runners, spent, strict=True):
         runner.compile_seconds = share * seconds
+
+
+def _result(future: Future[T]) -> T:
+    """Wait for a thread in short spells, since Ctrl-C cannot end an untimed wait on Windows."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()

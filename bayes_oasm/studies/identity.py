@@ -12,7 +12,7 @@ import numpyro
 import scipy.sparse
 from jax import Array
 
-from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.algorithm import Learner, PolicyState
 from bayes_oasm.objectives.graded import Sum
 from bayes_oasm.policies.baselines import OASM
 from bayes_oasm.policies.policy import BasePolicy
@@ -24,7 +24,7 @@ from bayes_oasm.runtime.component import Component, key_bits
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.tracing import name_of
 from bayes_oasm.runtime.version import __version__
-from bayes_oasm.simulation.loop import SimulatedUsers, Simulation, simulate_episode, users_of_runs
+from bayes_oasm.simulation.loop import SimulatedUsers, simulate_episode, users_of_runs
 from bayes_oasm.states import LogisticWorld, PriorStates
 from bayes_oasm.storage import describe
 
@@ -104,7 +104,9 @@ def policy_trace(
         prepared, ones = _prepared(problem, policy, episodes), np.ones(len(problem.features))
         users = SimulatedUsers(PriorStates(), LogisticWorld(ones, None), prepared.setup.contexts)
         states = prepared.init_states([RunKeys.from_seed(seed, run) for run in range(runs)], 0)
-        return _trace(prepared, Sum(ones, 0.0), users, [state[1:] for state in states])
+        return _trace(
+            prepared, Sum(ones, 0.0), users, [(one.inference, one.index) for one in states]
+        )
 
 
 @float64()
@@ -128,7 +130,7 @@ def _prepared(problem: Problem, policy: BasePolicy, episodes: int) -> Prepared:
 def _trace(
     prepared: Prepared, objective: ObjectiveSteps, users: SimulatedUsers, more: Any
 ) -> Trace:
-    given = Simulation(prepared.known_problem(objective), prepared.policy), users
+    given = Learner(prepared.known_problem(objective), prepared.policy), users
     keys = RunKeys.from_seed(0, 0)
     state = prepared.init_state(keys, (prepared.setup.horizon or 0) * prepared.setup.budget)
     program = fingerprint(_episode, *given, keys, state, np.int64(1))
@@ -137,7 +139,7 @@ def _trace(
 
 
 def _episode(
-    simulation: Simulation, users: SimulatedUsers, keys: RunKeys, state: PolicyState, episode: Array
+    simulation: Learner, users: SimulatedUsers, keys: RunKeys, state: PolicyState, episode: Array
 ) -> Any:
     own = keys.episode(episode, simulation.problem.budget)
     user = users.user(episode, own.user)
@@ -145,7 +147,7 @@ def _episode(
     return simulate_episode(simulation, users, state, episode, own), oracle
 
 
-def _any_seen(simulation: Simulation, user: User) -> Seen:
+def _any_seen(simulation: Learner, user: User) -> Seen:
     picked, hit = jax.random.bernoulli(user.key, shape=(2, simulation.problem.features_t.shape[1]))
     return Seen(picked, picked & hit, user.context)
 
