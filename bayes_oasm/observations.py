@@ -17,16 +17,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from bayes_oasm.runtime import linalg
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Bools, Floats, Integers
 from bayes_oasm.runtime.compiler import capacity_for
 from bayes_oasm.runtime.component import pytree, static
 
 T = TypeVar("T")
 Numbers = Any  # an array: NumPy's on the host, and JAX's in compiled code
-Integers = NDArray[np.integer]
 _LEAST_ROWS = 1024  # so that short and long runs have the same shapes and compiled code
 
 
@@ -369,7 +368,7 @@ class Log:
 
     ids: list[str]  # of the items, as text
     item: Integers  # positions among the ids
-    hit: NDArray[np.bool_]
+    hit: Bools
     episode: Integers  # 0, 1, 2, ... without gaps
     propensity: Floats | None = None  # NaN where the log has none
     contexts: Floats | None = None  # a row for each episode
@@ -392,7 +391,7 @@ class Log:
         """Each answer's place in its episode, from 0."""
         return places_within(self.episode)
 
-    def select(self, episodes: NDArray[np.bool_]) -> "Log":
+    def select(self, episodes: Bools) -> "Log":
         """Return the episodes that are marked, numbered anew."""
         rows = episodes[self.episode]
         return replace(

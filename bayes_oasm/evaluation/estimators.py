@@ -20,8 +20,8 @@ from bayes_oasm.evaluation.target import (
     Target,
     World,
 )
-from bayes_oasm.observations import Integers, Numbers, places_within
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.observations import Numbers, places_within
+from bayes_oasm.runtime.checks import Floats, Integers
 
 _LEAST_DRAWS = 16  # that follow the episodes of one root
 _SURE = 0.999  # the level at which the mean weight must differ from 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,17 +15,17 @@ from bayes_oasm.datasets.log import read_log
 from bayes_oasm.datasets.read import Columns
 from bayes_oasm.evaluation import estimators
 from bayes_oasm.evaluation.estimators import Estimate, Follower, Terms, Weighted, effective_size
-from bayes_oasm.evaluation.model import AnswerModel, Posterior
+from bayes_oasm.evaluation.model import Posterior, fit_answers
 from bayes_oasm.evaluation.target import Beginnings, Episodes, Target
 from bayes_oasm.live.agent import Agent
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.observations import Log
-from bayes_oasm.protocols import Inference
+from bayes_oasm.posterior.history import Using
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.status import DataWarning, NumericalWarning, explanations, warn
+from bayes_oasm.runtime.status import DataWarning, warn, warn_of_status
 
 _REPLICATES, _WORLDS = 8, 25  # the worlds of each replicate, for the direct estimate
 _LEARNED = "The agent has learned from these episodes, which flatters it."
@@ -43,7 +44,7 @@ def evaluate(
     log: Source | Log,
     columns: Columns | None = None,
     *,
-    using: Inference | Callable[..., object] | None = None,
+    using: Using | None = None,
     contexts: ArrayLike | None = None,
     level: float = 0.95,
     draws: int = 20_000,
@@ -96,17 +97,18 @@ def evaluate(
     if read.propensity is not None and np.isnan(read.propensity).all():
         read = replace(read, propensity=None)
     episodes = Episodes.from_log(read, agent.budget)
-    model, target = AnswerModel.from_agent(state, using), Target(state)
+    fit = partial(fit_answers, state, using, seed=seed)
+    posterior, target = fit(read), Target(state)
     first, second = jax.random.split(RunKeys.from_seed(seed, 0).posterior())
 
-    returns, posterior = target.returns(), model.fit(read, seed)
+    returns = target.returns()
     rows = {"direct": _direct(target, episodes, posterior, first, draws, level).within(returns)}
     remarks, ess = _notes_on_lengths(episodes, read.episodes), np.nan
     if read.propensity is None:
         remarks["direct"] = ["The log has no propensities, so this rests on the model alone."]
     else:
         remarks["direct"].insert(0, "This rests on the model alone.")
-        weighted = Weighted(_cross_fitted(target, episodes, model, read, second, draws, seed))
+        weighted = Weighted(_cross_fitted(target, episodes, fit, read, second, draws, seed))
         unseen, ess = min(abs(weighted.missing_weight()), 1), weighted.ess
         rows["ips"] = weighted.importance_sampling(returns, level).within(returns, unseen)
         rows["snips"] = weighted.self_normalised(returns, level).within(returns, unseen)
@@ -124,8 +126,7 @@ def evaluate(
             remarks[row].append("The estimate lies outside the range of possible returns.")
         if estimate.simulated > 0.5:
             remarks[row].append("More draws would narrow the interval.")
-    for explanation in explanations(target.status).values():
-        warn(f"evaluate: {explanation}", NumericalWarning)
+    warn_of_status("evaluate", target.status)
     return pd.DataFrame(
         [(one.value, one.low, one.high, ess, " ".join(remarks[row])) for row, one in rows.items()],
         pd.Index(list(rows), name="estimator"),
@@ -155,7 +156,7 @@ def _direct(
 def _cross_fitted(
     target: Target,
     episodes: Episodes,
-    model: AnswerModel,
+    fit: Callable[[Log], Posterior],
     log: Log,
     key: Array,
     draws: int,
@@ -165,7 +166,7 @@ def _cross_fitted(
     half, folds = np.random.default_rng(seed).permutation(len(episodes.item)) % 2, []
     for number in np.unique(half):
         others = ~np.isin(np.arange(log.episodes), episodes.number[half == number])
-        posterior = model.fit(log.select(others) if others.any() else log, seed)
+        posterior = fit(log.select(others) if others.any() else log)
         folds.append((Follower(target, episodes.select(half == number)), posterior))
     order = np.argsort(np.argsort(half, kind="stable"))
     count = draws / (_REPLICATES * len(folds))

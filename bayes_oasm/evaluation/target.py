@@ -16,11 +16,11 @@ from bayes_oasm.algorithm import Learner, Picker, PolicyState, Progress
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.live.steps import PackedEpisode
 from bayes_oasm.objectives.custom import code_of
-from bayes_oasm.observations import Integers, Log, Numbers
+from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.policies import inspection
 from bayes_oasm.policies.inspection import Randomness
 from bayes_oasm.protocols import ObjectiveSteps, Seen, State, States, User
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Floats, Integers
 from bayes_oasm.runtime.compiler import call, compiled
 from bayes_oasm.runtime.component import pytree, static
 from bayes_oasm.runtime.random import uniform_at

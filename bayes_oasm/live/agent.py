@@ -19,7 +19,7 @@ from bayes_oasm.live.steps import AgentSteps, chances_and_indices
 from bayes_oasm.observations import Log
 from bayes_oasm.policies.inspection import before_fit
 from bayes_oasm.policies.policy import BasePolicy, check_policy
-from bayes_oasm.protocols import Index, Inference
+from bayes_oasm.protocols import Index
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import overrides, snapshot
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from bayes_oasm.datasets.read import Columns
+    from bayes_oasm.posterior.groups import ArvizData
+    from bayes_oasm.posterior.history import Using
 
 _DEFAULT_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 2000, 10, 10**6
 
@@ -275,12 +277,12 @@ class Agent:
     def posterior(
         self,
         *,
-        using: Inference | None = None,
+        using: "Using | None" = None,
         context: ArrayLike | None = None,
         chains: int = 4,
         draws: int = 500,
         seed: int = 0,
-    ) -> Any:
+    ) -> "ArvizData":
         """Fit a model afresh to the history, and return ArviZ data as `Results.posterior` does.
 
         Answers count by what forgetting has left of their weight. With features that change,

@@ -39,7 +39,7 @@ from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import TRACING, call, capacity_for, compiled, float64
 from bayes_oasm.runtime.component import cast_like, evolve, is_user_component
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.status import NumericalWarning, explanations, warn
+from bayes_oasm.runtime.status import NumericalWarning, warn, warn_of_status
 from bayes_oasm.runtime.tracing import hoist, is_user_code, jit_is_disabled, name_of, repeat
 
 T = TypeVar("T")
@@ -190,9 +190,9 @@ class AgentSteps:
 
     def observe_log(self, state: PolicyState, log: Log) -> tuple[PolicyState, Floats | None]:
         """Return the state after a log's episodes, and each answer's features if they change."""
-        from bayes_oasm.posterior.history import AnswerHistory, observe_all
+        from bayes_oasm.posterior.history import History, observe_all
 
-        history = AnswerHistory.from_log(log, self.prepared.features, self._budget)
+        history = History.from_log(log, self.prepared.setup, self.prepared.features)
         state = self._with_room(
             state, log.episodes * self._budget if self.reads_episodes else len(log)
         )
@@ -314,8 +314,7 @@ class AgentSteps:
 
 def warn_of_failures(number: int, status: int, divergences: int) -> None:
     """Warn of an episode's numerical trouble."""
-    for explanation in explanations(status).values():
-        warn(f"episode {number}: {explanation}", NumericalWarning)
+    warn_of_status(f"episode {number}", status)
     if divergences:
         message = f"the sampler had {divergences} divergent transitions, so its draws may be biased"
         warn(f"episode {number}: {message}", NumericalWarning)

@@ -1,7 +1,7 @@
 """Prepare a policy for a problem, and find the mistakes in a user's inference or index."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -80,7 +80,7 @@ class Prepared(NamedTuple):
     features: PolicyFeatures
     setup: Setup
     user_code: bool
-    index_trace: Hashable = None  # of a user's index, if it shows all that the index does
+    index_trace: str | None = None  # of a user's index, if it shows all that the index does
 
     @property
     def horizon(self) -> int | None:
@@ -308,7 +308,7 @@ class _UserCodeCheck:
         inputs = EpisodeInputs(np.int64(1), keys, setup.context)
         progress = Picker(problem, policy, state, inputs).start()
         self._first_pick = _FirstPick(problem, state, inputs, progress)
-        self.index_trace: Hashable = None  # what `require_pure` gave
+        self.index_trace: str | None = None  # what `require_pure` gave
         self._source = name_of(policy.inference)
 
     def run(self) -> Counter[str]:
@@ -375,7 +375,7 @@ class _UserCodeCheck:
         state = self._state.index if isinstance(owner, Index) else self._state.inference
         require_pure(method, update, state, *arguments)
 
-    def _check_pick(self, function: UserFunction, use: _AtPick) -> Hashable:
+    def _check_pick(self, function: UserFunction, use: _AtPick) -> str | None:
         return require_pure(function, partial(self._at_first_pick, use), self._first_pick)
 
     def _at_first_pick(self, use: _AtPick, first: _FirstPick) -> object:

@@ -142,7 +142,7 @@ class _Comparison:
             for name, one in policies.items()
             if one.starting_log is not None
         }
-        self._log_variables, self._log_numbers = log_variables(logs)
+        self._logs = log_variables(logs)
         self._prepared = {name: prepare(one, setup, episodes) for name, one in policies.items()}
         check_scale(self._prepared.values())
         for prepared in self._prepared.values():
@@ -219,7 +219,7 @@ class _Comparison:
             variables["contexts"] = (("row", "context"), problem.contexts)
             coordinates["context"] = problem.context_labels
         variables["features"] = (("candidate", "feature"), problem.features)
-        return xr.Dataset(variables | self._truth(done) | self._log_variables, coordinates)
+        return xr.Dataset(variables | self._truth(done) | self._logs.variables, coordinates)
 
     def _truth(self, done: int) -> _Variables:
         truths, users = self._truths, self._users
@@ -248,7 +248,7 @@ class _Comparison:
             "seed": self._keys.seed,
             "episodes": self._size.episodes,
             "policies": {name: describe(one) for name, one in policies.items()},
-            "logs": self._log_numbers,
+            "logs": self._logs.numbers,
             "windows": {name: x.window for name, x in inferences.items() if isinstance(x, NUTS)},
             "summaries": [name for name, one in self._prepared.items() if one.setup.summaries],
             "description": self._problem.description,

@@ -4,7 +4,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Executor, Future
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -22,7 +22,7 @@ from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, compiled, default_device, jax_workers
 from bayes_oasm.runtime.component import key_bits, with_key_type
 from bayes_oasm.runtime.random import STREAMS, RunKeys
-from bayes_oasm.runtime.system import cores, require_memory
+from bayes_oasm.runtime.system import cores, require_memory, result_of
 from bayes_oasm.simulation.loop import CHUNK, Outcomes, SimulatedUsers, streams_of_chunk
 
 T = TypeVar("T")
@@ -243,7 +243,7 @@ def _play_round(pool: Executor, runner: Runner[Any], done: int, end: int) -> Ite
         submit(group, done)
     while queue:
         group, reached, future = queue.popleft()
-        _result(future)
+        result_of(future)
         if reached < end:
             submit(group, reached)
             continue
@@ -264,14 +264,7 @@ def _compile_all(runners: Sequence[Runner[Any]], progress: bool) -> None:
     with jax_workers() as pool:
         pending = [pool.submit(timed, runner) for runner in runners]
         bar = tqdm(pending, "compiling", leave=False, unit="policy", disable=not progress)
-        spent = [_result(future) for future in bar]
+        spent = [result_of(future) for future in bar]
     share = (time.perf_counter() - began) / sum(spent)
     for runner, seconds in zip(runners, spent, strict=True):
         runner.compile_seconds = share * seconds
-
-
-def _result(future: Future[T]) -> T:
-    """Wait for a thread in short spells, since Ctrl-C cannot end an untimed wait on Windows."""
-    while not future.done():
-        wait([future], timeout=0.1)
-    return future.result()

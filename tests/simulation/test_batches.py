@@ -1,6 +1,5 @@
 """The batched loop of GPUs, forced on any device."""
 
-import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import bayes_oasm as bo
 from tests import reference
-from tests.machine import compilations
+from tests.machine import compilations, give_the_machine
 from tests.problems import small_problem
 
 
@@ -39,8 +38,7 @@ def test_a_job_too_large_for_the_gpu_is_refused(monkeypatch):
 )
 def test_a_job_past_the_limits_is_refused_with_its_size(items, features, episodes, monkeypatch):
     problem = bo.Problem(np.ones((items, features)), bo.TopK(), 3, bo.PriorStates())
-    four_mebibytes = {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": 1024}
-    monkeypatch.setattr(os, "sysconf", four_mebibytes.get, raising=False)
+    give_the_machine(monkeypatch, 4 * 2**20)
     message = rf"{items:,} items with {features} features would need [\d,.]+ GiB"
     with pytest.raises(ValueError, match=message):
         bo.compare(problem, {"it": bo.OASM()}, episodes, 1, progress=False)
