@@ -251,6 +251,14 @@ def _next_item(draws: Draws, picker: Picker, beginning: Beginnings) -> tuple[Arr
     return jnp.where(picker.step(progress).available.any(), choice.item, -1), choice.status
 
 
+class _Played(NamedTuple):
+    """One pick of a rollout."""
+
+    gain: Array
+    chance: Array
+    status: Array
+
+
 def _rollout(
     world: World, draws: Draws, picker: Picker, beginning: Beginnings
 ) -> tuple[Rollouts, Array]:
@@ -262,7 +270,7 @@ def _rollout(
     (states, parameters), inputs = world, picker.inputs
     user = User(inputs.episode, inputs.keys.user, jnp.zeros((), int), inputs.context)
 
-    def pick(progress: Progress) -> tuple[Progress, tuple[Array, Array, Array]]:
+    def pick(progress: Progress) -> tuple[Progress, _Played]:
         step, place = picker.step(progress), progress.pick - 1
         seen = Seen(step.seen.picked[: draws.items], step.seen.hit[: draws.items], inputs.context)
         chances = jnp.asarray(states.oracle(parameters, user, seen), float)
@@ -277,14 +285,14 @@ def _rollout(
         item = jnp.where(logged, beginning.item[place], choice.item)
         hit = jnp.where(logged, beginning.hit[place], uniform_at(user.key, item) < chances[item])
         gain = jnp.where(hit, step.gains.hit[item], step.gains.miss[item])
-        counted = jnp.where(logged, gain, expected)
-        return picker.after(progress, item, hit), (counted, chances[item], choice.status)
+        played = _Played(jnp.where(logged, gain, expected), chances[item], choice.status)
+        return picker.after(progress, item, hit), played
 
     before = jnp.maximum(beginning.count - 1, 0)  # the last answer is the loop's first step
     start, budget = picker.resume(beginning.item, beginning.hit, before), picker.problem.budget
-    _, (gains, chances, statuses) = repeat(hoist(pick, start), start, budget, budget - before)
-    value = picker.problem.objective.value(start.memory) + gains.sum()
-    return Rollouts(value, gains[0], chances[0]), jnp.bitwise_or.reduce(statuses)
+    _, picks = repeat(hoist(pick, start), start, budget, budget - before)
+    value = picker.problem.objective.value(start.memory) + picks.gain.sum()
+    return Rollouts(value, picks.gain[0], picks.chance[0]), jnp.bitwise_or.reduce(picks.status)
 
 
 def _fits(draws: Draws) -> State:
