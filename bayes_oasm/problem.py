@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import Stepwise, objective_of
 from bayes_oasm.protocols import Setup, States
+from bayes_oasm.reporting.text import first_labels
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Labels, instance_hint, labels_of
 
@@ -22,7 +23,8 @@ class Catalogue(NamedTuple):
     budget: int
 
     @classmethod
-    def from_arguments(cls, features: Any, objective: Any, budget: int) -> "Catalogue":
+    def from_arguments(cls, features: ArrayLike, objective: object, budget: int) -> "Catalogue":
+        """Check a user's arguments."""
         values = checks.real_array("features", features, ("item", "column"))
         items, columns = labels_of("features", features, 0), labels_of("features", features, 1)
         if (picks := checks.integer("budget", budget, 1)) > len(values):
@@ -57,11 +59,11 @@ class Problem:
 
     def __init__(
         self,
-        features: Any,
-        objective: Any,
+        features: ArrayLike,
+        objective: object,
         budget: int,
         states: States,
-        contexts: Any = None,
+        contexts: ArrayLike | None = None,
         *,
         description: str = "",
     ) -> None:
@@ -69,7 +71,8 @@ class Problem:
             raise ValueError(f"description must be text, not {type(description).__name__}")
         self._description = description
         catalogue = Catalogue.from_arguments(features, objective, budget)
-        self._features, items, columns, self._objective, self._budget = catalogue
+        self._features, self._budget = catalogue.features, catalogue.budget
+        self._objective, items, columns = catalogue.objective, catalogue.items, catalogue.columns
         count, size = self._features.shape
         if not isinstance(states, States):
             given = instance_hint(states) if isinstance(states, type) else type(states).__name__
@@ -146,12 +149,18 @@ class Problem:
         )
 
     def _repr_html_(self) -> str:
-        from bayes_oasm.reporting import html
+        from bayes_oasm.reporting.document import Document, Facts, Text
 
-        labels = self._item_labels, self._feature_labels
-        return html.problem_view(
-            *labels, self._budget, self.objective, self._states, self._description
-        )
+        facts = {
+            "Items": first_labels(self._item_labels.tolist()),
+            "Features": first_labels(self._feature_labels.tolist()),
+            "Picks per episode": str(self._budget),
+            "Objective": repr(self.objective),
+            "States": repr(self._states),
+        }
+        return Document(
+            "Problem", [Facts(facts), *map(Text, self._description.splitlines())]
+        ).view()
 
 
 def setup_of(problem: Problem, horizon: int | None) -> Setup:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from bayes_oasm.runtime.status import Status, explanations
@@ -24,6 +24,14 @@ RANK_SOURCES = {
     "chain": "the policy's chain",
     "own": "the policy's own belief",
 }
+_RESCALE = (
+    "Rescaling the features or a stronger prior or penalty usually helps, and bo.NUTS for a "
+    "hierarchical model."
+)
+_CURES: dict[int, str] = {
+    Status.INDEX_IS_NAN: "bo.check_index tests an index of your own; else rescale the features.",
+    Status.OBJECTIVE_NOT_FINITE: "bo.check_objective looks for such picks.",
+}
 
 
 class Estimate(NamedTuple):
@@ -39,10 +47,16 @@ def over_runs(values: xr.DataArray) -> Estimate:
     """Summarise independent runs. One run says nothing of their spread, which is then NaN."""
     runs, mean = values.sizes["run"], values.mean("run", skipna=False).values
     if runs == 1:
-        return Estimate(mean, *np.full((3, *mean.shape), np.nan))
+        unknown = np.full(mean.shape, np.nan)
+        return Estimate(mean, se=unknown, low=unknown, high=unknown)
     se = values.std("run", ddof=1, skipna=False).values / np.sqrt(runs)
     half = stdtrit(runs - 1, (1 + LEVEL) / 2) * se
     return Estimate(mean, se, mean - half, mean + half)
+
+
+def has_true_theta(data: xr.Dataset) -> bool:
+    """Tell whether the states came from a logistic model on the problem's own features."""
+    return "theta" in data and "feature" in data["theta"].dims
 
 
 def per_step_return(data: xr.Dataset) -> xr.DataArray:
@@ -59,29 +73,20 @@ def summarise(data: xr.Dataset, timings: Timings, baseline: str | None) -> pd.Da
     """Return one row per policy, at the last episode."""
     names = data["policy"].values.tolist()
     returns = per_step_return(data).isel(episode=-1)
-    columns: dict[str, Any] = {}
+    columns: dict[str, ArrayLike] = {}
     for name, values in (("per_step_return", returns), ("regret", regret(data).isel(episode=-1))):
-        columns[name], columns[f"{name}_se"], _, _ = over_runs(values)
+        estimate = over_runs(values)
+        columns[name], columns[f"{name}_se"] = estimate.mean, estimate.se
     if baseline is not None:
         difference = over_runs(returns - returns.sel(policy=baseline, drop=True))
-        suffixes = ("", "_se", "_low", "_high")
-        columns |= {f"difference{s}": part for s, part in zip(suffixes, difference, strict=True)}
+        columns["difference"], columns["difference_se"] = difference.mean, difference.se
+        columns["difference_low"], columns["difference_high"] = difference.low, difference.high
     columns["oracle_return"] = float(data["oracle_reward"].mean())
     for name in ("seconds", "compile_seconds"):
         columns[name] = [timings[policy][name] for policy in names]
     columns["divergences"] = data["divergences"].sum(("run", "episode")).values
     columns["failures"] = (data["status"] != 0).sum(("run", "episode")).values
     return pd.DataFrame(columns, index=pd.Index(names, name="policy"))
-
-
-_RESCALE = (
-    "Rescaling the features or a stronger prior or penalty usually helps, and bo.NUTS for a "
-    "hierarchical model."
-)
-_CURES: dict[int, str] = {
-    Status.INDEX_IS_NAN: "bo.check_index tests an index of your own; else rescale the features.",
-    Status.OBJECTIVE_NOT_FINITE: "bo.check_objective looks for such picks.",
-}
 
 
 def reliability_bins(predicted: Any) -> Any:

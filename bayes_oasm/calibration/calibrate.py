@@ -1,54 +1,52 @@
 """`calibrate`, and what it returns."""
 
-import textwrap
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
 from tqdm import tqdm
 
-from bayes_oasm.calibration import tables, theorem, verdict
-from bayes_oasm.calibration.diagnostics import rank_table, reliability_table
+from bayes_oasm.calibration import report, verdict
 from bayes_oasm.calibration.intervals import DEFAULT_METHODS, METHODS
-from bayes_oasm.calibration.measure import RowsByTable, measure
-from bayes_oasm.calibration.plan import Plan, PolicyModel, truth_of
+from bayes_oasm.calibration.measure import Measurements, measure
+from bayes_oasm.calibration.plan import Plan, PolicyPlan, Truth
+from bayes_oasm.calibration.tables import Findings
+from bayes_oasm.reporting.document import Section
 from bayes_oasm.reporting.sections import CalibrationSection
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, float64, jax_workers
+from bayes_oasm.runtime.system import result_of
 from bayes_oasm.simulation.results import Results
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+_TABLES = ("intervals", "levels", "radii", "theorem", "ranks", "reliability")
 
 
 class Calibration:
     """Each interval's coverage and width, from `calibrate`. Print it for the verdict."""
 
-    def __init__(self, plan: Plan, tables: dict[str, pd.DataFrame]) -> None:
-        self._plan, self._tables = plan, tables
+    def __init__(self, found: Findings) -> None:
+        self._found = found
 
     def __repr__(self) -> str:
-        return "\n\n".join(textwrap.fill(text, 100) for text in self.verdict().splitlines())
+        return report.full_verdict(self._found).text()
 
     def _repr_html_(self) -> str:
-        from bayes_oasm.reporting import html
-
-        return html.calibration_view(self.section())
+        return report.view(self._found).view()
 
     def section(self) -> CalibrationSection:
         """Return the tables and sentences that `Results.report` shows."""
-        plan, order = self._plan, self._plan.results.data["policy"].values.tolist()
-        names = ("norm_bound", "methods", "policies", "episodes", "draws", "seed")
-        options = ", ".join(f"{name}={getattr(plan, name)!r}" for name in names)
-        return CalibrationSection(
-            plan.results.data,
-            {kind: table.copy() for kind, table in self._tables.items()},
-            self.verdict().splitlines(),
-            {name: order.index(name) for name in plan.policies},
-            plan.main_level,
-            f"bo.calibrate(results, {plan.levels}, {options})",
-        )
+        plan = self._found.plan
+        positions = {name: own.position for name, own in plan.policies.items()}
+        lines = self.verdict().splitlines()
+        data = plan.results.data
+        return CalibrationSection(data, self._found.tables, lines, positions, plan.main_level, "")
+
+    def section_for(self, data: xr.Dataset) -> Section:
+        """Return what `Results.report` adds to the page of the results that have that data."""
+        if not data.equals(self._found.plan.results.data):
+            raise ValueError("calibration was made from other results. Use bo.calibrate on these.")
+        return report.section(self._found)
 
     def table(self, kind: str = "intervals") -> pd.DataFrame:
         """Return one of the report's tables. Standard errors (`_se`) are over runs.
@@ -65,9 +63,8 @@ class Calibration:
             "reliability": predictions made before the states were seen, against the states, with
             a 95% interval for each share of hits.
         """
-        return self._table(
-            kind, ("intervals", "levels", "radii", "theorem", "ranks", "reliability")
-        )
+        self._require(kind, _TABLES)
+        return self._found.tables[kind].copy()
 
     def diagnostics(self) -> pd.DataFrame:
         """Return ArviZ's checks of the posteriors, by policy and episode.
@@ -76,11 +73,11 @@ class Calibration:
         `divergences` and failed fits (`failures`) are totals. `pareto_k` is the median over runs,
         for Laplace as a proposal for the exact posterior. `flag` names what failed.
         """
-        return self._tables["diagnostics"].copy()
+        return self._found.tables["diagnostics"].copy()
 
     def verdict(self) -> str:
         """Return a few plain sentences computed from the tables, one topic to a line."""
-        return "\n".join(verdict.sentences(self._plan, self._tables))
+        return "\n".join(verdict.in_full(self._found))
 
     def plot(
         self,
@@ -88,7 +85,7 @@ class Calibration:
         *,
         policies: str | Iterable[str] | None = None,
         level: float | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """Draw the table of that kind, which may be any but "theorem", on a new figure.
 
         Parameters
@@ -99,25 +96,25 @@ class Calibration:
         level : float, optional
             One of the calibrated levels. The default is the one nearest to 0.95.
         """
-        from bayes_oasm.reporting import calibration_plots as plots
+        import matplotlib.pyplot as plt
 
-        plan, table = self._plan, self._table(kind, plots.PLOTS)
+        self._require(kind, report.PLOTS)
+        plan = self._found.plan
         if level is not None and level not in plan.levels:
             raise ValueError(f"level must be one of those calibrated, {plan.levels}, not {level!r}")
-        names = checks.choices("policies", policies, plan.policies)
-        order = plan.results.data["policy"].values.tolist()
-        positions = {name: order.index(name) for name in names}
-        return plots.PLOTS[kind](plots.Canvas(positions, level or plan.main_level), table)
+        names = checks.choices("policies", policies, list(plan.policies))
+        figure = plt.figure(layout="constrained")
+        report.plot(self._found, kind, names, level).draw(figure)
+        return figure
 
-    def _table(self, kind: str, kinds: Iterable[str]) -> pd.DataFrame:
+    def _require(self, kind: str, kinds: Iterable[str]) -> None:
         if kind not in list(kinds):
             raise ValueError(f"kind must be one of {list(kinds)}, not {kind!r}")
-        if kind not in self._tables:
+        if kind not in self._found.tables:
             raise ValueError(
                 "ranks need a theta drawn from the prior for each run: compare on a problem with "
                 'states=bo.PriorStates(), and calibrate with "laplace", "mcmc" or "own"'
             )
-        return self._tables[kind].copy()
 
 
 @float64()
@@ -179,45 +176,33 @@ def calibrate(
     levels, listed = checks.one_or_more("level", level), checks.one_or_more("episodes", episodes)
     names = checks.choices("policies", policies, results.data["policy"].values.tolist())
     usual = [method.name for method in DEFAULT_METHODS]
+    methods = checks.choices("methods", usual if methods is None else methods, list(METHODS))
     plan = Plan(
         results=results,
-        models={name: PolicyModel.from_results(results, name) for name in names},
-        methods=checks.choices("methods", usual if methods is None else methods, list(METHODS)),
+        policies={name: PolicyPlan.from_results(results, name, methods) for name in names},
+        methods=methods,
         levels=sorted({checks.number("level", x, 0, 1, strict=True) for x in levels}),
         episodes=sorted({checks.integer("episodes", x, 1, last) for x in listed}),
         norm_bound=norm_bound,
         draws=checks.integer("draws", draws, 50),
         seed=checks.seed(seed),
-        truth=truth_of(results.data, norm_bound),
+        truth=Truth.from_data(results.data, norm_bound),
     )
-    policy_runs = [
-        (name, run) for name in plan.policies for run in range(results.data.sizes["run"])
-    ]
+    return Calibration(Findings.from_runs(plan, _measure_all(plan, progress)))
+
+
+def findings_of(calibration: Calibration) -> Findings:
+    """Return what the functions of `report` take."""
+    return calibration._found  # noqa: SLF001
+
+
+def _measure_all(plan: Plan, progress: bool) -> list[Measurements]:
+    """Measure every run of every policy, on all cores."""
     with ONE_BLAS_THREAD, jax_workers() as pool:
-        # All runs wait for the same code, so one core goes ahead to compile the last method's.
-        ahead = replace(plan, methods=plan.methods[-1:], episodes=plan.episodes[:1])
-        pool.submit(measure, ahead, *policy_runs[0])
-        pending = pool.map(lambda trial: measure(plan, *trial), policy_runs)
-        found = list(
-            tqdm(pending, "calibrating", len(policy_runs), unit="run", disable=not progress)
-        )
-    return Calibration(plan, _tabulate(plan, found))
-
-
-def _tabulate(plan: Plan, found: list[RowsByTable]) -> dict[str, pd.DataFrame]:
-    kinds = {name for trial in found for name in trial}
-    raw = {name: pd.DataFrame([row for trial in found for row in trial[name]]) for name in kinds}
-    made = {"ranks": rank_table(raw["ranks"])} if "ranks" in raw else {}
-    made["diagnostics"], failed = tables.diagnostics(
-        [row for one in found for row in one["diagnostics"]]
-    )
-    every = tables.intervals(plan, raw["intervals"], failed, made.get("ranks"))
-    # The extra levels were not followed through time, so they have no simultaneous coverage.
-    levels = every[every["episode"] == plan.episodes[-1]].filter(regex="^(?!simultaneous|checked)")
-    return made | {
-        "intervals": every[every["level"].isin(plan.levels)].reset_index(drop=True),
-        "levels": levels.reset_index(drop=True),
-        "radii": tables.radii(raw["radii"]),
-        "theorem": theorem.table(plan),
-        "reliability": reliability_table(plan.results.data, plan.policies, plan.episodes[-1]),
-    }
+        pending = [
+            pool.submit(measure, plan, name, run)
+            for name in plan.policies
+            for run in range(plan.runs)
+        ]
+        bar = tqdm(pending, "calibrating", unit="run", disable=not progress)
+        return [result_of(future) for future in bar]

@@ -21,57 +21,7 @@ from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import call
 from bayes_oasm.runtime.linalg import norms
 
-
-class Band(NamedTuple):
-    """Each logit's mean and standard deviation over some draws, and each draw's largest z."""
-
-    centre: Floats
-    std: Floats
-    largest: Floats  # sorted
-    distinct: int  # how many of the draws differ; those of an ensemble repeat
-
-    def multiple(self, level: float) -> float:
-        """Return the least multiple that holds all logits of a new draw with that probability.
-
-        The plain quantile of the draws' largest z would be too small, for two reasons. A new draw
-        lies below the j-th of n with probability j / (n + 1). And each draw has pulled the mean
-        and the deviation towards itself, so its z is changed to that among the other draws.
-        """
-        count = self.distinct
-        if count < 3:  # one draw has no spread, and two say nothing of a third
-            return {0: math.nan, 1: 0.0, 2: math.inf}[count]
-        rank = math.ceil(level * (count + 1) - 1e-9)
-        z = self.largest[math.ceil(min(max(rank, 1), count) * len(self.largest) / count) - 1]
-        rest = (count - 1 - count * z**2 / (count - 1)) / (count - 2)  # the others' variance
-        z = z * count / (count - 1) / math.sqrt(rest) if rest > 0 else math.inf
-        # Where the level lies beyond all draws, Bonferroni's multiple for Gaussians is a floor.
-        return float(max(z, -ndtri((1 - level) / 2 / len(self.std))) if rank > count else z)
-
-    def bounds(self, level: float) -> tuple[Floats, Floats]:
-        """Return the bounds on each logit."""
-        half = np.zeros_like(self.std)
-        np.multiply(self.multiple(level), self.std, out=half, where=self.std > 0)
-        return self.centre - half, self.centre + half
-
-
-def fit_band(blocks: Iterable[Floats]) -> Band:
-    """Return the band of joint draws of the logits, as (draws, items) for some items at a time."""
-    centres, stds, largest, distinct = [], [], [], 0
-    for logits in blocks:
-        offsets = logits - logits[0]  # so that a constant logit has a deviation of exactly 0
-        mean, std = offsets.mean(axis=0), offsets.std(axis=0, ddof=1)
-        centres.append(logits[0] + mean)
-        stds.append(std)
-        largest.append((np.abs(offsets - mean) / np.where(std > 0, std, 1)).max(axis=1))
-        distinct = max(distinct, len({row.tobytes() for row in logits}))
-    centre, std = np.concatenate(centres), np.concatenate(stds)
-    if not np.isfinite(std).all():
-        centre, distinct = np.full_like(centre, np.nan), 0
-    return Band(centre, std, np.sort(np.max(largest, axis=0)), distinct)
-
-
-# Nominal against observed coverage is traced at these levels too, at the last episode.
-CURVE_LEVELS = (0.1, 0.3, 0.5, 0.65, 0.8, 0.9, 0.95)
+CHAINS = 4  # of NUTS, for the interval "mcmc"
 _ON_AVERAGE = "one item at one time, on average over the prior"
 
 
@@ -136,10 +86,10 @@ def worst_errors(
     lengths, logits = norms(state.whitener, features_t, lower=True), state.fit.mode @ features_t
     return jnp.stack(
         Errors(
-            worst(1 / (1 + jnp.exp(-logits)) - chance, lengths),
-            worst(1 / (1 + jnp.exp(-state.theta @ features_t)) - chance, lengths),
-            worst(logits - logit, norms(state.fit.root, features_t, lower=True)),
-            info.status.astype(float),
+            rho=worst(1 / (1 + jnp.exp(-logits)) - chance, lengths),
+            projected_rho=worst(1 / (1 + jnp.exp(-state.theta @ features_t)) - chance, lengths),
+            z=worst(logits - logit, norms(state.fit.root, features_t, lower=True)),
+            status=info.status.astype(float),
         )
     )
 
@@ -157,7 +107,7 @@ class Checkpoint(NamedTuple):
     mixture: Mixture
     model: Model  # of the credible intervals; the others are the logistic model's
     fit: Gaussian | None  # Laplace's, unless it failed
-    draws: dict[str, Floats]
+    draws: dict[str, Floats]  # of the model's parameters, by the method that made them
     own_bounds: Callable[[float], tuple[Floats, Floats]]
     own_logits: Floats | None  # draws of the policy's belief, if the band rests on them
 
@@ -174,6 +124,7 @@ class Method(abc.ABC):
 
     name: ClassVar[str]
     promise: ClassVar[str]
+    judged_by: ClassVar[str | None] = "coverage"  # the column that is promised to reach the level
     credible: ClassVar[bool] = False  # whether it uses the policy's own model
     every_episode: ClassVar[bool] = False  # whether `held_throughout` can tell
     on_level_curve: ClassVar[bool] = True  # whether it is cheap enough for the extra levels
@@ -189,6 +140,7 @@ class Method(abc.ABC):
 
 class _Theory(Method):
     name, promise = "theory", "all items and episodes at once, for any theta of norm up to S"
+    judged_by = "simultaneous"
     every_episode = True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
@@ -199,7 +151,9 @@ class _Theory(Method):
 
 
 class _Tuned(Method):
-    name, promise, every_episode = "tuned", "nothing", True
+    name, promise = "tuned", "nothing"
+    judged_by = None
+    every_episode = True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         return [_by_radius(now, now.ridge.fit.mode, now.tuned_radii[-1])] * len(levels)
@@ -214,7 +168,8 @@ class _Laplace(Method):
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         if now.fit is None:
-            return [Interval(*np.full((3, len(now.features)), np.nan))] * len(levels)
+            unknown = np.full(len(now.features), np.nan)
+            return [Interval(low=unknown, high=unknown, inside=unknown)] * len(levels)
         centre, std = now.model.logit_moments_on_host(now.fit, now.features)
         halves = [ndtri((1 + level) / 2) * std for level in levels]
         return [Interval.from_logits(centre - x, centre + x, now.target.logit) for x in halves]
@@ -224,7 +179,8 @@ class _Laplace(Method):
 
 
 class _MCMC(Method):
-    name, promise, credible = "mcmc", _ON_AVERAGE, True
+    name, promise = "mcmc", _ON_AVERAGE
+    credible = True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         """Return central intervals from the sorted draws.
@@ -246,8 +202,9 @@ class _MCMC(Method):
 
 
 class _Band(Method):
-    name, credible = "band", True
-    promise = "all items at one time, on average over the prior"
+    name, promise = "band", "all items at one time, on average over the prior"
+    judged_by = "all_inside"
+    credible = True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         band = fit_band(now.mcmc_logits() if now.own_logits is None else [now.own_logits])
@@ -266,25 +223,25 @@ class _Band(Method):
 
 
 class _Mixture(Method):
-    name, promise, on_level_curve = (
-        "mixture",
-        "all items and episodes at once, for any theta",
-        False,
-    )
+    name, promise = "mixture", "all items and episodes at once, for any theta"
+    judged_by = "simultaneous"
+    on_level_curve = False
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
-        given = (
-            now.mixture,
-            now.observations,
-            now.ridge.fit,
-            np.vstack([-now.features, now.features]).T,
-        )
-        bounds = [np.split(np.asarray(call(Mixture.upper, *given, level)), 2) for level in levels]
-        return [Interval.from_logits(-below, high, now.target.logit) for below, high in bounds]
+        # The lower bound on x . theta is minus the upper bound on -x . theta.
+        directions, found = np.vstack([-now.features, now.features]).T, []
+        for level in levels:
+            upper = call(
+                Mixture.upper, now.mixture, now.observations, now.ridge.fit, directions, level
+            )
+            below, high = np.split(np.asarray(upper), 2)
+            found.append(Interval.from_logits(-below, high, now.target.logit))
+        return found
 
 
 class _Own(Method):
-    name, promise, credible = "own", "as much as the policy's own inference does", True
+    name, promise = "own", "as much as the policy's own inference does"
+    credible = True
 
     def intervals(self, now: Checkpoint, levels: Sequence[float]) -> list[Interval]:
         chance, found = now.target.chance, []
@@ -296,12 +253,58 @@ class _Own(Method):
 
 def _by_radius(now: Checkpoint, theta: Floats, rho: float) -> Interval:
     """Return the interval of Equation 20."""
-    centre, lengths = (
-        expit(now.features @ theta),
-        np.linalg.norm(now.features @ now.ridge.whitener.T, axis=1),
-    )
+    centre = expit(now.features @ theta)
+    lengths = np.linalg.norm(now.features @ now.ridge.whitener.T, axis=1)
     half = np.multiply(rho, lengths, out=np.zeros_like(lengths), where=lengths > 0)
     return Interval(centre - half, centre + half, np.abs(centre - now.target.chance) <= half)
+
+
+class Band(NamedTuple):
+    """Each logit's mean and standard deviation over some draws, and each draw's largest z."""
+
+    centre: Floats
+    std: Floats
+    largest: Floats  # sorted
+    distinct: int  # how many of the draws differ; those of an ensemble repeat
+
+    def multiple(self, level: float) -> float:
+        """Return the least multiple that holds all logits of a new draw with that probability.
+
+        The plain quantile of the draws' largest z would be too small, for two reasons. A new draw
+        lies below the j-th of n with probability j / (n + 1). And each draw has pulled the mean
+        and the deviation towards itself, so its z is changed to that among the other draws.
+        """
+        count = self.distinct
+        if count < 3:  # one draw has no spread, and two say nothing of a third
+            return {0: math.nan, 1: 0.0, 2: math.inf}[count]
+        rank = math.ceil(level * (count + 1) - 1e-9)
+        z = self.largest[math.ceil(min(max(rank, 1), count) * len(self.largest) / count) - 1]
+        rest = (count - 1 - count * z**2 / (count - 1)) / (count - 2)  # the others' variance
+        z = z * count / (count - 1) / math.sqrt(rest) if rest > 0 else math.inf
+        # Where the level lies beyond all draws, Bonferroni's multiple for Gaussians is a floor.
+        return float(max(z, -ndtri((1 - level) / 2 / len(self.std))) if rank > count else z)
+
+    def bounds(self, level: float) -> tuple[Floats, Floats]:
+        """Return the bounds on each logit."""
+        half = np.zeros_like(self.std)
+        np.multiply(self.multiple(level), self.std, out=half, where=self.std > 0)
+        return self.centre - half, self.centre + half
+
+
+def fit_band(blocks: Iterable[Floats]) -> Band:
+    """Return the band of joint draws of the logits, as (draws, items) for some items at a time."""
+    centres, stds, largest, distinct = [], [], [], 0
+    for logits in blocks:
+        offsets = logits - logits[0]  # so that a constant logit has a deviation of exactly 0
+        mean, std = offsets.mean(axis=0), offsets.std(axis=0, ddof=1)
+        centres.append(logits[0] + mean)
+        stds.append(std)
+        largest.append((np.abs(offsets - mean) / np.where(std > 0, std, 1)).max(axis=1))
+        distinct = max(distinct, len({row.tobytes() for row in logits}))
+    centre, std = np.concatenate(centres), np.concatenate(stds)
+    if not np.isfinite(std).all():
+        centre, distinct = np.full_like(centre, np.nan), 0
+    return Band(centre, std, np.sort(np.max(largest, axis=0)), distinct)
 
 
 THEORY, TUNED, LAPLACE, MCMC, MIXTURE = _Theory(), _Tuned(), _Laplace(), _MCMC(), _Mixture()

@@ -1,8 +1,8 @@
 """All measurements of one policy's history in one run."""
 
-from collections import defaultdict
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,9 @@ from jax.tree_util import Partial
 from scipy.special import logit
 
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.calibration import diagnostics
 from bayes_oasm.calibration.intervals import (
     BAND,
-    CURVE_LEVELS,
+    CHAINS,
     LAPLACE,
     MCMC,
     OWN,
@@ -25,190 +24,225 @@ from bayes_oasm.calibration.intervals import (
     worst_errors,
 )
 from bayes_oasm.calibration.plan import Plan
-from bayes_oasm.inference.bayesian import fit_laplace
+from bayes_oasm.inference.bayesian import (
+    ChainRequest,
+    Draws,
+    fit_laplace,
+    gaussian_draws,
+    importance_quality,
+)
 from bayes_oasm.inference.beliefs import DrawsBelief, has_parameter_draws
 from bayes_oasm.inference.latent_types import TypedModel
 from bayes_oasm.inference.mixture import Mixture
-from bayes_oasm.inference.nuts import NUTS
+from bayes_oasm.inference.model import Model
+from bayes_oasm.inference.newton import Gaussian, whiten
+from bayes_oasm.inference.nuts import WhitenedState, nuts_draws
 from bayes_oasm.inference.ridge import Ridge
-from bayes_oasm.policies.linoasm import TheoryRadius, tuned_radius
-from bayes_oasm.policies.policy import Schedule
+from bayes_oasm.observations import Observations
+from bayes_oasm.policies.linoasm import TheoryRadius
 from bayes_oasm.policies.prepare import prepare_inference
-from bayes_oasm.posterior.history import AnswerHistory, Replay
-from bayes_oasm.protocols import Inference, is_own_inference
+from bayes_oasm.posterior.diagnostics import convergence
+from bayes_oasm.posterior.history import History, Replay
+from bayes_oasm.protocols import Inference
 from bayes_oasm.runtime import arviz
 from bayes_oasm.runtime.checks import Floats
-from bayes_oasm.runtime.compiler import call, float64
+from bayes_oasm.runtime.compiler import call
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import Status
 
-RowsByTable = dict[str, list[dict[str, Any]]]  # rows, by the kind of table that they go into
+# Simulation-based calibration ranks the true theta in these quantities, among these sources' draws.
+RANK_QUANTITIES = ("an entry of theta", "the most picked item's logit", "distance from the mode")
+RANK_SOURCES = {
+    LAPLACE.name: "Laplace",
+    MCMC.name: "NUTS",
+    "chain": "the policy's chain",
+    OWN.name: "the policy's own belief",
+}
+_THINNING = 4  # transitions, after which the draws of a policy's chain are nearly independent
+
+Row = dict[str, str | float]
+T = TypeVar("T")
 
 
-@float64()
-def measure(plan: Plan, policy: str, run: int) -> RowsByTable:
-    """Return the findings at every listed episode."""
-    calibration = RunCalibration(plan, policy, run)
+@dataclass
+class Measurements:
+    """One run's rows for each table. Each row starts with its policy, run and episode."""
+
+    intervals: list[Row] = field(default_factory=list)
+    radii: list[Row] = field(default_factory=list)
+    diagnostics: list[Row] = field(default_factory=list)
+    ranks: list[Row] = field(default_factory=list)
+
+
+def measure(plan: Plan, policy: str, run: int) -> Measurements:
+    """Replay one history, and measure each interval at every listed episode."""
+    replayed = _Run(plan, policy, run)
     for episode in plan.episodes:
-        calibration.measure(episode)
-    return calibration.findings
+        now = replayed.checkpoint(episode)
+        replayed.add_intervals(episode, now)
+        replayed.add_radii(episode, now)
+        if plan.policies[policy].ranked:
+            replayed.add_ranks(episode, now)
+    return replayed.found
 
 
-class RunCalibration:
-    """Replays one history, and measures each interval at the episodes that it is asked for."""
+class _Run:
+    """A history that is being replayed. Episodes must be asked for in rising order."""
 
     def __init__(self, plan: Plan, policy: str, run: int) -> None:
-        data, model = plan.results.data, plan.models[policy]
-        self._plan, self._policy, self._run, self._model = plan, policy, run, model
-        self._methods, last = plan.methods_of(policy), data.sizes["episode"]
-        self._sources = {plan.source(policy, method) for method in self._methods}
-        its_run = data.sel(policy=policy).isel(run=run)
-        self._history = AnswerHistory.from_run(its_run, model.features, last)
-        self._features = self._history.at_first_pick
-        self._target = target = model.target(data, plan.truth, run, self._features, plan.norm_bound)
-        self._key = RunKeys.from_seed(plan.seed, run).posterior()
-        self.findings: RowsByTable = defaultdict(list)
-        self._failed: set[tuple[Method, float]] = set()  # have had an item outside
+        data, own = plan.results.data, plan.policies[policy]
+        self.plan, self.name, self.run, self.policy = plan, policy, run, own
+        played = data.sel(policy=policy).isel(run=run)
+        self.history = History.from_run(played, own.setup, own.features, data.sizes["episode"])
+        self.features = self.history.at_first_pick
+        self.target = target = plan.target(policy, run, self.features)
+        self.theory_radii = self._theory_radii()
+        self.found = Measurements()
+        self.missed: set[tuple[Method, float]] = set()  # have had an item outside, at that level
 
-        keys = RunKeys.from_seed(plan.results.settings["seed"], run)
-        features_t = np.ascontiguousarray(self._features.T)
+        keys = RunKeys.from_seed(plan.played_seed, run)
+        features_t = np.ascontiguousarray(self.features.T)
         errors = Partial(worst_errors, features_t, target.chance, target.logit)
-        ridge = Ridge(regularization=model.logistic.regularization, norm_bound=target.norm_bound)
-        prepared = prepare_inference(ridge, model.setup, model.features)
-        self._fits = Replay(prepared, self._history, keys, errors)
-        self._ranked = plan.from_prior and model.plain
-        built_in_nuts = isinstance(model.inference, NUTS) and not is_own_inference(model.inference)
-        self._chain = self._ranked and built_in_nuts
-        if self._chain or OWN in self._sources:
-            self._own = Replay(model.prepared, self._history, keys)
-        self._tuned, self._theory = self._radii(last)
+        ridge = Ridge(regularization=own.logistic.regularization, norm_bound=target.norm_bound)
+        prepared = prepare_inference(ridge, own.setup, own.features)
+        self.ridge_replay = Replay(prepared, self.history, keys, errors)
+        if own.chain_is_ranked or OWN in own.sources:
+            self.own_replay = Replay(own.prepared, self.history, keys)
 
-    def measure(self, episode: int) -> None:
-        """Add the findings given the first so many episodes."""
-        plan, history = self._plan, self._history.first(episode * self._model.setup.budget)
-        now = self._checkpoint(episode, history)
-        best_fit, picked = self._target.best_fit, np.unique(history.items)
-        misfit = None if best_fit is None else np.abs(best_fit - self._target.chance)
-        curve = sorted({*plan.levels, *(CURVE_LEVELS if episode == plan.episodes[-1] else ())})
-        for method in self._methods:
-            levels = curve if method.on_level_curve else plan.levels
-            by_belief = plan.source(self._policy, method) is OWN
-            other_model = by_belief or (method.credible and self._model.own_model is not None)
+    def checkpoint(self, episode: int) -> Checkpoint:
+        """Make the fits that the methods need, and record their diagnostics."""
+        state, summaries = self.ridge_replay.after(episode)
+        ridge, errors = jax.device_get(state.inference), Errors(*summaries.T)
+        if not np.isfinite(ridge.whitener).all():
+            raise ValueError(
+                f"{self.name} cannot be calibrated: by episode {episode} of run {self.run} its "
+                "Gram matrix overflows or is singular to rounding. Rescale the features."
+            )
+        plan, policy, sources = self.plan, self.policy, self.policy.sources
+        model, key = policy.own_model or policy.logistic, self._key(episode)
+        history = self.history.after(episode)
+        observations = history.observations()
+        rows = history.by_episode() if isinstance(model, TypedModel) else observations
+        checks = self._row(episode, failures=int(np.count_nonzero(errors.status)))
+        fit, usable, draws = ridge.fit, True, {}
+        if policy.own_model and (LAPLACE in sources or (MCMC in sources and model.can_be_whitened)):
+            fit, status = jax.device_get(call(fit_laplace, model, rows))
+            usable = status != Status.NOT_POSITIVE_DEFINITE
+            checks["laplace_failures"] = int(status != 0)
+        if LAPLACE in sources:
+            request = ChainRequest(key, CHAINS * plan.draws)
+            sampled = jax.device_get(call(gaussian_draws, model, rows, fit, request))
+            draws[LAPLACE.name] = sampled.points
+            checks["pareto_k"], _ = importance_quality(sampled.statistics["log_weight"])
+        if MCMC in sources:
+            frame = fit if model.can_be_whitened else model.start(self.features.shape[1])
+            sampled = _sample_nuts(model, rows, frame, key, plan.draws)
+            draws[MCMC.name] = np.concatenate(sampled.points)
+            checks |= _chain_diagnostics(sampled)
+        if OWN in sources:
+            _, trouble = self.own_replay.after(episode)
+            checks["own_failures"] = int(np.count_nonzero(trouble.any(axis=1)))
+        self.found.diagnostics.append(checks)
+        band_of_belief = BAND in policy.methods and OWN in sources
+        return Checkpoint(
+            features=self.features,
+            target=self.target,
+            observations=observations,
+            ridge=ridge,
+            errors=errors,
+            tuned_radii=plan.tuned_radii[:episode],
+            theory_radii={level: radii[:episode] for level, radii in self.theory_radii.items()},
+            mixture=Mixture(policy.logistic.prior_scale, plan.norm_bound),
+            model=model,
+            fit=fit if usable else None,
+            draws=draws,
+            own_bounds=lambda level: jax.device_get(self._of_belief(_own_bounds, episode, level)),
+            own_logits=self._own_logits(episode) if band_of_belief else None,
+        )
+
+    def add_intervals(self, episode: int, now: Checkpoint) -> None:
+        """Record each method's coverage and width at each level."""
+        plan, target, picked = self.plan, self.target, np.unique(self.history.after(episode).items)
+        misfit = None if target.best_fit is None else np.abs(target.best_fit - target.chance)
+        for method in self.policy.methods:
+            on_curve = method.on_level_curve and episode == plan.episodes[-1]
+            levels = plan.curve_levels if on_curve else plan.levels
             for level, interval in zip(levels, method.intervals(now, levels), strict=True):
                 if not (method.held_throughout(now, level) and np.all(interval.inside == 1)):
-                    self._failed.add((method, level))
-                figures = interval.measure(picked, None if other_model else misfit)
-                figures["simultaneous"] = (method, level) not in self._failed
-                self._add("intervals", episode, method=method.name, level=level, **figures)
-        for level in plan.levels:
-            self._add(
-                "radii",
+                    self.missed.add((method, level))
+                figures = interval.measure(
+                    picked, misfit if self.policy.is_logistic(method) else None
+                )
+                figures["simultaneous"] = float((method, level) not in self.missed)
+                row = self._row(episode, method=method.name, level=level, **figures)
+                self.found.intervals.append(row)
+
+    def add_radii(self, episode: int, now: Checkpoint) -> None:
+        """Record the least rho that would have held every item so far, beside the two radii."""
+        for level in self.plan.levels:
+            row = self._row(
                 episode,
                 level=level,
                 needed=now.errors.rho.max(),
                 needed_projected=now.errors.projected_rho.max(),
                 tuned=now.tuned_radii[-1],
                 theory=now.theory_radii[level][-1],
-                norm_bound=self._target.norm_bound,
+                norm_bound=self.target.norm_bound,
             )
-        if self._ranked:
-            self._add_ranks(episode, now, self._features[np.bincount(history.items).argmax()])
+            self.found.radii.append(row)
 
-    def _add(self, table: str, episode: int, **values: Any) -> None:
-        where = {"policy": self._policy, "run": self._run, "episode": episode}
-        self.findings[table].append(where | values)
+    def add_ranks(self, episode: int, now: Checkpoint) -> None:
+        """Record the true theta's ranks, each spread at random over its step of (0, 1)."""
+        assert self.plan.truth.theta is not None
+        sources = dict(now.draws)
+        if self.policy.chain_is_ranked:
+            state, _ = self.own_replay.after(episode)
+            sources["chain"] = _thinned(jax.device_get(state.inference))
+        if OWN in self.policy.sources:
+            own = self._of_belief(_own_thetas, episode, self._key(episode))
+            if own is not None:
+                sources[OWN.name] = np.asarray(own)
+        most_picked = self.features[np.bincount(self.history.after(episode).items).argmax()]
+        random = np.random.default_rng([self.plan.seed, self.run, episode])
+        for source, draws in sources.items():
+            theta = np.vstack([self.plan.truth.theta[self.run], draws])
+            # Runs take turns with the entries of theta: those of one run are not independent.
+            entry = theta[:, self.run % theta.shape[1]]
+            distance = np.asarray(call(_squared_distances, now.ridge.fit, theta))
+            for name, x in zip(
+                RANK_QUANTITIES, (entry, theta @ most_picked, distance), strict=True
+            ):
+                rank = ((x < x[0]).sum() + random.random() * (x == x[0]).sum()) / len(x)
+                self.found.ranks.append(self._row(episode, source=source, quantity=name, rank=rank))
 
-    def _radii(self, last: int) -> tuple[Floats, dict[float, Floats]]:
-        """Return rho after 1, 2, ... episodes: that of the next episode's first pick."""
-        episodes, first, seen = np.arange(2, last + 2), np.ones((), int), self._history.features
-        features = self._features if seen is None else np.vstack([self._features, seen])
-        budget, settings = self._model.setup.budget, (self._target.norm_bound, last + 1, 0.0)
-        theory = TheoryRadius.from_features(self._model.logistic, features, budget, *settings)
-        tuned = Partial(tuned_radius, budget=budget)
-        return np.asarray(call(_evaluate, tuned, episodes, first)), {
-            level: np.asarray(call(_evaluate, replace(theory, delta=1 - level), episodes, first))
-            for level in {*self._plan.levels, *CURVE_LEVELS}
-        }
+    def _row(self, episode: int, **values: str | float) -> Row:
+        return {"policy": self.name, "run": self.run, "episode": episode, **values}
 
-    def _checkpoint(self, episode: int, history: AnswerHistory) -> Checkpoint:
-        """Make the fits that the methods need, and record their diagnostics."""
-        state, summaries = self._fits.after(episode)
-        ridge, errors = jax.device_get(state.inference), Errors(*summaries.T)
-        if not np.isfinite(ridge.whitener).all():
-            raise ValueError(
-                f"{self._policy} cannot be calibrated: by episode {episode} of run {self._run} its "
-                "Gram matrix overflows or is singular to rounding. Rescale the features."
-            )
-        model, methods = self._model.own_model or self._model.logistic, self._sources
-        observations, fit, usable = history.observations(), ridge.fit, True
-        typed = isinstance(model, TypedModel)
-        rows = history.by_episode(self._model.setup.budget) if typed else observations
-        checks: dict[str, Any] = {"failures": int(np.count_nonzero(errors.status))}
-        draws, sizes = {}, (jax.random.fold_in(self._key, episode), self._plan.draws)
-        needs_fit = LAPLACE in methods or (MCMC in methods and model.can_be_whitened)
-        if self._model.own_model and needs_fit:
-            fit, status = jax.device_get(call(fit_laplace, model, rows))
-            usable = status != Status.NOT_POSITIVE_DEFINITE
-            checks["laplace_failures"] = int(status != 0)
-        if LAPLACE in methods:
-            draws[LAPLACE.name], statistics = diagnostics.sample_laplace(model, rows, fit, *sizes)
-            checks["pareto_k"] = arviz.pareto_k(statistics["log_weight"])
-        if MCMC in methods:
-            frame = fit if model.can_be_whitened else model.start(self._features.shape[1])
-            sampled = diagnostics.sample_nuts(model, rows, frame, *sizes)
-            draws[MCMC.name] = np.concatenate(sampled.points)
-            checks |= diagnostics.chain_diagnostics(sampled)
-        if OWN in methods:
-            checks["own_failures"] = int(np.count_nonzero(self._own.after(episode)[1].any(axis=1)))
-        self._add("diagnostics", episode, **checks)
-        return Checkpoint(
-            self._features,
-            self._target,
-            observations,
-            ridge,
-            errors,
-            self._tuned[:episode],
-            {level: radii[:episode] for level, radii in self._theory.items()},
-            Mixture(self._model.logistic.prior_scale, self._plan.norm_bound),
-            model,
-            fit if usable else None,
-            draws,
-            lambda level: jax.device_get(call(_own_bounds, *self._own_belief(episode), level)),
-            self._own_logits(episode) if BAND in self._methods and OWN in methods else None,
+    def _key(self, episode: int) -> Array:
+        return jax.random.fold_in(RunKeys.from_seed(self.plan.seed, self.run).posterior(), episode)
+
+    def _theory_radii(self) -> dict[float, Floats]:
+        """Return Equation 21 after 1, 2, ... episodes, by level. S and c may differ by run."""
+        plan, policy, seen = self.plan, self.policy, self.history.features
+        features = self.features if seen is None else np.vstack([self.features, seen])
+        norm_bound, horizon = self.target.norm_bound, int(plan.next_episodes[-1])
+        radius = TheoryRadius.from_features(
+            policy.logistic, features, policy.setup.budget, norm_bound, horizon, 0.0
         )
+        radii = call(_at_levels, radius, np.array(plan.curve_levels), plan.next_episodes)
+        return dict(zip(plan.curve_levels, np.asarray(radii), strict=True))
 
     def _own_logits(self, episode: int) -> Floats:
         """Return as many draws of the policy's belief as the chains would make."""
-        key = jax.random.fold_in(self._key, episode)
-        keys = jax.random.split(key, diagnostics.CHAINS * self._plan.draws)
-        chances = np.asarray(call(_own_chances, *self._own_belief(episode), keys), float)
+        keys = jax.random.split(self._key(episode), CHAINS * self.plan.draws)
+        chances = np.asarray(self._of_belief(_own_chances, episode, keys), float)
         return logit(np.clip(chances, 1e-16, 1 - 1e-16))
 
-    def _own_belief(self, episode: int) -> tuple[Inference, PolicyState, Floats]:
-        return self._model.prepared.policy.inference, self._own.after(episode)[0], self._features
-
-    def _add_ranks(self, episode: int, now: Checkpoint, most_picked: Floats) -> None:
-        assert self._plan.truth.theta is not None
-        draws, truth = dict(now.draws), self._plan.truth.theta[self._run]
-        if self._chain:
-            draws["chain"] = diagnostics.thinned(
-                jax.device_get(self._own.after(episode)[0].inference)
-            )
-        if OWN in self._sources:
-            key = jax.random.fold_in(self._key, episode)
-            if (own := call(_own_thetas, *self._own_belief(episode), key)) is not None:
-                draws[OWN.name] = np.asarray(own)
-        random = np.random.default_rng([self._plan.seed, self._run, episode])
-        for source, theta in draws.items():
-            found = diagnostics.ranks_of_truth(
-                truth, theta, now.ridge.fit, most_picked, self._run, random
-            )
-            for quantity, rank in found.items():
-                self._add("ranks", episode, source=source, quantity=quantity, rank=rank)
-
-
-def _evaluate(schedule: Schedule, episodes: Array, pick: Array) -> Array:
-    return schedule(episodes, pick)
+    def _of_belief(self, function: Callable[..., T], episode: int, argument: Array | float) -> T:
+        """Run one of the functions below on the policy's own state after that episode."""
+        state, _ = self.own_replay.after(episode)
+        inference = self.policy.prepared.policy.inference
+        return call(function, inference, state, self.features, argument)
 
 
 def _own_bounds(
@@ -232,3 +266,49 @@ def _own_thetas(
     if not has_parameter_draws(belief) or not belief.model.is_logistic:
         return None
     return belief.draws if isinstance(belief, DrawsBelief) else belief.sample_points(key, 200)
+
+
+def _at_levels(radius: TheoryRadius, levels: Array, episodes: Array) -> Array:
+    return jax.vmap(lambda level: replace(radius, delta=1 - level)(episodes, jnp.ones((), int)))(
+        levels
+    )
+
+
+def _sample_nuts(
+    model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int
+) -> Draws:
+    """Run the chains. Whitening makes warm-up needless, so they adapt only if they diverged."""
+    for adapt in (False, True) if model.can_be_whitened else (True,):
+        request = ChainRequest(key, draws, adapt)
+        sampled = jax.device_get(call(_chains, model, observations, fit, request))
+        if not sampled.statistics["diverging"].any():
+            break
+    return sampled
+
+
+def _chains(
+    model: Model, observations: Observations, fit: Gaussian, request: ChainRequest
+) -> Draws:
+    def chain(key: Array) -> Draws:
+        return nuts_draws(model, observations, fit, ChainRequest(key, request.draws, request.adapt))
+
+    return jax.lax.map(chain, jax.random.split(request.key, CHAINS))
+
+
+def _chain_diagnostics(sampled: Draws) -> dict[str, float]:
+    """Diagnose the log density, and the entry of theta on which the chains' means differ most."""
+    theta = sampled.points
+    apart = theta.mean(axis=1).std(axis=0) / np.maximum(theta.std(axis=(0, 1)), 1e-300)
+    found = convergence(sampled.statistics, [theta[..., apart.argmax()]])
+    return found._asdict() | {"bfmi": arviz.bfmi(sampled.statistics["energy"]).min()}
+
+
+def _thinned(chain: WhitenedState) -> Floats:
+    """Return draws of theta from the window of a policy's chain, newest first."""
+    ages = np.arange(0, len(chain.window), _THINNING)
+    return chain.points()[(chain.head - 1 - ages) % len(chain.window)]
+
+
+def _squared_distances(fit: Gaussian, points: Array) -> Array:
+    """Return each point's squared distance from the mode, in the fit's standard deviations."""
+    return jax.vmap(lambda point: jnp.sum(whiten(fit, point) ** 2))(points)

@@ -1,10 +1,10 @@
-"""The tables, in a few sentences."""
+"""The tables in sentences: the verdict in brief, and in full."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from bayes_oasm.calibration.intervals import (
@@ -17,27 +17,54 @@ from bayes_oasm.calibration.intervals import (
     TUNED,
     Method,
 )
+from bayes_oasm.calibration.measure import RANK_SOURCES
 from bayes_oasm.calibration.plan import Plan
-from bayes_oasm.calibration.tables import MISFIT
+from bayes_oasm.calibration.tables import RANK_BAND, Findings, falls_short, misfits
+from bayes_oasm.calibration.theorem import Bound
 from bayes_oasm.protocols import is_own_inference
-from bayes_oasm.reporting.text import counted
-from bayes_oasm.statistics import RANK_BAND, RANK_SOURCES
+from bayes_oasm.reporting.text import counted, listed, percent
 
-Tables = dict[str, pd.DataFrame]
 _CURE = (
     "The cure is a model with item effects and types of user: bo.Hierarchical(), which "
     "bo.HierarchicalThompson() and --policy ts-hierarchical use."
 )
+_NOT_FROM_PRIOR = (
+    "Theta is not drawn from the prior here, so credible intervals need not cover at their level. "
+    "Compare with PriorStates to test the posterior itself."
+)
+_NO_THETA = (
+    "No true theta fits the items' features, so each item's share of all users stands for its "
+    "chance, and no promise applies."
+)
 
 
-def sentences(plan: Plan, tables: Tables) -> Iterator[str]:
+def in_brief(found: Findings) -> Iterator[str]:
+    """Yield which intervals fall short, how far off the two radii are, and any failed check."""
+    plan, last = found.plan, found.last("intervals")
+    yield _shortfalls(plan, last)
+    radii = found.last("radii", plan.main_level)
+    if off := [
+        f"{method.name}'s is {_times(radii[f'{method.name}_ratio'])}"
+        for method in (THEORY, TUNED)
+        if method in plan.used_methods
+    ]:
+        yield f"Beside the least rho that would have held every item, {' and '.join(off)}."
+    if (misfit := misfits(plan, last)).any():
+        methods = listed(list(last["method"][misfit].unique()))
+        yield f"Misfit of the model, not the width, is why coverage fails for {methods}. {_CURE}"
+    if not (flagged := last[(last["flag"] != "") & ~misfit]).empty:
+        first = flagged.iloc[0]
+        yield f"The first flag is on {first['method']} for {first['policy']}: {first['flag']}."
+    if "ranks" in found.tables:
+        yield _ranks(found.tables["ranks"], plan.runs)
+    yield _checks(found.tables["diagnostics"])
+
+
+def in_full(found: Findings) -> Iterator[str]:
     """Yield short paragraphs on the last listed episode, at the level nearest to 95%."""
-    level = plan.main_level
-    runs, episode = plan.results.data.sizes["run"], plan.episodes[-1]
-    last, radii = (
-        tables[name][(tables[name]["level"] == level) & (tables[name]["episode"] == episode)]
-        for name in ("intervals", "radii")
-    )
+    plan, tables, level = found.plan, found.tables, found.plan.main_level
+    runs, episode = plan.runs, plan.episodes[-1]
+    last, radii = found.last("intervals", level), found.last("radii", level)
     yield (
         f"After {counted(episode, 'episode')}, at level {100 * level:g}%, "
         f"over {counted(runs, 'run')}. "
@@ -57,17 +84,60 @@ def sentences(plan: Plan, tables: Tables) -> Iterator[str]:
             f"{' or '.join(rows['checked'].unique())}.{_width(plan, method, by_method, radii)}"
         )
     yield from _scope(plan)
-    if plan.truth.best_fit is not None and not all(s.transformed for s in plan.models.values()):
+    if _lacks_theta(plan):
         yield _misfit(plan, last)
-    elif not plan.from_prior and any(method.credible for method in plan.used_methods):
-        yield (
-            "Theta is not drawn from the prior here, so credible intervals need not "
-            "cover at their level. Compare with PriorStates to test the posterior itself."
-        )
+    elif _lacks_prior(plan):
+        yield _NOT_FROM_PRIOR
     if "ranks" in tables:
         yield _ranks(tables["ranks"], runs)
     yield _checks(tables["diagnostics"])
-    yield _theorem(tables["theorem"])
+    yield _theorem(found.bounds)
+
+
+def span(values: ArrayLike, show: Callable[[float], str]) -> str:
+    """Return the least and the largest of the values that are known, or one if they read alike."""
+    numbers = np.asarray(values, float)
+    if not len(known := numbers[~np.isnan(numbers)]):
+        return "none"
+    low, high = show(known.min()), show(known.max())
+    return low if low == high else f"{low} to {high}"
+
+
+def _shortfalls(plan: Plan, last: pd.DataFrame) -> str:
+    """Name the intervals that hold less than their level, each by what it promises."""
+    short, judged = [], [method for method in plan.used_methods if method.judged_by]
+    for method in judged:
+        assert method.judged_by is not None
+        rows = last[last["method"] == method.name]
+        if not (failed := rows[falls_short(rows, method.judged_by)]).empty:
+            worst = failed.loc[(failed["level"] - failed[method.judged_by]).idxmax()]
+            count = f"{failed['policy'].nunique()} of {rows['policy'].nunique()}"
+            short.append(
+                f"{method.name} on {count} histories (at worst {percent(worst[method.judged_by])} "
+                f"for {100 * worst['level']:g}%, on {worst['policy']})"
+            )
+    clearly = " by over two standard errors" if plan.runs > 1 else " in this one run"
+    if not judged:
+        return "tuned promises nothing, so there is no promise to test."
+    if not short:
+        text = f"In the share that it promises, no interval is below its level{clearly}."
+    else:
+        text = f"Below the level{clearly}: {'; '.join(short)}."
+    if _lacks_theta(plan):
+        return f"{text} {_NO_THETA}"
+    return f"{text} {_NOT_FROM_PRIOR}" if short and _lacks_prior(plan) else text
+
+
+def _lacks_theta(plan: Plan) -> bool:
+    """Tell whether some policy fits the problem's own features, which no true theta does."""
+    untransformed = any(not policy.transformed for policy in plan.policies.values())
+    return plan.truth.best_fit is not None and untransformed
+
+
+def _lacks_prior(plan: Plan) -> bool:
+    """Tell whether credible intervals are tested on a theta that was not drawn from a prior."""
+    from_prior = any(policy.from_prior for policy in plan.policies.values())
+    return not from_prior and any(method.credible for method in plan.used_methods)
 
 
 def _band(level: float, rows: pd.DataFrame, mixture: pd.DataFrame | None) -> str:
@@ -92,28 +162,29 @@ def _band(level: float, rows: pd.DataFrame, mixture: pd.DataFrame | None) -> str
 
 
 def _scope(plan: Plan) -> Iterator[str]:
-    used = plan.used_methods
+    """Yield what the intervals are of, where that is not the usual."""
+    used, policies = plan.used_methods, plan.policies.items()
     if THEORY in used and BAND not in used and any(method.credible for method in used):
         yield (
             "theory promises all items at once, and a credible interval only one. For a Bayesian "
             'promise about all items, calibrate with methods=["band"] or --method band.'
         )
-    if drawn := [name for name in plan.policies if BAND in used and plan.source(name, BAND) is OWN]:
+    if drawn := [name for name, own in policies if BAND in used and own.source(BAND) is OWN]:
         yield f"For {', '.join(drawn)}, band is from draws of the policy's own belief."
-    replayed = [name for name in plan.policies if OWN in plan.methods_of(name)]
-    if replayed:
+    if replayed := [name for name, own in policies if OWN in own.methods]:
         yield (
             f"For {', '.join(replayed)}, own is the interval of the policy's own belief, after its "
             "history was replayed through its inference."
         )
-    declared = [name for name, model in plan.models.items() if model.own_model]
-    if own := [name for name in declared if not is_own_inference(plan.models[name].inference)]:
+    if declared := [
+        name for name, x in policies if x.own_model and not is_own_inference(x.inference)
+    ]:
         credible = "laplace, mcmc and band" if BAND in used else "laplace and mcmc"
         yield (
-            f"For {', '.join(own)}, {credible} use the policy's own model. The other "
+            f"For {', '.join(declared)}, {credible} use the policy's own model. The other "
             "intervals are the logistic model's, on the same history."
         )
-    if changed := [name for name, model in plan.models.items() if model.transformed]:
+    if changed := [name for name, own in policies if own.transformed]:
         yield (
             f"For {', '.join(changed)}, intervals are on the policy's own features at the first "
             "pick for each run's first user, and S is the true or best-fitting norm on those "
@@ -125,14 +196,12 @@ def _number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
-def _span(values: Any, show: Any = _number) -> str:
-    low, high = show(np.min(values)), show(np.max(values))
-    return low if low == high else f"{low} to {high}"
+def _span(values: ArrayLike) -> str:
+    return span(values, _number)
 
 
-def _shares(values: Any) -> str:
-    # Only a share of exactly 1 may read as 100%.
-    return _span(values, lambda share: "over 99%" if 0.995 <= share < 1 else f"{share:.0%}")
+def _shares(values: ArrayLike) -> str:
+    return span(values, percent)
 
 
 def _times(ratios: pd.Series) -> str:
@@ -169,20 +238,15 @@ def _width(
 def _misfit(plan: Plan, last: pd.DataFrame) -> str:
     assert plan.truth.best_fit is not None
     error = np.sqrt(np.mean((plan.truth.best_fit - plan.truth.chance) ** 2))
-    text = (
-        "No true theta fits the items' features, so each item's share of all users stands for "
-        "its chance, and no promise applies. The best logistic fit misses the shares by "
-        f"{error:.2g} (root mean square)."
-    )
-    misfits = last[last["flag"].str.contains(MISFIT, regex=False)]
-    if misfits.empty:
+    text = f"{_NO_THETA} The best logistic fit misses the shares by {error:.2g} (root mean square)."
+    if (failed := last[misfits(plan, last)]).empty:
         return (
             f"{text} At these widths that is not the main cause of any clear shortfall in "
             f"coverage, though it will be once the intervals are narrow enough. {_CURE}"
         )
-    methods = ", ".join(misfits["method"].unique())
+    methods = ", ".join(failed["method"].unique())
     text += f" Misfit of the model, not the width, is why coverage fails for {methods}."
-    for method, rows in misfits.groupby("method", sort=False):
+    for method, rows in failed.groupby("method", sort=False):
         if METHODS[method] is not MIXTURE:
             covered = _shares(rows["best_fit_coverage"])
             text += f" Even centred on that best fit, {method} would cover {covered}."
@@ -216,14 +280,16 @@ def _checks(checks: pd.DataFrame) -> str:
     )
 
 
-def _theorem(theorem: pd.DataFrame) -> str:
-    if theorem["bound"].isna().all():
-        return f"Theorem 1 gives no bound: {theorem['unmet'].iloc[0]}."
-    row = theorem.loc[theorem["unmet"].str.len().idxmin()]
-    figures = f"{_number(row['bound'])}, beside a measured {_number(row['regret'])}"
-    if row["applies"]:
-        return f"Theorem 1 bounds the regret of {row['policy']} by {figures}."
+def _theorem(bounds: list[Bound]) -> str:
+    """Give the bound of the policy that comes closest to the theorem's conditions."""
+    closest = min(bounds, key=lambda one: len(one.unmet))
+    unmet = "; ".join(closest.unmet)
+    if np.isnan(closest.bound):
+        return f"Theorem 1 gives no bound: {unmet}."
+    figures = f"{_number(closest.bound)}, beside a measured {_number(closest.regret)}"
+    if not closest.unmet:
+        return f"Theorem 1 bounds the regret of {closest.policy} by {figures}."
     return (
-        f"Theorem 1's conditions hold for no policy here. For {row['policy']}, {row['unmet']}. "
+        f"Theorem 1's conditions hold for no policy here. For {closest.policy}, {unmet}. "
         f"Its formula would bound the regret by {figures}."
     )

@@ -75,7 +75,7 @@ class Interval(NamedTuple):
     low: float
     middle: float
     high: float
-    colour: str = colour(0)
+    colour: str = _COLOURS[0]
     filled: bool = True
 
 
@@ -125,7 +125,8 @@ def forest(
 
 def show_differences(ax: Axes, axis: Literal["x", "y"], sizes: ArrayLike) -> bool:
     """Make an axis logarithmic away from 0 if some sizes dwarf the rest, and tell if it is."""
-    sizes = np.abs(sizes)[np.abs(sizes) > 0]  # without NaN too
+    sizes = np.abs(np.asarray(sizes, float))
+    sizes = sizes[sizes > 0]  # without NaN too
     if not len(sizes) or sizes.max() < 10 * (usual := np.quantile(sizes, 0.25, method="lower")):
         return False
     linear = 10 ** np.round(np.log10(max(usual, sizes.max() / 1000)))

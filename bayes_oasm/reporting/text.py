@@ -61,10 +61,18 @@ def oracle_name(policies: list[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     """Return "1 run" or "2,000 runs"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: list[str]) -> str:
     """Return "a, b and c"."""
     *others, last = (shortened(name, 60) for name in names)
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def first_labels(labels: list[Any], most: int = 8) -> str:
+    """Return how many labels there are, with the first few unless they are only positions."""
+    if labels == list(range(len(labels))):
+        return f"{len(labels):,}"
+    rest = [f"{len(labels) - most:,} more"] if len(labels) > most else []
+    return f"{len(labels):,}: {listed([*labels[:most], *rest])}"

@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 import bayes_oasm as bo
-from bayes_oasm.calibration.diagnostics import share_of_hits
 from bayes_oasm.calibration.intervals import fit_band
+from bayes_oasm.posterior.diagnostics import share_of_hits
 from tests.problems import ITEMS, changed, small_problem
 
 RUNS = 200

@@ -1,11 +1,16 @@
 """The tables against the same figures computed in NumPy."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
 
 import bayes_oasm as bo
+from bayes_oasm.calibration.calibrate import findings_of
+from bayes_oasm.calibration.report import summary
 from tests import reference
 from tests.calibration.bands import share_inside
 from tests.problems import BUDGET, ITEMS, changed, small_problem
@@ -114,6 +119,35 @@ def test_an_s_below_the_true_norm_voids_the_promise(report):
     void = table["flag"].str.contains("promise is void")
     assert void.equals(table["method"].isin(["theory", "mixture"]))
     assert "S = 0.8 (as given)" in report.verdict()
+
+
+def test_the_summary_has_a_row_per_interval_and_a_short_verdict(report):
+    table, note, verdict = summary(findings_of(report)).text().split("\n\n")
+    rows = [re.split(r"\s{3,}", line) for line in table.splitlines()[1:]]
+    methods = ["theory", "tuned", "laplace", "mcmc", "mixture"]
+    assert [row[:2] for row in rows] == [[x, level] for x in methods for level in ("50%", "90%")]
+    tuned = report.table().query("method == 'tuned' and episode == 40")["coverage"]
+    assert rows[3][2] == f"{tuned.min():.0%} to {tuned.max():.0%}"
+    assert rows[0][-1] == "3 of 3"
+    assert "promise is void" in " ".join(verdict.split())
+    assert len(f"{note}\n{verdict}".splitlines()) <= 12
+
+
+def test_the_summary_hides_no_policys_failure(report):
+    found = findings_of(report)
+    table = found.tables["intervals"].assign(coverage=0.96, coverage_se=0.01, flag="")
+    table = table.assign(simultaneous=1.0)
+
+    def printed():
+        planted = replace(found, tables=found.tables | {"intervals": table})
+        return " ".join(summary(planted).text().split())
+
+    assert "no interval is below its level" in printed()
+    one = table.eval(f"policy == 'ts' and method == 'mcmc' and level == {LEVEL}")
+    table.loc[one, ["coverage", "flag"]] = 0.4, "stuck"
+    assert re.search(r"mcmc 90% 40% to 96% .* 1 of 3 mixture", printed())
+    assert "mcmc on 1 of 3 histories (at worst 40% for 90%, on ts)" in printed()
+    assert "mcmc for ts: stuck" in printed()
 
 
 def test_reliability(results, report):

@@ -1,0 +1,447 @@
+"""A comparison for people to read: its page, its view in a notebook, its table and its files."""
+
+import functools
+import json
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from bayes_oasm import statistics
+from bayes_oasm.observations import Numbers
+from bayes_oasm.reporting import plots
+from bayes_oasm.reporting.document import (
+    Block,
+    Details,
+    Document,
+    Facts,
+    Plot,
+    Section,
+    Table,
+    Text,
+)
+from bayes_oasm.reporting.files import write_csv, write_figure
+from bayes_oasm.reporting.text import (
+    counted,
+    decimals,
+    first_labels,
+    listed,
+    oracle_name,
+    percent,
+    shortened,
+    with_error,
+)
+from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.simulation import curves
+from bayes_oasm.statistics import Timings
+
+_FAVOURITES = 8  # items of each policy
+_BETTER, _WORSE, _UNCLEAR, _TIED = "clearly better", "clearly worse", "not clear", "tied"
+_PHRASES = {
+    _BETTER: "Clearly better than {}: {}.",
+    _WORSE: "Clearly worse than {}: {}.",
+    _UNCLEAR: "No clear difference from {}: {}.",
+    _TIED: "Tied with {} in every run: {}.",
+}
+_STATES = {
+    "LogisticStates": "simulated by a logistic model, with the same true theta in every run",
+    "PriorStates": "simulated by a logistic model, with theta drawn from a prior for each run",
+    "PopulationStates": "those of a user drawn at random from a table",
+    "PosteriorStates": "simulated by a fitted model, with a posterior draw for each run",
+    "TransformedPosteriorStates": "simulated by a fitted model, with a posterior draw for each run",
+    "SuiteStates": "simulated by a problem of the suite, with a world drawn for each run",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What a `Results` recorded, and the policy that differences are from."""
+
+    data: xr.Dataset
+    settings: dict[str, Any]
+    timings: Timings
+    baseline: str
+
+    @property
+    def policies(self) -> list[str]:
+        return list(self.data["policy"].values.tolist())
+
+    @property
+    def metrics(self) -> list[str]:
+        """The curves that there are to draw."""
+        return [name for name in curves.METRICS if name != "difference" or len(self.policies) > 1]
+
+    @functools.cached_property
+    def ranked(self) -> pd.DataFrame:
+        """The summary, best first, with a `verdict` on each difference from the baseline."""
+        summary = statistics.summarise(self.data, self.timings, self.baseline)
+        summary["verdict"] = summary.apply(_verdict, axis=1)
+        summary.loc[self.baseline, "verdict"] = "baseline"
+        return summary.sort_values("per_step_return", ascending=False, kind="stable")
+
+
+def page(
+    comparison: Comparison, objective: str, posterior: Section, calibration: Section | None
+) -> Document:
+    """Return the whole report."""
+    lead, *standings = _findings(comparison)
+    warnings = _warnings(comparison)
+    blocks: list[Block] = [Text(f"{_size(comparison)} {lead}")]
+    if warnings:
+        count = counted(len(warnings), "warning")
+        blocks.append(Text(f"Read the {count} below before you rely on these numbers.", "warning"))
+    ranking: list[Block] = [*map(Text, standings), *_ranking(comparison)]
+    if len(comparison.policies) > 1 and comparison.data.sizes["run"] > 1:
+        ranking.append(_differences(comparison))
+    blocks += [
+        _problem(comparison, objective),
+        Section("Ranking", ranking, "ranking"),
+        _curves(comparison),
+        _picks(comparison),
+        posterior,
+    ]
+    if calibration is not None:
+        blocks.append(calibration)
+    blocks += [_warnings_section(comparison, warnings), _recipe(comparison)]
+    return Document("Comparison of policies", blocks)
+
+
+def view(comparison: Comparison) -> Document:
+    """Return the ranking and any warnings."""
+    warnings = [Text(f"Warning: {warning}", "warning") for warning in _warnings(comparison)]
+    blocks = [*_ranking(comparison), *map(Text, _findings(comparison)), *warnings]
+    return Document(f"Results: {_size(comparison)}", blocks)
+
+
+def summary(comparison: Comparison) -> Document:
+    """Return the policies in their own order, with their costs, and the oracle below them."""
+    data, baseline = comparison.data, comparison.baseline
+    table, runs = comparison.ranked.loc[comparison.policies], data.sizes["run"]
+    oracle = table["oracle_return"].iloc[0]
+    fine, coarse = decimals(oracle, 5), decimals(table["regret"].abs().max(), 4)
+    headings = ["policy", "per-step return", "regret", f"vs {baseline}", "seconds", "div.", "fail."]
+    rows = [
+        [
+            row.Index,
+            with_error(row.per_step_return, row.per_step_return_se, fine),
+            with_error(row.regret, row.regret_se, coarse),
+            ""
+            if row.Index == baseline
+            else with_error(row.difference, row.difference_se, fine, "+"),
+            f"{row.seconds:.1f}",
+            f"{row.divergences:.0f}",
+            f"{row.failures:.0f}",
+        ]
+        for row in table.itertuples()
+    ]
+    error = data["oracle_reward"].mean("episode").to_series().sem()
+    rows.append([oracle_name(comparison.policies), with_error(oracle, error, fine), *[""] * 5])
+    spread = f"Means of {runs} runs ± standard errors" if runs > 1 else "One run"
+    note = (
+        f"{spread}, after {data.sizes['episode']} episodes. "
+        '"vs" is the paired difference in per-step return. '
+        "div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
+        f"Compiling took {table['compile_seconds'].sum():.0f} s more."
+    )
+    return Document(_size(comparison), [Table(headings, rows), Text(note, "note")])
+
+
+def write_files(comparison: Comparison, folder: Path, formats: list[str]) -> list[str]:
+    """Write the two tables, and each curve as PNG and in those formats. Return the files' names."""
+    data = comparison.data
+    table = statistics.summarise(data, comparison.timings, comparison.baseline)
+    write_csv(folder / "summary.csv", table.reset_index())
+    write_csv(folder / "picks.csv", pd.concat([_by_item(data, x) for x in comparison.policies]))
+    written = ["summary.csv", "picks.csv"]
+    for metric in comparison.metrics:
+        figure = Figure(curves.SIZE, layout="constrained")
+        curves.draw(figure.subplots(), data, metric, comparison.policies, comparison.baseline)
+        written += write_figure(figure, folder, metric, formats, dpi=150)
+    return written
+
+
+# The problem, the warnings, and how to reproduce it
+
+
+def _size(comparison: Comparison) -> str:
+    """Return the size of the comparison, in a sentence."""
+    sizes = comparison.data.sizes
+    policies = "1 policy" if sizes["policy"] == 1 else f"{sizes['policy']} policies"
+    return f"{policies}, {counted(sizes['run'], 'run')} of {counted(sizes['episode'], 'episode')}."
+
+
+def _problem(comparison: Comparison, objective: str) -> Section:
+    data, settings = comparison.data, comparison.settings
+    states = {name: x for name, x in settings["states"].items() if name != "own_code"}
+    kind = states.pop("type", "")
+    kind = _STATES.get(kind, kind)
+    details = ", ".join(f"{name}: {value}" for name, value in states.items())
+    low, middle, high = np.quantile(data["chance"].values, [0, 0.5, 1])
+    facts = {
+        "Items": f"{data.sizes['candidate']:,}",
+        "Features": first_labels(data["feature"].values.tolist()),
+        "Picks per episode": str(data.sizes["pick"]),
+        "Objective": objective,
+        "States": f"{kind} ({details})" if details else kind,
+        "True chances of a hit": f"{low:.2g} to {high:.2g}, median {middle:.2g}",
+    }
+    description = map(Text, settings.get("description", "").splitlines())
+    return Section("The problem", [*description, Facts(facts)], "problem")
+
+
+def _warnings(comparison: Comparison) -> list[str]:
+    """Return the recorded warnings, and those that the data shows, as older files record none."""
+    data, settings = comparison.data, comparison.settings
+    found = [*settings.get("warnings", []), *statistics.failure_messages(data)]
+    if (done := data.sizes["episode"]) < (asked := settings["episodes"]):
+        found.append(f"interrupted: the results hold the first {done} of {asked} episodes")
+    return list(dict.fromkeys(found))
+
+
+def _warnings_section(comparison: Comparison, warnings: list[str]) -> Section:
+    blocks = [Text(warning, "warning") for warning in warnings]
+    if "warnings" in comparison.settings:
+        blocks = blocks or [Text("The comparison gave no warnings.")]
+    else:
+        note = "These results come from a release that did not record warnings about the data."
+        blocks = blocks or [Text("The comparison had no numerical failures.")]
+        blocks.append(Text(note, "note"))
+    return Section("Warnings", blocks, "warnings")
+
+
+def _recipe(comparison: Comparison) -> Section:
+    """Return the command if there was one or else the call, and the settings and versions."""
+    settings = comparison.settings
+    if command := settings.get("command"):
+        how = [Text(shlex.join(command), "code")]
+    else:
+        call = (
+            f"bo.compare(problem, policies, episodes={settings['episodes']}, "
+            f"runs={comparison.data.sizes['run']}, seed={settings['seed']})"
+        )
+        how = [Text("With the problem above and the policies below:"), Text(call, "code")]
+    policies = {name: json.dumps(x, ensure_ascii=False) for name, x in settings["policies"].items()}
+    versions = ", ".join(f"{name} {number}" for name, number in settings["versions"].items())
+    blocks: list[Block] = [*how, Facts(policies), Text(f"Versions: {versions}.")]
+    return Section("Reproduce it", blocks, "reproduce")
+
+
+# The ranking and the curves
+
+
+def _verdict(row: pd.Series) -> str:
+    if row["difference"] == 0 and row.difference_se == 0:
+        return _TIED
+    return _BETTER if row.difference_low > 0 else _WORSE if row.difference_high < 0 else _UNCLEAR
+
+
+def _ranking(comparison: Comparison) -> list[Block]:
+    """Return the table of policies, best first, and how to read it."""
+    summary, baseline, runs = comparison.ranked, comparison.baseline, comparison.data.sizes["run"]
+    fine = decimals(summary["per_step_return"].abs().max(), 4)
+    fine = max(fine, min(decimals(summary["difference_se"].max(), 2), fine + 3))
+    coarse, rows = decimals(summary["regret"].abs().max(), 4), list(summary.itertuples())
+    columns = {
+        "Policy": summary.index,
+        "Per-step return": [
+            with_error(r.per_step_return, r.per_step_return_se, fine) for r in rows
+        ],
+        "Regret": [with_error(r.regret, r.regret_se, coarse) for r in rows],
+        "Seconds": [f"{r.seconds:.1f}" for r in rows],
+    }
+    note = (
+        "Per-step return is the mean reward per episode. Regret is the oracle's total reward less "
+        "the policy's."
+    )
+    if runs > 1:
+        note += " Both are means over runs ± standard errors."
+    others = [None if r.Index == baseline else r for r in rows]
+    if len(rows) > 1:
+        columns["Difference"] = [f"{r.difference:+.{fine}f}" if r else "" for r in others]
+        note += (
+            f" The difference is in per-step return from {shortened(baseline)}, on the same users."
+        )
+    if len(rows) > 1 and runs > 1:
+        columns["95% interval"] = [
+            f"{r.difference_low:+.{fine}f} to {r.difference_high:+.{fine}f}" if r else ""
+            for r in others
+        ]
+        columns["Verdict"] = summary["verdict"]
+        note += (
+            " It is clear when Student's 95% interval, paired by run, leaves out zero. The "
+            "intervals are not widened for the number of comparisons."
+        )
+    return [Table.from_columns(columns), Text(note, "note")]
+
+
+def _findings(comparison: Comparison) -> Iterator[str]:
+    """Yield who leads, and how the others stand to the leader and to the baseline."""
+    summary, baseline = comparison.ranked, comparison.baseline
+    leader, first = summary.index[0], summary.iloc[0]
+    places = decimals(first["per_step_return"], 4)
+    level = summary.index[summary["per_step_return"] == first["per_step_return"]].tolist()
+    level = level or [leader]
+    what = "the highest" if len(summary) > 1 else "a"
+    yield (
+        f"{listed(level)} {'has' if len(level) == 1 else 'share'} {what} per-step return"
+        f"{',' if len(summary) > 1 else ' of'} {first['per_step_return']:.{places}f}. "
+        f"The oracle, which knows how users answer, earns {first['oracle_return']:.{places}f}."
+    )
+    if len(summary) == 1:
+        return
+    if comparison.data.sizes["run"] == 1:
+        yield "One run cannot tell a real difference from luck. Use more runs to get intervals."
+        return
+    if leader != baseline:
+        yield _standing(replace(comparison, baseline=leader).ranked, shortened(leader, 60))
+    yield _standing(summary, f"the baseline, {shortened(baseline, 60)}")
+
+
+def _standing(summary: pd.DataFrame, whom: str) -> str:
+    groups = {key: summary.index[summary["verdict"] == key].tolist() for key in _PHRASES}
+    phrases = [(_PHRASES[key], listed(names)) for key, names in groups.items() if names]
+    return " ".join(
+        phrase.format("it" if place else whom, names)
+        for place, (phrase, names) in enumerate(phrases)
+    )
+
+
+def _differences(comparison: Comparison) -> Plot:
+    def draw(figure: Figure) -> None:
+        figure.set_size_inches(5, 0.8 + 0.27 * len(comparison.policies))
+        intervals = [
+            plots.Interval(
+                label=row.Index,
+                low=row.difference_low,
+                middle=row.difference,
+                high=row.difference_high,
+                colour=plots.colour(comparison.policies.index(row.Index)),
+            )
+            for row in comparison.ranked.itertuples()
+        ]
+        ax = figure.subplots()
+        plots.forest(ax, intervals)
+        ax.set_xlabel("difference in per-step return")
+
+    alt = "Each policy's difference from the baseline with its 95% interval, as in the table."
+    return Plot(draw, alt)
+
+
+def _curves(comparison: Comparison) -> Section:
+    policies, runs = comparison.policies, comparison.data.sizes["run"]
+    points = max(40, min(240, 2400 // len(policies)))  # few enough to keep the page small
+
+    def draw(metric: str, figure: Figure) -> None:
+        figure.set_size_inches(5, 3.6)
+        ax = figure.subplots()
+        curves.draw(ax, comparison.data, metric, policies, comparison.baseline, points)
+
+    blocks: list[Block] = []
+    for metric in comparison.metrics:
+        alt = f"Each policy's {curves.METRICS[metric]}. The ranking gives the last values."
+        blocks.append(Plot(functools.partial(draw, metric), alt))
+    note = "Lower regret and higher return are better. Axes of return fit the later episodes."
+    if len(policies) > 1:
+        note += f" The difference is from {shortened(comparison.baseline)}, on the same users."
+    if runs > 1:
+        note += " Bands may overlap where a paired difference is clear."
+    return Section("Curves", [*blocks, Text(note, "note")], "curves")
+
+
+# The picks
+
+
+def _picks(comparison: Comparison) -> Section:
+    data, order = comparison.data, comparison.ranked.index.tolist()
+    intro = "Counts of items are means per run."
+    if data.sizes["episode"] > 1:
+        intro = (
+            f"Arrows lead from early to late: from the first {counted(_window(data), 'episode')} "
+            f"to the last {_window(data):,}. {intro}"
+        )
+    note = (
+        "Each item has the share of episodes in which it was picked, over all runs. Its hit rate "
+        "is the share of those picks that were hits."
+    )
+    if not statistics.has_true_theta(data):
+        note += (
+            " A user's answers are related, so an item that is picked only after another has "
+            "missed may fall far below its true chance."
+        )
+    favourites = [Details(name, [_favourites(data, name)], open=name == order[0]) for name in order]
+    most_picked = Section("The most picked items", [Text(note, "note"), *favourites])
+    blocks: list[Block] = [Text(intro), _overview(data, order), most_picked]
+    return Section("What each policy picked", blocks, "picks")
+
+
+def _window(data: xr.Dataset) -> int:
+    """Return how many episodes count as early, and as late: a tenth of them."""
+    return math.ceil(data.sizes["episode"] / 10)
+
+
+def _by_item(data: xr.Dataset, policy: str) -> pd.DataFrame:
+    """Return a row for each item that the policy ever picked, most picked first."""
+    items, states = (data[name].sel(policy=policy).values for name in ("item", "state"))
+    runs, episodes, _ = items.shape
+    span, count = _window(data), data.sizes["candidate"]
+    picks = np.bincount(items.ravel(), minlength=count)
+    order = np.flatnonzero(picks)
+    order = order[np.argsort(-picks[order], kind="stable")]
+
+    def total(chosen: Numbers, weights: Numbers | None = None) -> Numbers:
+        flat = None if weights is None else weights.ravel()
+        return np.bincount(chosen.ravel(), flat, minlength=count)[order]
+
+    return pd.DataFrame(
+        {
+            "policy": policy,
+            "item": data["candidate"].values[order],
+            "picks": picks[order],
+            "share": picks[order] / (runs * episodes),
+            "early_share": total(items[:, :span]) / (runs * span),
+            "late_share": total(items[:, -span:]) / (runs * span),
+            "hit_rate": total(items, states) / picks[order],
+            "true_chance": total(items, _chances(data, items)) / picks[order],
+        }
+    )
+
+
+def _favourites(data: xr.Dataset, policy: str) -> Table:
+    """Return the policy's most picked items."""
+    top = _by_item(data, policy).head(_FAVOURITES)
+    shares = {"Episodes": "share", "Early": "early_share", "Late": "late_share"}
+    shares = shares if data.sizes["episode"] > 1 else {"Episodes": "share"}
+    shares |= {"Hit rate": "hit_rate", "True chance": "true_chance"}
+    columns = {heading: top[name].map(percent) for heading, name in shares.items()}
+    return Table.from_columns({"Item": top["item"].map(str), **columns})
+
+
+def _overview(data: xr.Dataset, policies: list[str]) -> Table:
+    """Return how widely each policy searched, and how good its picks were, early and late."""
+    span, rows = _window(data), []
+    periods = [slice(span), slice(-span, None)][: data.sizes["episode"]]
+    for name in policies:
+        items, states = (data[part].sel(policy=name).values for part in ("item", "state"))
+        figures = [
+            [f"{_distinct(items[:, period]):,.1f}" for period in periods],
+            [percent(states[:, period].mean()) for period in periods],
+            [percent(_chances(data, items[:, period]).mean()) for period in periods],
+        ]
+        rows.append([name, f"{_distinct(items):,.1f}", *(" → ".join(pair) for pair in figures)])
+    return Table(["Policy", "Items ever tried", "Items in use", "Hit rate", "True chance"], rows)
+
+
+def _distinct(items: Numbers) -> float:
+    return float(np.mean([len(np.unique(run)) for run in items]))
+
+
+def _chances(data: xr.Dataset, items: Numbers) -> Floats:
+    """Return each pick's true chance, which may differ between runs."""
+    return data["chance"].values[np.arange(len(items))[:, None, None], items]
