@@ -1,11 +1,11 @@
-"""Checks that users run on their own indices and objectives."""
+"""Checks that users run on their own indices and objectives, and on a tiny problem."""
 
 import functools
 import itertools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,12 @@ from bayes_oasm.inference.laplace import Laplace
 from bayes_oasm.live.agent import Agent
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import Objective, objective_of
-from bayes_oasm.policies.policy import BasePolicy, Policy
+from bayes_oasm.observations import Numbers
+from bayes_oasm.policies.policy import AnyIndex, BasePolicy, Policy
 from bayes_oasm.problem import Problem, objective_in, setup_of
-from bayes_oasm.protocols import Inference, ObjectiveSteps
+from bayes_oasm.protocols import Inference, ObjectiveSteps, State
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Bools, Floats, Integers
 from bayes_oasm.runtime.compiler import call, float64
 from bayes_oasm.runtime.component import overrides
 from bayes_oasm.runtime.purity import PythonStateWarning
@@ -30,11 +32,18 @@ from bayes_oasm.runtime.status import NumericalWarning
 from bayes_oasm.runtime.tracing import name_of
 from bayes_oasm.states import LogisticStates, PopulationStates
 
-_EPISODES = 20
+_Answers = frozenset[tuple[int, bool]]
+_EPISODES = 20  # that an index plays
+_LONGEST = 8  # picks in a case that an objective is tried on
+_MOST_GAINS = 2**24  # in all cases
+_MOST_OBSERVATIONS = 200_000  # for brute force
 
 
 def check_index(
-    index: Any, inference: Inference | None = None, *, problem: Problem | None = None
+    index: AnyIndex | BasePolicy,
+    inference: Inference | None = None,
+    *,
+    problem: Problem | None = None,
 ) -> pd.DataFrame:
     """Play 20 episodes with an index, and explain what is wrong with it.
 
@@ -94,9 +103,9 @@ def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
     return tables[0]
 
 
-def _suspects(pulls: Any, wins: Any, episode: int) -> str:
+def _suspects(pulls: Floats, wins: Floats, episode: int) -> str:
     if not pulls.any():
-        first = ", and log(step.episode) is 0 in the first episode" * (episode == 1)
+        first = ", and log(step.episode) is 0 in the first episode" if episode == 1 else ""
         return (
             f"None of them has been observed, so their pulls and wins are 0{first}. Look for 0/0, "
             "0 * inf, or the log or root of a negative number, and guard it with jnp.where."
@@ -106,12 +115,8 @@ def _suspects(pulls: Any, wins: Any, episode: int) -> str:
     return "Look for the log or root of a negative number, 0/0, or inf - inf."
 
 
-_LONGEST = 8  # picks in a case
-_MOST_GAINS = 2**24  # in all cases
-
-
 @float64()
-def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) -> str:
+def check_objective(objective: object, items: int | None = None, *, seed: int = 0) -> str:
     """Search random sequences of up to 8 picks for a fault in an objective.
 
     It looks for a negative gain, a gain that grows after another pick, a value that is not
@@ -146,7 +151,7 @@ def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) 
     states = random.random(picks.shape) < random.random((cases, 1))
     try:
         steps = objective_of(objective, count, None).steps
-        values, gains, backwards = jax.device_get(call(_trajectories, steps, picks, states))
+        found = jax.device_get(call(_trajectories, steps, picks, states))
     except ValueError as error:
         if items is None and known is None:
             raise ValueError(
@@ -154,8 +159,8 @@ def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) 
             ) from error
         raise
     for size in range(length + 1):
-        _Cases(picks, states, values, gains, size).check()
-    if not np.allclose(backwards, values[:, -1], rtol=1e-6, atol=1e-6 * np.abs(values).max()):
+        _check_cases(picks, states, found, size)
+    if not np.allclose(found.backwards, found.values[:, -1], rtol=1e-6, atol=_slack(found.values)):
         raise ValueError("the objective's value depends on the order of the picks")
     return (
         f"No breach of monotonicity or diminishing returns in {cases} random sequences of up to "
@@ -163,84 +168,87 @@ def check_objective(objective: Any, items: int | None = None, *, seed: int = 0) 
     )
 
 
-def walk(steps: ObjectiveSteps, items: Array, states: Array) -> Any:
-    """Return the memories before the first pick and after each, stacked."""
+class _Trajectories(NamedTuple):
+    """What an objective gave in each case, before the first pick and after each."""
 
-    def pick(memory: Any, answer: Any) -> Any:
-        return (steps.add(memory, *answer),) * 2
-
-    start = steps.start()
-    later = lax.scan(pick, start, (items, states))[1]
-    return jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, later)
+    values: Numbers  # (cases, 1 + picks)
+    gains: Numbers  # (cases, 1 + picks, hit or miss, items)
+    backwards: Numbers  # (cases,) the last value, with the picks in reverse order
 
 
-def _trajectories(steps: ObjectiveSteps, picks: Array, states: Array) -> tuple[Array, Array, Array]:
-    def one(case: Any) -> tuple[Array, Array, Array]:
+def _trajectories(steps: ObjectiveSteps, picks: Array, states: Array) -> _Trajectories:
+    def one(case: tuple[Array, Array]) -> _Trajectories:
+        items, hits = case
         values, gains = lax.map(
             lambda memory: (steps.value(memory), jnp.stack(steps.gains(memory))),
-            walk(steps, *case),
+            _memories(steps, items, hits),
         )
-        end = jax.tree.map(lambda x: x[-1], walk(steps, case[0][::-1], case[1][::-1]))
-        return values, gains, steps.value(end)
+        end = jax.tree.map(lambda x: x[-1], _memories(steps, items[::-1], hits[::-1]))
+        return _Trajectories(values, gains, steps.value(end))
 
     return lax.map(one, (picks, states))
 
 
-class _Cases:
-    """All cases, after their first `size` picks. Gains are (cases, picks, hit or miss, items)."""
+def _memories(steps: ObjectiveSteps, items: Array, states: Array) -> State:
+    """Return the memories before the first pick and after each, stacked."""
 
-    def __init__(self, picks: Any, states: Any, values: Any, gains: Any, size: int) -> None:
-        self._picks, self._states, self._values, self._gains = picks, states, values, gains
-        self._size, self._free = size, np.ones((len(picks), 1, gains.shape[-1]), bool)
-        np.put_along_axis(self._free[:, 0], picks[:, :size], False, axis=1)
-        # Loose enough for an objective that computes in single precision.
-        self._slack = 1e-6 * np.abs(values[np.isfinite(values)]).max(initial=0)
+    def pick(memory: State, answer: tuple[Array, Array]) -> tuple[State, State]:
+        after = steps.add(memory, *answer)
+        return after, after
 
-    def check(self) -> None:
-        size, values, now = self._size, self._values, self._gains[:, self._size]
-        for (case,) in np.argwhere(~np.isfinite(values[:, size]))[:1]:
-            raise ValueError(f"the objective is {values[case, size]} {self._after(case, size)}")
-        for bad, fault in (
-            (~np.isfinite(now), "is not finite"),
-            (now < -self._slack, "is not monotone"),
-        ):
-            for case, side, item in np.argwhere(bad & self._free)[:1]:
-                raise ValueError(
-                    f"the objective {fault}: {_answer(item, not side)} adds "
-                    f"{now[case, side, item]:.4g} {self._after(case, size)}"
-                )
-        if size:
-            self._check_against(self._gains[:, size - 1], now)
+    start = steps.start()
+    _, later = lax.scan(pick, start, (items, states))
+    return jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, later)
 
-    def _check_against(self, before: Any, now: Any) -> None:
-        size, cases = self._size, np.arange(len(now))
-        last, hit = self._picks[:, size - 1], self._states[:, size - 1]
-        promised, added = before[cases, 1 - hit, last], np.diff(self._values)[:, size - 1]
-        for (case,) in np.argwhere(np.abs(promised - added) > self._slack)[:1]:
-            raise ValueError(
-                f"the objective's gains and value disagree: {self._after(case, size - 1)}, "
-                f"{_answer(last[case], hit[case])} should add {promised[case]:.4g}, but adds "
-                f"{added[case]:.4g}"
-            )
-        for case, side, item in np.argwhere((now > before + self._slack) & self._free)[:1]:
-            raise ValueError(
-                f"the objective breaches diminishing returns, so it is not submodular: "
-                f"{_answer(item, not side)} adds {before[case, side, item]:.4g} "
-                f"{self._after(case, size - 1)}, but {now[case, side, item]:.4g} "
-                f"{self._after(case, size)}"
-            )
 
-    def _after(self, case: int, size: int) -> str:
-        answers = map(_answer, self._picks[case, :size], self._states[case, :size])
+def _check_cases(picks: Integers, states: Bools, found: _Trajectories, size: int) -> None:
+    """Raise at the first fault that any case shows after its first `size` picks."""
+
+    def after(case: int, size: int) -> str:
+        answers = map(_answer, picks[case, :size], states[case, :size])
         return f"after {' and '.join(answers)}" if size else "with nothing picked"
+
+    values, now, slack = found.values, found.gains[:, size], _slack(found.values)
+    free = np.ones((len(picks), 1, now.shape[-1]), bool)
+    np.put_along_axis(free[:, 0], picks[:, :size], False, axis=1)
+    for (case,) in _first(~np.isfinite(values[:, size])):
+        raise ValueError(f"the objective is {values[case, size]} {after(case, size)}")
+    for bad, fault in ((~np.isfinite(now), "is not finite"), (now < -slack, "is not monotone")):
+        for case, side, item in _first(bad & free):
+            raise ValueError(
+                f"the objective {fault}: {_answer(item, not side)} adds "
+                f"{now[case, side, item]:.4g} {after(case, size)}"
+            )
+    if size == 0:
+        return
+    before, last, hit = found.gains[:, size - 1], picks[:, size - 1], states[:, size - 1]
+    promised, added = before[np.arange(len(now)), 1 - hit, last], np.diff(values)[:, size - 1]
+    for (case,) in _first(np.abs(promised - added) > slack):
+        raise ValueError(
+            f"the objective's gains and value disagree: {after(case, size - 1)}, "
+            f"{_answer(last[case], hit[case])} should add {promised[case]:.4g}, but adds "
+            f"{added[case]:.4g}"
+        )
+    for case, side, item in _first((now > before + slack) & free):
+        raise ValueError(
+            f"the objective breaches diminishing returns, so it is not submodular: "
+            f"{_answer(item, not side)} adds {before[case, side, item]:.4g} "
+            f"{after(case, size - 1)}, but {now[case, side, item]:.4g} {after(case, size)}"
+        )
+
+
+def _slack(values: Floats) -> float:
+    """Return a tolerance loose enough for an objective that computes in single precision."""
+    return 1e-6 * np.abs(values[np.isfinite(values)]).max(initial=0)
+
+
+def _first(bad: Bools) -> list[list[int]]:
+    """Return the place of the first true entry in a list, which is empty if there is none."""
+    return np.argwhere(bad)[:1].tolist()
 
 
 def _answer(item: int, hit: bool) -> str:
     return f"a {'hit' if hit else 'miss'} on item {item}"
-
-
-_Answers = frozenset[tuple[int, bool]]
-_MOST_OBSERVATIONS = 200_000
 
 
 @float64()
@@ -290,13 +298,13 @@ def brute_force(problem: Problem) -> pd.Series:
     )
 
 
-def _chances(problem: Problem) -> Callable[[_Answers], Any]:
+def _chances(problem: Problem) -> Callable[[_Answers], Floats]:
     states = problem.states
     if overrides(states, ["init", "chances", "oracle"]):
         raise ValueError("brute force cannot enumerate states of your own")
     if isinstance(states, PopulationStates):
 
-        def given(seen: _Answers) -> Any:
+        def given(seen: _Answers) -> Floats:
             agree = states.table[:, [item for item, _ in seen]] == [state for _, state in seen]
             return states.table[agree.all(axis=1)].mean(axis=0)
 
@@ -325,9 +333,9 @@ def _values(steps: ObjectiveSteps, count: int, budget: int) -> dict[_Answers, fl
     }
 
 
-def _evaluate(steps: ObjectiveSteps, *cases: Array) -> Array:
-    def one(case: Any) -> Array:
+def _evaluate(steps: ObjectiveSteps, items: Array, states: Array, sizes: Array) -> Array:
+    def one(case: tuple[Array, Array, Array]) -> Array:
         items, states, size = case
-        return steps.value(jax.tree.map(lambda x: x[size], walk(steps, items, states)))
+        return steps.value(jax.tree.map(lambda x: x[size], _memories(steps, items, states)))
 
-    return lax.map(one, cases)
+    return lax.map(one, (items, states, sizes))

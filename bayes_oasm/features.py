@@ -4,9 +4,9 @@ Saved agents hold coefficients of these columns, so their values and their order
 """
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +14,21 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
-from numpy.typing import NDArray
 
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import Seen
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Bools, Floats, Integers, Labels
 from bayes_oasm.runtime.compiler import TRACING, call
 from bayes_oasm.runtime.component import Component, pytree, static
 from bayes_oasm.runtime.linalg import Scaling
 from bayes_oasm.runtime.purity import require_pure
 from bayes_oasm.runtime.tracing import ExplainedError, UserFunction, depends, name_of
+
+_CHUNK = 256  # episodes that are replayed at once
+_BANDWIDTHS = {"near": 0.25, "middle": 0.5, "far": 1.0}  # of the typical distance between items
+_NOISE = 0.1  # the variance of an answer in the interpolation; it also lets items coincide
+_MOST_CROSSED = 20  # a fit costs the square of the width
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Transform(Component, abc.ABC):
     reads_context: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def prepare(self, features: NDArray[np.float64], budget: int) -> Partial:
+    def prepare(self, features: Floats, budget: int) -> Partial:
         """Return the function. No row of its value may depend on another unpicked row."""
 
     @abc.abstractmethod
@@ -48,7 +52,7 @@ class Interactions(Transform):
 
     reads_context: ClassVar[bool] = True
 
-    def prepare(self, features: NDArray[np.float64], budget: int) -> Partial:
+    def prepare(self, features: Floats, budget: int) -> Partial:
         return Partial(interactions)
 
     def column_names(self, features: list[str], contexts: list[str]) -> list[str]:
@@ -62,8 +66,96 @@ def interactions(features: Array, seen: Seen) -> Array:
     return jnp.kron(jnp.append(1.0, seen.context)[None], features)
 
 
+@dataclass(frozen=True, kw_only=True)
+class AdaptiveFeatures(Transform):
+    """Let the model learn how an item's chance depends on the states seen in the episode.
+
+    The columns come from the items' features and the episode's own picks alone. With all three
+    parts there are d + 10 + min(d, 20). Theorem 1 does not cover dependent states.
+
+    Parameters
+    ----------
+    scale : bool
+        Give each feature a root mean square of 1 over the items. With `intercept` it is centred
+        first; without, centring would change which chances the model can express.
+    intercept : bool
+        Add a column of ones.
+    dependence : bool
+        Add the shares of the budget that were hits and misses; whether there was a hit, alone and
+        times each of the first 20 features; and the hits and the misses interpolated to every
+        item at three bandwidths. Distances are Euclidean in the features as given, so put them
+        in comparable units. Without `dependence` the features are fixed.
+    """
+
+    scale: bool = True
+    intercept: bool = True
+    dependence: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(**{name: checks.flag(name, value) for name, value in vars(self).items()})
+
+    def prepare(self, features: Floats, budget: int) -> Partial:
+        standard = Scaling.from_features(features, centred=True)
+        own = standard if self.intercept else Scaling.from_features(features, centred=False)
+        places = standard.for_distances() if self.dependence else None
+        parts = _Parts(own if self.scale else None, places, self.intercept, budget)
+        return Partial(_columns, parts)
+
+    def column_names(self, features: list[str], contexts: list[str]) -> list[str]:
+        added = ["intercept"] if self.intercept else []
+        if self.dependence:
+            added += ["share of hits", "share of misses", "any hit"]
+            added += [f"any hit x {name}" for name in features[:_MOST_CROSSED]]
+            added += [f"{kind}, {reach}" for reach in _BANDWIDTHS for kind in ("hits", "misses")]
+        names = list(features)
+        for name in added:
+            while name in names:  # such as a feature that is itself called "intercept"
+                name += "'"
+            names.append(name)
+        return names
+
+
+@pytree
+class _Parts:
+    scaling: Scaling | None
+    places: Scaling | None  # None without dependence
+    intercept: bool = static()
+    budget: int = static()
+
+
+def _columns(parts: _Parts, features: Array, seen: Seen) -> Array:
+    """Return the features at this pick. They are built with the items last, as the loop uses."""
+    own = (features if parts.scaling is None else parts.scaling(features)).T
+    ones = jnp.ones((1, len(features)))
+    columns = [own, ones] if parts.intercept else [own]
+    if parts.places is not None:
+        (picks,) = jnp.nonzero(seen.picked, size=parts.budget, fill_value=-1)
+        answers = (picks >= 0) & jnp.stack([seen.hit[picks], ~seen.hit[picks]])
+        columns.append(answers.mean(axis=1, keepdims=True, dtype=float) * ones)
+        columns.append(answers[0].any() * jnp.vstack([ones, own[:_MOST_CROSSED]]))
+        columns.append(_interpolated(parts.places(features), picks, answers))
+    return jnp.vstack(columns).T
+
+
+def _interpolated(places: Array, picks: Array, answers: Array) -> Array:
+    """Return Gaussian-process means of the (2, budget) indicators of hits and of misses.
+
+    Unlike a sum of similarities, this counts two picks in one place as about one, and lets a miss
+    screen off a hit behind it. A slot without an answer has no weight.
+    """
+    known, used = places[picks], answers.any(axis=0)
+    rates = -0.5 / np.array([*_BANDWIDTHS.values()])[:, None, None] ** 2
+    among = jnp.sum((known[:, None] - known) ** 2, axis=-1)
+    kernel = jnp.where(used[:, None] & used, jnp.exp(rates * among), 0.0)
+    factor = jnp.linalg.cholesky(kernel + _NOISE * jnp.eye(len(picks)))
+    weights = cho_solve((factor, True), jnp.tile(answers.T.astype(float), (len(rates), 1, 1)))
+    # Expanded, so that nothing of size budget x items x d is formed.
+    squares = jnp.sum(known**2, axis=1)[:, None] + jnp.sum(places**2, axis=1) - 2 * known @ places.T
+    similar = jnp.where(used[:, None], jnp.exp(rates * jnp.maximum(squares, 0)), 0.0)
+    return jnp.einsum("bks,bki->bsi", weights, similar).reshape(-1, len(places))
+
+
 AnyTransform = Transform | Callable[[Array, Seen], Array] | None
-_CHUNK = 256
 
 
 class PolicyFeatures(NamedTuple):
@@ -105,11 +197,9 @@ class PolicyFeatures(NamedTuple):
             )
         with TRACING:
             changes = depends(lambda seen: function(jnp.asarray(features), seen), seen)
-        return (
-            cls(features, function, at_first_pick)
-            if changes
-            else cls(at_first_pick, None, at_first_pick)
-        )
+        if not changes:
+            return cls(at_first_pick, None, at_first_pick)
+        return cls(features, function, at_first_pick)
 
     def for_context(self, context: Floats | None) -> "PolicyFeatures":
         """Return the same, with the first pick's features for another context."""
@@ -136,27 +226,29 @@ class PolicyFeatures(NamedTuple):
         """Tell whether the features depend on the episode's earlier picks."""
         if (transform := self.transform) is None:
             return False
-        with TRACING:
-            return depends(
-                lambda masks: transform(
-                    jnp.asarray(self.features), Seen(masks[0], masks[1], context)
-                ),
-                tuple(Seen.nothing(len(self.features), None)[:2]),
-            )
 
-    def observed(self, items: Any, hits: Any, contexts: Floats | None) -> Floats:
+        def after(masks: tuple[Numbers, Numbers]) -> Array:
+            picked, hit = masks
+            return transform(jnp.asarray(self.features), Seen(picked, hit, context))
+
+        nothing = np.zeros(len(self.features), bool)
+        with TRACING:
+            return depends(after, (nothing, nothing))
+
+    def observed(self, items: Integers, hits: Bools, contexts: Floats | None) -> Floats:
         """Return these picks' features when they were made, (episodes, picks, width)."""
         if self.transform is None:
             return self.features[items]
         parts = [np.zeros((0, items.shape[1], self.at_first_pick.shape[1]))]
         for start in range(0, len(items), _CHUNK):
             some = np.minimum(start + np.arange(_CHUNK), len(items) - 1)
-            chunk = items[some], hits[some], None if contexts is None else contexts[some]
-            parts.append(np.asarray(call(_replay, self.transform, self.features, *chunk)))
+            own = None if contexts is None else contexts[some]
+            found = call(_replay, self.transform, self.features, items[some], hits[some], own)
+            parts.append(np.asarray(found))
         return np.concatenate(parts)[: len(items)]
 
 
-def check_transform(value: Any) -> None:
+def check_transform(value: object) -> None:
     """Require None, a built-in transform or a function."""
     if value is not None and not isinstance(value, Transform):
         checks.function("transform", value, "(features, seen)")
@@ -167,7 +259,9 @@ def may_read_context(transform: AnyTransform) -> bool:
     return transform.reads_context if isinstance(transform, Transform) else transform is not None
 
 
-def column_names(transform: AnyTransform, width: int, features: Any, contexts: Any) -> Any:
+def column_names(
+    transform: AnyTransform, width: int, features: Labels, contexts: Iterable[object]
+) -> Labels:
     """Return the labels of a policy's features. Those of a user's function are its positions."""
     if isinstance(transform, Transform):
         names = transform.column_names([*map(str, features)], [*map(str, contexts)])
@@ -184,108 +278,17 @@ def _apply(function: Partial, features: Array, seen: Seen) -> Array:
     return function(features, seen)
 
 
-def _replay(function: Partial, features: Array, *history: Any) -> Array:
-    def episode(own: Any) -> Array:
-        items, hits, context = own
+def _replay(
+    function: Partial, features: Array, items: Array, hits: Array, contexts: Array | None
+) -> Array:
+    def pick(seen: Seen, answer: tuple[Array, Array]) -> tuple[Seen, Array]:
+        item, hit = answer
+        return seen.after(item, hit), function(features, seen)[item]
 
-        def pick(seen: Seen, answer: Any) -> tuple[Seen, Array]:
-            return seen.after(*answer), function(features, seen)[answer[0]]
-
+    def episode(own: tuple[tuple[Array, Array], Array | None]) -> Array:
+        answers, context = own
         start = jax.tree.map(jnp.asarray, Seen.nothing(len(features), context))
-        return lax.scan(pick, start, (items, hits))[1]
+        _, rows = lax.scan(pick, start, answers)
+        return rows
 
-    return lax.map(episode, history)
-
-
-_BANDWIDTHS = {"near": 0.25, "middle": 0.5, "far": 1.0}  # of the typical distance between items
-_NOISE = 0.1  # the variance of an answer in the interpolation; it also lets items coincide
-_MOST_CROSSED = 20  # a fit costs the square of the width
-
-
-@dataclass(frozen=True, kw_only=True)
-class AdaptiveFeatures(Transform):
-    """Let the model learn how an item's chance depends on the states seen in the episode.
-
-    The columns come from the items' features and the episode's own picks alone. With all three
-    parts there are d + 10 + min(d, 20). Theorem 1 does not cover dependent states.
-
-    Parameters
-    ----------
-    scale : bool
-        Give each feature a root mean square of 1 over the items. With `intercept` it is centred
-        first; without, centring would change which chances the model can express.
-    intercept : bool
-        Add a column of ones.
-    dependence : bool
-        Add the shares of the budget that were hits and misses; whether there was a hit, alone and
-        times each of the first 20 features; and the hits and the misses interpolated to every
-        item at three bandwidths. Distances are Euclidean in the features as given, so put them
-        in comparable units. Without `dependence` the features are fixed.
-    """
-
-    scale: bool = True
-    intercept: bool = True
-    dependence: bool = True
-
-    def __post_init__(self) -> None:
-        self._set(**{name: checks.flag(name, value) for name, value in vars(self).items()})
-
-    def prepare(self, features: Floats, budget: int) -> Partial:
-        standard = Scaling.from_features(features, centred=True)
-        own = standard if self.intercept else Scaling.from_features(features, centred=False)
-        places = standard.for_distances() if self.dependence else None
-        parts = _Parts(own if self.scale else None, places, self.intercept, budget)
-        return Partial(_columns, parts)
-
-    def column_names(self, features: list[str], contexts: list[str]) -> list[str]:
-        added = ["intercept"] * self.intercept
-        if self.dependence:
-            added += ["share of hits", "share of misses", "any hit"]
-            added += [f"any hit x {name}" for name in features[:_MOST_CROSSED]]
-            added += [f"{kind}, {reach}" for reach in _BANDWIDTHS for kind in ("hits", "misses")]
-        names = list(features)
-        for name in added:
-            while name in names:  # such as a feature that is itself called "intercept"
-                name += "'"
-            names.append(name)
-        return names
-
-
-@pytree
-class _Parts:
-    scaling: Scaling | None
-    places: Scaling | None  # None without dependence
-    intercept: bool = static()
-    budget: int = static()
-
-
-def _columns(parts: _Parts, features: Array, seen: Seen) -> Array:
-    """Return the features at this pick. They are built with the items last, as the loop uses."""
-    own = (features if parts.scaling is None else parts.scaling(features)).T
-    ones = jnp.ones((1, len(features)))
-    columns = [own] + [ones] * parts.intercept
-    if parts.places is not None:
-        (picks,) = jnp.nonzero(seen.picked, size=parts.budget, fill_value=-1)
-        answers = (picks >= 0) & jnp.stack([seen.hit[picks], ~seen.hit[picks]])
-        columns.append(answers.mean(axis=1, keepdims=True, dtype=float) * ones)
-        columns.append(answers[0].any() * jnp.vstack([ones, own[:_MOST_CROSSED]]))
-        columns.append(_interpolated(parts.places(features), picks, answers))
-    return jnp.vstack(columns).T
-
-
-def _interpolated(places: Array, picks: Array, answers: Array) -> Array:
-    """Return Gaussian-process means of the (2, budget) indicators of hits and of misses.
-
-    Unlike a sum of similarities, this counts two picks in one place as about one, and lets a miss
-    screen off a hit behind it. A slot without an answer has no weight.
-    """
-    known, used = places[picks], answers.any(axis=0)
-    rates = -0.5 / np.array([*_BANDWIDTHS.values()])[:, None, None] ** 2
-    among = jnp.sum((known[:, None] - known) ** 2, axis=-1)
-    kernel = jnp.where(used[:, None] & used, jnp.exp(rates * among), 0.0)
-    factor = jnp.linalg.cholesky(kernel + _NOISE * jnp.eye(len(picks)))
-    weights = cho_solve((factor, True), jnp.tile(answers.T.astype(float), (len(rates), 1, 1)))
-    # Expanded, so that nothing of size budget x items x d is formed.
-    squares = jnp.sum(known**2, axis=1)[:, None] + jnp.sum(places**2, axis=1) - 2 * known @ places.T
-    similar = jnp.where(used[:, None], jnp.exp(rates * jnp.maximum(squares, 0)), 0.0)
-    return jnp.einsum("bks,bki->bsi", weights, similar).reshape(-1, len(places))
+    return lax.map(episode, ((items, hits), contexts))

@@ -1,19 +1,19 @@
 """States: what the simulated world answers. A policy never sees these objects."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from bayes_oasm.features import AnyTransform, PolicyFeatures, check_transform
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import RunTruth, Seen, Setup, States, User
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats, Labels, labels_of, matching
+from bayes_oasm.runtime.checks import Bools, Floats, Labels, labels_of, matching
 from bayes_oasm.runtime.linalg import count_bits, pack_bits
 from bayes_oasm.runtime.random import below, uniform_at
 from bayes_oasm.runtime.system import require_memory
@@ -46,7 +46,7 @@ class LogisticStates(_Logistic):
 
     differs_by_run: ClassVar[bool] = False
 
-    def __init__(self, theta: Any, *, transform: AnyTransform = None) -> None:
+    def __init__(self, theta: ArrayLike, *, transform: AnyTransform = None) -> None:
         check_transform(transform)
         self._transform = transform
         self._theta = checks.real_array("theta", theta, ("feature",))
@@ -100,7 +100,7 @@ class LogisticStates(_Logistic):
         chance = np.atleast_2d(world.chance).mean(axis=0)
         return RunTruth(chance, world.theta, transformed=self._transform is not None)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {} if self._transform is None else {"transform": name_of(self._transform)}
 
 
@@ -132,7 +132,7 @@ class PriorStates(_Logistic):
     def truth(self, world: LogisticWorld) -> RunTruth:
         return RunTruth(world.chance, world.theta, from_prior=True)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {"prior_scale": self._prior_scale}
 
 
@@ -165,7 +165,7 @@ class PopulationStates(States):
 
     differs_by_run: ClassVar[bool] = False
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: ArrayLike) -> None:
         axes = ("user", "item")
         values = checks.real_array("table", table, axes)
         checks.refuse("table", table, axes, ~np.isin(values, (-1, 0, 1)), "not yes-or-no")
@@ -178,7 +178,7 @@ class PopulationStates(States):
         self._users, self._items = (checks.user_labels(table), labels_of("table", table, 1))
 
     @property
-    def table(self) -> NDArray[np.bool_]:
+    def table(self) -> Bools:
         """Every user's state of every item."""
         return self._table
 
@@ -226,5 +226,5 @@ class PopulationStates(States):
     def truth(self, world: PopulationWorld) -> RunTruth:
         return RunTruth(self._table.mean(axis=0), population=True)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {"users": len(self._table)}

@@ -1,15 +1,19 @@
-"""The package's files: netCDF with a kind and a format version, and settings as JSON."""
+"""The package's files: netCDF with a kind and a format version, and settings as JSON.
+
+A CRC at the file's end finds damage before HDF5 reads it. A program that edits the file drops that
+ending, so each variable has a checksum too, by which an edit is named and told from a harmless cut.
+"""
 
 import dataclasses
 import functools
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from lzma import LZMAError
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import jax
@@ -32,7 +36,7 @@ from bayes_oasm.policies.baselines import OASM, EpsilonGreedy
 from bayes_oasm.policies.bayesian import BayesUCB, HierarchicalThompson, MixtureUCB, Thompson
 from bayes_oasm.policies.linoasm import LinOASM
 from bayes_oasm.policies.policy import BasePolicy, Policy
-from bayes_oasm.protocols import States
+from bayes_oasm.protocols import Inference, States
 from bayes_oasm.runtime.checks import Labels
 from bayes_oasm.runtime.component import (
     Component,
@@ -59,12 +63,39 @@ from bayes_oasm.variants.thompson import (
     PerturbedLeader,
 )
 
+Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
+
 VERSIONS = {"results": 4, "agent": 3}  # the newest of each kind
 _CHECKED_SINCE = {"results": 3, "agent": 2}
 _MAY_BE_CUT = {"policy", "run", "episode"}
 # After it comes the CRC of all that is before. netCDF readers ignore both, and writers drop them.
 _END = b"bayes-oasm CRC"
 _UNSAVABLE = re.compile(r"[\x00\ud800-\udfff]")
+_AXES = ("policy", "run", "episode", "pick")
+_REQUIRED = {
+    **dict.fromkeys(("item", "state", "predicted"), _AXES),
+    **dict.fromkeys(("reward", "status", "divergences"), _AXES[:3]),
+    "oracle_reward": ("run", "episode"),
+    "features": ("candidate", "feature"),
+    "chance": ("run", "candidate"),
+}
+
+# These classes' names are part of the file formats.
+_MATRICES = {kind.__name__: kind for kind in (Coverage, FacilityLocation, ProbabilisticCoverage)}
+_BUILT_IN = {
+    kind.__name__: kind
+    for kinds in (
+        (Policy, LinOASM, Thompson, HierarchicalThompson, BayesUCB, MixtureUCB),
+        (OASM, EpsilonGreedy),
+        (Counts, Ridge, Laplace, NUTS, SVI, Hierarchical),
+        (AdaptiveFeatures, Interactions),
+        (BetaDraw, BetaQuantile, ConstantIndex),
+        (EllipsoidBound, HessianBonus, InformationDirected, RandomisedBound),
+        (ChainState, LangevinChain, PerturbedEnsemble),
+        (DrawPerPick, OptimisticDraw, PerturbedHistory, PerturbedLeader),
+    )
+    for kind in kinds
+}
 
 
 def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
@@ -76,7 +107,7 @@ def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
         for name, values in dataset.data_vars.items()
         if values.size > 1000 and values.dtype.kind in "biuf"
     ]
-    encoding = {name: {"zlib": True, "complevel": 1, "fletcher32": True} for name in large}
+    encoding = {name: {"zlib": True, "complevel": 1} for name in large}
     # Built in memory, since HDF5 does not recover from a disk that fills up under it.
     image = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
     with replacing(path) as temporary:
@@ -113,8 +144,9 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
     if version >= _CHECKED_SINCE[kind]:
         with unpacking(path):
             listed = dict(json.loads(dataset.attrs.pop("checksums"))).items()
-            saved = {name: (dict(sizes), checksum) for name, (sizes, checksum) in listed}
-        _verify(path, saved, _checksums(dataset))
+            saved = {name: _Checksum(dict(sizes), crc) for name, (sizes, crc) in listed}
+        if edit := _first_edit(saved, _checksums(dataset)):
+            raise ValueError(f"{path} is damaged or was edited: {edit}")
     return kind, dataset.drop_encoding()
 
 
@@ -136,32 +168,41 @@ def _check_bytes(path: Path) -> None:
         raise ValueError("its bytes have changed since it was saved")
 
 
-def _checksums(dataset: xr.Dataset) -> dict[str, Any]:
-    """Return the sizes and the CRC of every variable, and the CRC of every attribute."""
-
-    def crc(values: Any) -> int:
-        if values.dtype.kind in "biuf":
-            return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
-        return zlib.crc32(json.dumps(values.tolist(), default=str).encode())
-
-    found = {str(name): [dict(x.sizes), crc(x.values)] for name, x in dataset.variables.items()}
-    attributes = {k: x for k, x in dataset.attrs.items() if not k.startswith("format")}
-    return found | {f"attribute {k}": [{}, crc(np.array(x))] for k, x in attributes.items()}
+class _Checksum(NamedTuple):
+    sizes: dict[Hashable, int]
+    crc: int
 
 
-def _verify(path: Path, saved: dict[str, Any], found: dict[str, Any]) -> None:
-    """Raise if a part has changed. Results that were cut are checked by what they must hold."""
-    for name, (sizes, checksum) in saved.items():
-        if name not in found:
-            raise ValueError(f"{path} is damaged or was edited: it has lost its {name}")
-        now, cause = found[name][0], None
-        for axis, size in sizes.items():
-            if now.get(axis, 0) > size or (now.get(axis) != size and axis not in _MAY_BE_CUT):
-                cause = f"another {axis} axis than was saved"
-        if cause or (now == sizes and found[name][1] != checksum):
-            raise ValueError(
-                f"{path} is damaged or was edited: its {name} has {cause or 'changed'}"
-            )
+def _checksums(dataset: xr.Dataset) -> dict[str, _Checksum]:
+    """Return that of every variable and attribute."""
+    found = {
+        str(name): _Checksum(dict(variable.sizes), _crc(variable.values))
+        for name, variable in dataset.variables.items()
+    }
+    for name, value in dataset.attrs.items():
+        if not name.startswith("format"):
+            found[f"attribute {name}"] = _Checksum({}, _crc(np.array(value)))
+    return found
+
+
+def _crc(values: np.ndarray) -> int:
+    if values.dtype.kind in "biuf":
+        return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    return zlib.crc32(json.dumps(values.tolist(), default=str).encode())
+
+
+def _first_edit(saved: dict[str, _Checksum], found: dict[str, _Checksum]) -> str | None:
+    """Say which part has changed. Results that were cut are checked by what they must hold."""
+    for name, then in saved.items():
+        if (now := found.get(name)) is None:
+            return f"it has lost its {name}"
+        for axis, size in then.sizes.items():
+            left = now.sizes.get(axis, 0)
+            if left > size or (left < size and axis not in _MAY_BE_CUT):
+                return f"its {name} has another {axis} axis than was saved"
+        if now.sizes == then.sizes and now.crc != then.crc:
+            return f"its {name} has changed"
+    return None
 
 
 @contextmanager
@@ -174,16 +215,6 @@ def unpacking(path: Path) -> Iterator[None]:
     except (KeyError, IndexError, ValueError, TypeError, LZMAError) as error:
         cause = error if type(error) is ValueError else f"{type(error).__name__} {error}"
         raise ValueError(f"{path} is damaged: {cause}") from error
-
-
-_AXES = ("policy", "run", "episode", "pick")
-_REQUIRED = {
-    **dict.fromkeys(("item", "state", "predicted"), _AXES),
-    **dict.fromkeys(("reward", "status", "divergences"), _AXES[:3]),
-    "oracle_reward": ("run", "episode"),
-    "features": ("candidate", "feature"),
-    "chance": ("run", "candidate"),
-}
 
 
 def write_results(
@@ -215,9 +246,6 @@ def unpack_results(
     return data, settings, timings, objective
 
 
-_MATRICES = {kind.__name__: kind for kind in (Coverage, FacilityLocation, ProbabilisticCoverage)}
-
-
 def _check_results(data: xr.Dataset, settings: dict[str, Any]) -> None:
     """Raise unless the data are the first runs and episodes of some of the saved policies."""
     for name, axes in _REQUIRED.items():
@@ -241,8 +269,8 @@ def _check_results(data: xr.Dataset, settings: dict[str, Any]) -> None:
 
 def with_objective(dataset: xr.Dataset, objective: BaseObjective) -> xr.Dataset:
     """Return the dataset with the objective's variables, and its kind as an attribute."""
-    parts: dict[str, Any] = {}
-    about: dict[str, Any]
+    parts: dict[str, object] = {}
+    about: dict[str, object]
     if isinstance(objective, MatrixObjective):
         matrix, labels = objective.matrix, objective.element_labels
         name = next(name for name, kind in _MATRICES.items() if isinstance(objective, kind))
@@ -277,46 +305,13 @@ def take_objective(dataset: xr.Dataset) -> tuple[xr.Dataset, BaseObjective]:
         return rest, custom.missing_objective(about["function"], count)
     if about["type"] == "TopK":
         return rest, TopK(parts.get("weight"), parts["miss"]).for_items(count, None)
-    entries = parts.get("strength", np.ones(len(parts["element"]), bool)), parts["element"]
+    elements, weights = parts["element"], parts["weight"]
+    strengths = parts.get("strength", np.ones(len(elements), bool))
     starts = np.concatenate([[0], np.cumsum(parts["count"])])
-    matrix = scipy.sparse.csr_array((*entries, starts), shape=(count, len(parts["weight"])))
+    matrix = scipy.sparse.csr_array((strengths, elements, starts), shape=(count, len(weights)))
     matrix.check_format()
-    objective = _MATRICES[about["type"]](matrix, parts["weight"], parts["miss"])
+    objective = _MATRICES[about["type"]](matrix, weights, parts["miss"])
     return rest, objective.with_element_labels(about.get("elements"))
-
-
-VARIANT_PARTS = (
-    BetaDraw,
-    BetaQuantile,
-    ChainState,
-    ConstantIndex,
-    DrawPerPick,
-    EllipsoidBound,
-    HessianBonus,
-    InformationDirected,
-    LangevinChain,
-    OptimisticDraw,
-    PerturbedEnsemble,
-    PerturbedHistory,
-    PerturbedLeader,
-    RandomisedBound,
-)
-
-
-# These classes' names are part of the file formats.
-_POLICIES = (
-    Policy,
-    LinOASM,
-    Thompson,
-    HierarchicalThompson,
-    BayesUCB,
-    MixtureUCB,
-    OASM,
-    EpsilonGreedy,
-)
-_PARTS = Counts, Ridge, Laplace, NUTS, SVI, Hierarchical, AdaptiveFeatures, Interactions
-_BUILT_IN = {kind.__name__: kind for kind in (*_POLICIES, *_PARTS, *VARIANT_PARTS)}
-Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
 
 
 def describe(value: Any) -> Any:
@@ -325,10 +320,12 @@ def describe(value: Any) -> Any:
         return value.saved
     if isinstance(value, Component):
         settings = value.describe() if isinstance(value, States) else settings_of(value)
-        kind: dict[str, Any] = {"type": name_of(type(value))}
+        about: dict[str, object] = {"type": name_of(type(value))}
         if is_user_component(value):
-            kind["own_code"] = True
-        return kind | {name + "_" * (name in kind): describe(x) for name, x in settings.items()}
+            about["own_code"] = True
+        return about | {
+            f"{name}_" if name in about else name: describe(x) for name, x in settings.items()
+        }
     if isinstance(value, functools.partial) and value.keywords:
         keywords = {name: describe(x) for name, x in value.keywords.items()}
         return {"function": name_of(value), "keywords": keywords}
@@ -343,7 +340,7 @@ def describe(value: Any) -> Any:
     return f"<{type(value).__name__}, CRC {zlib.crc32(_content(value))}>"
 
 
-def _content(value: Any) -> bytes:
+def _content(value: object) -> bytes:
     """Return what tells apart settings that are not saved in full, but not by rounding."""
     if isinstance(value, np.ndarray) and value.dtype != object:
         with np.errstate(over="ignore"):
@@ -355,7 +352,7 @@ def _content(value: Any) -> bytes:
     return json.dumps([*map(describe, value)] if isinstance(value, list | tuple) else None).encode()
 
 
-def matches_saved(saved: Any, given: Any) -> bool:
+def matches_saved(saved: object, given: object) -> bool:
     """Tell whether a description is the saved one. A later release may have more settings."""
     if isinstance(saved, dict) and isinstance(given, dict):
         return all(name in given and matches_saved(x, given[name]) for name, x in saved.items())
@@ -367,7 +364,7 @@ def restore_policy(saved: dict[str, Any], code: Code) -> BasePolicy:
     if not isinstance(policy := _restore(saved, code), MissingCode):
         return policy
     # A user's subclass of a policy. Its settings still say which inference it had.
-    inference: Any = Counts()
+    inference: Inference = Counts()
     if "inference" in saved:
         inference = _restore(saved["inference"], code)
     elif "regularization" in saved:

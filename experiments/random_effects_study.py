@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import variants
 from intervals import mean_of
 from study import Study, launch, parser_for, show
 
@@ -23,7 +22,7 @@ POLICIES = {
     "LinOASM": bo.LinOASM(),
     "OASM": bo.OASM(),
     "Thompson": bo.Thompson(),
-    "Beta Thompson": variants.beta_thompson,
+    "Beta Thompson": bo.variants.beta_thompson(),
     "Thompson, scaled": bo.Thompson(transform=bo.AdaptiveFeatures(dependence=False)),
 }
 

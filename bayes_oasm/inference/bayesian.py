@@ -1,7 +1,7 @@
 """What the Bayesian inferences share: a model, and draws from a Gaussian fit of it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array, lax
 from bayes_oasm.inference import newton
 from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.latent_types import TypedModel, model_of, with_catalogue
-from bayes_oasm.inference.model import Model, Predictor
+from bayes_oasm.inference.model import Model, ModelFunction, Predictor
 from bayes_oasm.inference.newton import Gaussian
 from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Inference, Setup
@@ -67,7 +67,7 @@ class BayesianInference(Inference):
     """
 
     prior_scale: float = 1.0
-    model: Callable[..., Any] | None = None
+    model: ModelFunction | None = None
 
     def __post_init__(self) -> None:
         self._set(prior_scale=checks.positive("prior_scale", self.prior_scale))
@@ -124,15 +124,16 @@ class BayesianInference(Inference):
 
     def _chains(
         self,
-        sampler: Callable[..., Draws],
-        given: tuple[Observations, Gaussian],
+        sampler: Callable[[Model, Observations, Gaussian, ChainRequest], Draws],
+        observations: Observations,
+        fit: Gaussian,
         key: Array,
         chains: int,
         draws: int,
     ) -> Draws:
-        """Run the sampler once for each chain, given the observations and a fit."""
+        """Run the sampler once for each chain."""
         requests = [ChainRequest(jax.random.fold_in(key, chain), draws) for chain in range(chains)]
-        each = [call(sampler, self.prepared_model, *given, request) for request in requests]
+        each = [call(sampler, self.prepared_model, observations, fit, one) for one in requests]
         return jax.tree.map(lambda *values: np.stack(values), *each)
 
     def _warn_if_inexact(self, who: str, observations: Observations, fit: Gaussian) -> None:

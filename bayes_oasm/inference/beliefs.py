@@ -23,6 +23,11 @@ from bayes_oasm.runtime.random import below, normal, uniform_at
 
 # Labels in traced code, by which a policy finds out what its index asks of a set of draws.
 SUMMARY, DRAW = "summary of draws", "draw among "
+# The quadratures of `chance_moments`.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+_STEPS = np.arange(-20.0, 21.0)
+_DENSITY = expit(_STEPS) * expit(-_STEPS)
+_WIDE = 1.2  # the logit's standard deviation, past which Gauss-Hermite's error nears 1e-6
 
 
 class ModelBelief(Belief):
@@ -144,10 +149,12 @@ class GaussianBelief(FittedBelief, PosteriorBelief):
         self.fit = fit
 
     def mean(self) -> Array:
-        return chance_moments(*self.logit_moments())[0]
+        mean, _ = chance_moments(*self.logit_moments())
+        return mean
 
     def std(self) -> Array:
-        return chance_moments(*self.logit_moments())[1]
+        _, std = chance_moments(*self.logit_moments())
+        return std
 
     def draw(self, key: Array, scale: float = 1.0) -> Array:
         offset = scale * normal(key, len(self.point)) @ self.fit.root
@@ -228,12 +235,6 @@ class DrawsBelief(PosteriorBelief):
 def has_parameter_draws(belief: Belief) -> TypeGuard[PosteriorBelief]:
     """Tell whether `sample_points` gives the parameters behind what the belief's `draw` gives."""
     return isinstance(belief, PosteriorBelief) and not overrides(belief, ["draw"], "sample_points")
-
-
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
-_STEPS = np.arange(-20.0, 21.0)
-_DENSITY = expit(_STEPS) * expit(-_STEPS)
-_WIDE = 1.2  # the logit's standard deviation, past which Gauss-Hermite's error nears 1e-6
 
 
 def chance_moments(mean: Array, std: Array) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """The built-in model (Equations 9 and 14), and its fit to weighted answers."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,9 @@ from numpyro.infer.util import potential_energy
 from bayes_oasm.inference import newton
 from bayes_oasm.inference.links import LINKS, Link
 from bayes_oasm.inference.model import Model, normal_log_density, second_order
-from bayes_oasm.inference.newton import Gaussian
+from bayes_oasm.inference.newton import Expansion, Gaussian
 from bayes_oasm.observations import Batch, Observations
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Floats, Integers
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import pytree, static
 from bayes_oasm.runtime.linalg import norms
@@ -78,7 +78,9 @@ class GLM(Model):
     def logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
         return point @ features_t
 
-    def along(self, point: Array, directions: Array, features_t: Array, items: Any = None) -> Array:
+    def along(
+        self, point: Array, directions: Array, features_t: Array, items: Array | None = None
+    ) -> Array:
         return directions @ features_t
 
     def logit_moments(self, fit: Gaussian, features_t: Array) -> tuple[Array, Array]:
@@ -90,7 +92,9 @@ class GLM(Model):
         variance = jnp.sum(features_t * (covariance @ features_t), axis=0)
         return centre @ features_t, jnp.sqrt(jnp.maximum(variance, 0))
 
-    def logits_on_host(self, points: Floats, features: Floats, items: Any = None) -> Floats:
+    def logits_on_host(
+        self, points: Floats, features: Floats, items: Integers | None = None
+    ) -> Floats:
         return points @ features.T
 
     def sites_on_host(self, points: Floats, features: Floats) -> dict[str, Floats]:
@@ -110,30 +114,30 @@ class GLM(Model):
 
     def gradient(self, point: Array, observations: Observations | Batch) -> Array:
         def of_batch(batch: Batch) -> Array:
-            return self.link.residual(batch.features @ point, *batch[2:]) @ batch.features
+            residuals = self.link.residual(batch.features @ point, batch.pulls, batch.wins)
+            return residuals @ batch.features
 
-        return observations.sum(of_batch) + self._prior(point)[1]
+        return observations.sum(of_batch) + self._prior(point).gradient
 
-    def expansion(
-        self, point: Array, observations: Observations | Batch
-    ) -> tuple[Array, Array, Array]:
-        def of_batch(batch: Batch) -> Array:
-            features, _, pulls, wins = batch
-            linear = features @ point
-            weighted = features * (pulls * self.link.slope(linear))[:, None]
-            parts = [
-                function(linear, pulls, wins) for function in (self.link.residual, self.link.loss)
-            ]
-            left = jnp.pad(jnp.column_stack([weighted, *parts]), ((0, 0), (0, width - size - 2)))
-            return left.T @ jnp.pad(features, ((0, 0), (0, width - size)), constant_values=1)
-
+    def expansion(self, point: Array, observations: Observations | Batch) -> Expansion:
         size = len(point)
         width = size + 2 + -(size + 2) % 4  # whole vectors of four
+
+        def of_batch(batch: Batch) -> Array:
+            features, pulls, wins = batch.features, batch.pulls, batch.wins
+            linear = features @ point
+            weighted = features * (pulls * self.link.slope(linear))[:, None]
+            residual = self.link.residual(linear, pulls, wins)
+            loss = self.link.loss(linear, pulls, wins)
+            left = jnp.column_stack([weighted, residual, loss])
+            left = jnp.pad(left, ((0, 0), (0, width - size - 2)))
+            return left.T @ jnp.pad(features, ((0, 0), (0, width - size)), constant_values=1)
+
         sums = observations.sum(of_batch)  # all three in one product
-        likelihood = sums[size + 1, size], sums[size, :size], sums[:size, :size]
+        likelihood = Expansion(sums[size + 1, size], sums[size, :size], sums[:size, :size])
         return jax.tree.map(jnp.add, likelihood, self._prior(point))
 
-    def _prior(self, point: Array) -> tuple[Array, Array, Array]:
+    def _prior(self, point: Array) -> Expansion:
         none = Batch(jnp.zeros((0, len(point))), None, None, None)
         return second_order(
             lambda at: potential_energy(self.declare, (none,), {}, {"theta": at}), point
@@ -147,9 +151,9 @@ class GLMWithGaussianPrior(GLM):
     prior_mean: Array
     prior_precision: Array
 
-    def _prior(self, point: Array) -> tuple[Array, Array, Array]:
+    def _prior(self, point: Array) -> Expansion:
         offset, precision = point - self.prior_mean, self.prior_precision
-        return offset @ precision @ offset / 2, precision @ offset, precision
+        return Expansion(offset @ precision @ offset / 2, precision @ offset, precision)
 
 
 def fit_logistic(

@@ -1,7 +1,6 @@
 """The Laplace approximation: a Gaussian at the mode, with the Hessian as its precision."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from bayes_oasm.inference import newton
 from bayes_oasm.inference.bayesian import BayesianInference, Draws, fit_laplace, gaussian_draws
 from bayes_oasm.inference.beliefs import GaussianBelief, ModeBelief
 from bayes_oasm.inference.glm import GLM, GLMWithGaussianPrior
+from bayes_oasm.inference.model import ModelFunction
 from bayes_oasm.inference.newton import Gaussian
 from bayes_oasm.inference.numpyro_model import NumPyroModel
 from bayes_oasm.observations import Batch, Numbers, Observations
@@ -28,19 +28,6 @@ class RecursiveState(NamedTuple):
     fit: Gaussian
     precision: Numbers
     status: Numbers
-
-
-class LaplaceBelief(GaussianBelief, ModeBelief):
-    """The exact Laplace fit."""
-
-
-class _NewtonBelief(LaplaceBelief):
-    """The same, with the lower triangular root that Newton's method gives."""
-
-    def logit_moments(self) -> tuple[Array, Array]:
-        if not isinstance(self.model, GLM):
-            return super().logit_moments()
-        return self._logits(self.point), norms(self.fit.root, self.features.T, lower=True)
 
 
 @extensible
@@ -66,7 +53,7 @@ class Laplace(BayesianInference):
     """
 
     prior_scale: float = 1.0
-    model: Callable[..., Any] | None = None
+    model: ModelFunction | None = None
     recursive: bool = False
 
     def __post_init__(self) -> None:
@@ -109,7 +96,7 @@ class Laplace(BayesianInference):
         )
         fit, status = newton.fit(model, batch, state.fit)
         failed = (status & Status.NOT_POSITIVE_DEFINITE.value) > 0
-        precision = select(failed, state.precision, model.expansion(fit.mode, batch)[2])
+        precision = select(failed, state.precision, model.expansion(fit.mode, batch).hessian)
         return RecursiveState(fit, precision, state.status | status)
 
     def discount(self, state: State, keep: Array) -> State:
@@ -126,11 +113,23 @@ class Laplace(BayesianInference):
     ) -> Draws:
         fit = self._usable(*call(fit_laplace, self.prepared_model, observations))
         self._warn_if_inexact("posterior", observations, fit)
-        return self._chains(gaussian_draws, (observations, fit), key, chains, draws)
+        return self._chains(gaussian_draws, observations, fit, key, chains, draws)
 
     def check(self, state: State, observations: Observations, name: str) -> None:
         model = self.prepared_model
         if isinstance(model, NumPyroModel) and not model.gaussian_glm:
-            self._warn_if_inexact(
-                name, observations, call(newton.fit, model, observations, state)[0]
-            )
+            fit, _ = call(newton.fit, model, observations, state)
+            self._warn_if_inexact(name, observations, fit)
+
+
+class LaplaceBelief(GaussianBelief, ModeBelief):
+    """The exact Laplace fit."""
+
+
+class _NewtonBelief(LaplaceBelief):
+    """The same, with the lower triangular root that Newton's method gives."""
+
+    def logit_moments(self) -> tuple[Array, Array]:
+        if not isinstance(self.model, GLM):
+            return super().logit_moments()
+        return self._logits(self.point), norms(self.fit.root, self.features.T, lower=True)

@@ -7,10 +7,9 @@ Types are on the last axis of `logits`.
 import abc
 import inspect
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,7 @@ from jax.scipy.special import logit
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
-from bayes_oasm.inference.model import ANSWERS, Predictor
+from bayes_oasm.inference.model import ANSWERS, ModelFunction, Predictor
 from bayes_oasm.inference.numpyro_model import NumPyroModel
 from bayes_oasm.observations import Batch
 from bayes_oasm.protocols import Seen, Setup
@@ -63,12 +62,16 @@ def mean_logit(logits: Array, weights: Array) -> Array:
     return logit(chances(logits) @ weights)
 
 
-def pick_by_pick(likelihoods: Array) -> tuple[Array, Array, Array]:
-    """Follow episodes, given each type's probability of each answer as (picks, episodes, types).
+class Followed(NamedTuple):
+    """Episodes, pick by pick."""
 
-    Return each answer's probability given the earlier ones, the types' weights before each pick,
-    and their weights at the end.
-    """
+    probability: Array  # (picks, episodes) of each answer, given the earlier ones
+    before: Array  # (picks, episodes, types) the types' weights before each pick
+    last: Array  # (episodes, types) their weights at the end
+
+
+def pick_by_pick(likelihoods: Array) -> Followed:
+    """Follow episodes, given each type's probability of each answer as (picks, episodes, types)."""
 
     def answer(weights: Array, likelihood: Array) -> tuple[Array, tuple[Array, Array]]:
         probability = jnp.sum(weights * likelihood, axis=-1)
@@ -76,13 +79,14 @@ def pick_by_pick(likelihoods: Array) -> tuple[Array, Array, Array]:
 
     equal = jnp.full(likelihoods.shape[1:], 1 / likelihoods.shape[-1])
     last, by_pick = lax.scan(answer, equal, likelihoods)
-    return *by_pick, last
+    probability, before = by_pick
+    return Followed(probability, before, last)
 
 
 def log_likelihoods(likelihoods: Array) -> Array:
     """Return each episode's, given each type's probability of answers (episodes, picks, types)."""
     if likelihoods.shape[1] > _MOST_FACTORS:
-        return jnp.log(pick_by_pick(likelihoods.swapaxes(0, 1))[0]).sum(axis=0)
+        return jnp.log(pick_by_pick(likelihoods.swapaxes(0, 1)).probability).sum(axis=0)
     return jnp.log(likelihoods.prod(axis=1).mean(axis=-1))
 
 
@@ -99,7 +103,7 @@ class TypedPredictor(Predictor):
         def at(point: Array) -> Array:
             of_hit = chances(self.type_logits(point, features_t))[episodes.item.T]
             hits = episodes.wins.T[..., None] > 0
-            before = pick_by_pick(jnp.where(hits, of_hit, 1 - of_hit))[1]
+            before = pick_by_pick(jnp.where(hits, of_hit, 1 - of_hit)).before
             return logit(jnp.sum(before * of_hit, axis=-1)).T.ravel()
 
         return lax.map(at, points)
@@ -164,7 +168,7 @@ class TypedModel(NumPyroModel, TypedPredictor):
         return self.function.numbers(logits, shape, "a logit for each row and type")
 
 
-def with_catalogue(function: Any, catalogue: Floats | None) -> Any:
+def with_catalogue(function: ModelFunction, catalogue: Floats | None) -> ModelFunction:
     """Give a model all items' features, if it requires the keyword `catalogue`."""
     try:
         parameter = inspect.signature(function).parameters.get("catalogue")
@@ -179,17 +183,17 @@ def with_catalogue(function: Any, catalogue: Floats | None) -> Any:
     return function
 
 
-def model_of(function: Callable[..., Any], setup: Setup) -> NumPyroModel:
+def model_of(function: ModelFunction, setup: Setup) -> NumPyroModel:
     """Return a user's function as a model of these items, with types if it returns a table."""
     features, catalogue = setup.features, np.array(setup.features)
     catalogue.flags.writeable = False
     own = UserFunction("model", with_catalogue(function, catalogue))
-    parts = own, features[0], len(features), setup.budget
+    model = NumPyroModel(own, filler=features[0], items=len(features), budget=setup.budget)
     with TRACING:
         shape, other = (_shape_returned(own, features, rows) for rows in (2, 3))
     if len(shape) == 2 and shape[1] > 1 and (shape, other) == ((2, shape[1]), (3, shape[1])):
-        return TypedModel(*parts, types=shape[1]).examined(features)
-    return NumPyroModel(*parts).examined(features)
+        model = TypedModel(**vars(model), types=shape[1])
+    return model.examined(features)
 
 
 def _shape_returned(function: UserFunction, features: Floats, rows: int) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ a quasi-likelihood's for the others.
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,10 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import ndtr
 from jax.scipy.stats import norm
+
+_OfRows = Callable[[Array, Array, Array], Array]  # of x . theta, pulls and wins
+# The power series of Ein(x), with the highest power first.
+_SERIES = np.array([(-1) ** (k + 1) / (k * math.factorial(k)) for k in range(32, 0, -1)] + [0.0])
 
 
 class Binomial(dist.BinomialLogits):
@@ -25,7 +29,7 @@ class Binomial(dist.BinomialLogits):
     coefficient, which no posterior depends on.
     """
 
-    def log_prob(self, value: Any) -> Array:
+    def log_prob(self, value: Array) -> Array:
         return -loss(self.logits, self.total_count, value)
 
 
@@ -62,17 +66,14 @@ def slope(logits: Array) -> Array:
 
 
 @loss.defjvp
-def _loss_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _loss_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     return loss(*primals), residual(*primals) * tangents[0]
 
 
 @residual.defjvp
-def _residual_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _residual_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     logits, pulls, _ = primals
     return residual(*primals), pulls * slope(logits) * tangents[0]
-
-
-_OfRows = Callable[[Array, Array, Array], Array]  # of x . theta, pulls and wins
 
 
 class Link(NamedTuple):
@@ -107,9 +108,6 @@ def _cloglog_slope(linear: Array) -> Array:
 
 def _cloglog_residual(linear: Array, pulls: Array, wins: Array) -> Array:
     return (pulls - wins) * _cloglog_mean(linear) - wins * jnp.exp(-jnp.exp(linear))
-
-
-_SERIES = np.array([(-1) ** (k + 1) / (k * math.factorial(k)) for k in range(32, 0, -1)] + [0.0])
 
 
 def _cloglog_loss(linear: Array, pulls: Array, wins: Array) -> Array:

@@ -5,7 +5,6 @@ so by Ville's inequality the set holds that theta at all times with probability 
 approximation below can only widen the interval.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,7 +16,7 @@ from jax.scipy.special import xlogy
 from bayes_oasm.inference.links import loss, residual, slope
 from bayes_oasm.inference.newton import Gaussian
 from bayes_oasm.observations import Batch, Observations
-from bayes_oasm.runtime.component import pytree
+from bayes_oasm.runtime.component import pytree, select
 from bayes_oasm.runtime.linalg import at, norms, whitener
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
@@ -25,19 +24,6 @@ _BATCH = 256  # directions solved together, few enough to stay in the cache
 _GAMMAS = (1.0, 3.0, 10.0)
 # A search ends once its step moves no logit by more. The bound's excess goes with the fourth power.
 _SETTLED = 0.03
-
-
-def evidence_bound(observations: Observations, fit: Gaussian, prior_scale: float) -> Array:
-    """Return the ELBO of the Gaussian, a lower bound on log Z, by quadrature for each row."""
-
-    def expected_loss(batch: Batch) -> Array:
-        spread = norms(fit.root, batch.features.T)
-        logits = batch.features @ fit.mode + spread * _NODES[:, None]
-        return jnp.average(loss(logits, batch.pulls, batch.wins).sum(axis=1), weights=_WEIGHTS)
-
-    root, mode = fit.root / prior_scale, fit.mode / prior_scale
-    divergence = (jnp.sum(root**2) + mode @ mode - len(mode)) / 2 - jnp.log(jnp.diag(root)).sum()
-    return -observations.sum(expected_loss) - divergence
 
 
 @pytree
@@ -70,10 +56,22 @@ class Mixture:
 
         size, count = directions.shape
         padded = jnp.pad(directions, ((0, 0), (0, -count % _BATCH)), mode="edge")
-        bounds = lax.map(of_directions, padded.reshape(size, -1, _BATCH).swapaxes(0, 1)).ravel()[
-            :count
-        ]
+        batches = padded.reshape(size, -1, _BATCH).swapaxes(0, 1)
+        bounds = lax.map(of_directions, batches).ravel()[:count]
         return jnp.where(directions.any(axis=0), bounds, 0.0)
+
+
+def evidence_bound(observations: Observations, fit: Gaussian, prior_scale: float) -> Array:
+    """Return the ELBO of the Gaussian, a lower bound on log Z, by quadrature for each row."""
+
+    def expected_loss(batch: Batch) -> Array:
+        spread = norms(fit.root, batch.features.T)
+        logits = batch.features @ fit.mode + spread * _NODES[:, None]
+        return jnp.average(loss(logits, batch.pulls, batch.wins).sum(axis=1), weights=_WEIGHTS)
+
+    root, mode = fit.root / prior_scale, fit.mode / prior_scale
+    divergence = (jnp.sum(root**2) + mode @ mode - len(mode)) / 2 - jnp.log(jnp.diag(root)).sum()
+    return -observations.sum(expected_loss) - divergence
 
 
 class _Step(NamedTuple):
@@ -82,6 +80,12 @@ class _Step(NamedTuple):
     theta: Array  # (d, directions)
     move: Array
     scale: Array
+
+
+class _Search(NamedTuple):
+    step: _Step
+    going: Array  # (directions,) which have not settled
+    steps: Array
 
 
 def _search(
@@ -94,13 +98,13 @@ def _search(
 ) -> _Step:
     """Maximise each a . theta subject to loss + gamma |theta|^2 / 2 <= limit, approximately."""
     size = len(mode)
-    upper, places = np.triu_indices(size), np.zeros((size, size), int)
-    places[upper] = places.T[upper] = np.arange(len(upper[0]))
+    (rows, columns), places = np.triu_indices(size), np.zeros((size, size), int)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
 
     def step_from(theta: Array) -> _Step:
         def expansion(batch: Batch) -> tuple[Array, Array, Array]:
             x, pulls, wins = batch.features.T, batch.pulls[:, None], batch.wins[:, None]
-            logits, products = x.T @ theta, x[upper[0]] * x[upper[1]]
+            logits, products = x.T @ theta, x[rows] * x[columns]
             value = jnp.ones(len(logits)) @ loss(logits, pulls, wins)
             return value, x @ residual(logits, pulls, wins), products @ (pulls * slope(logits))
 
@@ -117,14 +121,13 @@ def _search(
         far = observations.sum(lambda b: jnp.sum(~(abs(b.features @ step.move) <= _SETTLED), 0))
         return (far > 0) & a.any(axis=0)
 
-    def advance(carry: tuple[_Step, Array, Array]) -> tuple[_Step, Array, Array]:
-        last, going, count = carry  # A direction's result must not depend on those beside it.
-        step = jax.tree.map(partial(jnp.where, going), step_from(last.theta + last.move), last)
-        return step, unsettled(step), count + 1
+    def advance(search: _Search) -> _Search:
+        last = search.step  # A direction's result must not depend on those beside it.
+        step = select(search.going, step_from(last.theta + last.move), last)
+        return _Search(step, unsettled(step), search.steps + 1)
 
-    first = step_from(mode[:, None])
-    start = first, a.any(axis=0), jnp.int32(1)
-    return lax.while_loop(lambda carry: carry[1].any() & (carry[2] < steps), advance, start)[0]
+    start = _Search(step_from(mode[:, None]), a.any(axis=0), jnp.int32(1))
+    return lax.while_loop(lambda s: s.going.any() & (s.steps < steps), advance, start).step
 
 
 def _cut(observations: Observations, step: _Step) -> tuple[Array, Array]:
@@ -188,5 +191,5 @@ def _solve(matrices: Array, first: Array, second: Array) -> tuple[Array, Array]:
         return with_pivot(table, pivot + 1)
 
     table = jnp.concatenate([matrices, first[:, None], second[:, None]], axis=1)
-    table = lax.fori_loop(0, size, eliminate, with_pivot(table, 0))[0]
+    table, _, _ = lax.fori_loop(0, size, eliminate, with_pivot(table, 0))
     return table[:, -2], table[:, -1]

@@ -6,7 +6,7 @@ items vectorise.
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,15 @@ from jax.tree_util import Partial
 from numpyro.infer.util import potential_energy
 
 from bayes_oasm.inference.links import Binomial
-from bayes_oasm.inference.newton import Gaussian
+from bayes_oasm.inference.newton import Expansion, Gaussian
 from bayes_oasm.observations import Batch, Observations
 from bayes_oasm.protocols import Seen
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Floats, Integers
 from bayes_oasm.runtime.compiler import call
+
+T = TypeVar("T")
+ModelFunction = Callable[..., Array]  # a user's, of (features, item, n_items)
+ANSWERS = "bayes-oasm/answers"  # the site of the likelihood
 
 
 class Predictor(abc.ABC):
@@ -40,7 +44,9 @@ class Predictor(abc.ABC):
     def logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
         """Return the logit of each column. They are all items in order, unless `items` says."""
 
-    def logits_on_host(self, points: Floats, features: Floats, items: Any = None) -> Floats:
+    def logits_on_host(
+        self, points: Floats, features: Floats, items: Integers | None = None
+    ) -> Floats:
         """Return the logits of these rows at each point, as (..., rows)."""
         return at_each(type(self).logits, self, points, features.T, items)
 
@@ -59,24 +65,6 @@ class HasPrior(Predictor):
     @abc.abstractmethod
     def prior_points(self, random: np.random.Generator, count: int, size: int) -> Floats | None:
         """Return draws of shape (count, size), or None if the prior cannot be drawn from."""
-
-
-def normal_log_density(values: Floats, mean: Floats | float, scale: float) -> Floats:
-    """Return each value's log density under N(mean, scale^2)."""
-    return -(((values - mean) / scale) ** 2) / 2 - np.log(scale * np.sqrt(2 * np.pi))
-
-
-def at_each(method: Callable[..., Any], model: Predictor, points: Floats, *more: Any) -> Any:
-    """Return the value of a predictor's method at each point, on the host."""
-    values = call(_mapped, Partial(method), model, points.reshape(-1, points.shape[-1]), *more)
-    return jax.tree.map(lambda x: np.asarray(x).reshape(points.shape[:-1] + x.shape[1:]), values)
-
-
-def _mapped(method: Partial, model: Predictor, points: Array, *more: Any) -> Any:
-    return lax.map(lambda point: method(model, point, *more), points)
-
-
-ANSWERS = "bayes-oasm/answers"
 
 
 class Model(HasPrior):
@@ -124,7 +112,9 @@ class Model(HasPrior):
         """Return the model whose logits are those of the user who gave these answers."""
         return self
 
-    def along(self, point: Array, directions: Array, features_t: Array, items: Any = None) -> Array:
+    def along(
+        self, point: Array, directions: Array, features_t: Array, items: Array | None = None
+    ) -> Array:
         """Return the logits' derivatives along each direction, as (directions, columns)."""
         derivative = jax.linearize(lambda at: self.logits(at, features_t, items), point)[1]
         return jax.vmap(derivative)(directions)
@@ -151,7 +141,7 @@ class Model(HasPrior):
     def potential(self, observations: Observations) -> Callable[[Array], Array]:
         """Return the negative log posterior given the observations, differentiable once."""
 
-        def total(function: Callable[..., Any], point: Array) -> Any:
+        def total(function: Callable[[Array, Batch, Array], T], point: Array) -> T:
             return observations.sum(
                 lambda b: function(point, b, observations.blocks(self.block_size)), self.block_size
             )
@@ -162,9 +152,10 @@ class Model(HasPrior):
             return total(self.batch_energy, point)
 
         @potential.defjvp
-        def potential_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-            value, gradient = total(jax.value_and_grad(self.batch_energy), primals[0])
-            return value, gradient @ tangents[0]
+        def potential_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+            (point,), (direction,) = primals, tangents
+            value, gradient = total(jax.value_and_grad(self.batch_energy), point)
+            return value, gradient @ direction
 
         return potential
 
@@ -172,10 +163,10 @@ class Model(HasPrior):
         """Return the gradient of the negative log posterior."""
         return jax.grad(self.potential(observations))(point)
 
-    def expansion(self, point: Array, observations: Observations) -> tuple[Array, Array, Array]:
+    def expansion(self, point: Array, observations: Observations) -> Expansion:
         """Return the negative log posterior at the point, its gradient and its Hessian."""
 
-        def of_batch(batch: Batch) -> tuple[Array, Array, Array]:
+        def of_batch(batch: Batch) -> Expansion:
             return second_order(
                 lambda at: self.batch_energy(at, batch, observations.blocks(self.block_size)), point
             )
@@ -198,12 +189,27 @@ class Model(HasPrior):
         numpyro.sample(ANSWERS, answers, obs=batch.wins)
 
 
-def second_order(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array, Array]:
+def normal_log_density(values: Floats, mean: Floats | float, scale: float) -> Floats:
+    """Return each value's log density under N(mean, scale^2)."""
+    return -(((values - mean) / scale) ** 2) / 2 - np.log(scale * np.sqrt(2 * np.pi))
+
+
+def at_each(method: Callable[..., object], model: Predictor, points: Floats, *more: object) -> Any:
+    """Return the value of a predictor's method at each point, on the host."""
+    values = call(_mapped, Partial(method), model, points.reshape(-1, points.shape[-1]), *more)
+    return jax.tree.map(lambda x: np.asarray(x).reshape(points.shape[:-1] + x.shape[1:]), values)
+
+
+def _mapped(method: Callable[..., T], model: Predictor, points: Array, *more: object) -> T:
+    return lax.map(lambda point: method(model, point, *more), points)
+
+
+def second_order(function: Callable[[Array], Array], point: Array) -> Expansion:
     """Return the function's value, gradient and Hessian at the point."""
 
     def first_order(point: Array) -> tuple[Array, tuple[Array, Array]]:
-        both = jax.value_and_grad(function)(point)
-        return both[1], both
+        value, gradient = jax.value_and_grad(function)(point)
+        return gradient, (value, gradient)
 
     hessian, (value, gradient) = jax.jacfwd(first_order, has_aux=True)(point)
-    return value, gradient, hessian
+    return Expansion(value, gradient, hessian)

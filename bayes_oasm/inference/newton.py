@@ -1,6 +1,6 @@
 """The posterior's mode, which is also the regularised MLE (Equation 15), by damped Newton."""
 
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +11,8 @@ from bayes_oasm.runtime.component import pytree, select
 from bayes_oasm.runtime.kernel import kernel
 from bayes_oasm.runtime.linalg import solve_transposed, whitener
 from bayes_oasm.runtime.status import Status
+
+Rows = TypeVar("Rows", bound=Observations | Batch, contravariant=True)
 
 # Newton stops when its next step would move no observed logit by more than this. The Hessian is
 # then within that share of the one at the mode, and taking the step squares the error of the
@@ -49,13 +51,21 @@ def whiten(fit: Gaussian, point: Array) -> Array:
     return solve_transposed(fit.root, point - fit.mode)
 
 
-class NewtonModel(Protocol):
+class Expansion(NamedTuple):
+    """The negative log posterior at a point, to second order."""
+
+    value: Array
+    gradient: Array
+    hessian: Array
+
+
+class NewtonModel(Protocol[Rows]):
     """What Newton's method asks of a `Model`."""
 
     convex: ClassVar[bool]
 
-    def expansion(self, point: Array, observations: Any) -> tuple[Array, Array, Array]: ...
-    def gradient(self, point: Array, observations: Any) -> Array: ...
+    def expansion(self, point: Array, observations: Rows) -> Expansion: ...
+    def gradient(self, point: Array, observations: Rows) -> Array: ...
     def movement(self, point: Array, step: Array, batch: Batch) -> Array: ...
 
 
@@ -68,15 +78,15 @@ class _Point(NamedTuple):
     logit_change: Array  # the most that the step moves a logit
 
 
-_Search = tuple[_Point, Array, Array]  # with the next step's length, and the evaluations so far
+class _Search(NamedTuple):
+    point: _Point  # the best so far
+    length: Array  # of the next step
+    evaluations: Array
 
 
 @kernel
 def fit(
-    model: NewtonModel,
-    observations: Observations | Batch,
-    previous: Gaussian,
-    tolerance: float = TOLERANCE,
+    model: NewtonModel[Rows], observations: Rows, previous: Gaussian, tolerance: float = TOLERANCE
 ) -> tuple[Gaussian, Array]:
     """Return the fit and its status, starting from `previous`, which is kept if all fails."""
 
@@ -98,25 +108,26 @@ def fit(
             )
         return _Point(theta, value, root, step, decrement, logit_change)
 
-    def unfinished(carry: _Search) -> Array:
-        point, length, evaluations = carry
+    def unfinished(search: _Search) -> Array:
+        point, length, evaluations = search
         started = (evaluations == 0) | jnp.isfinite(point.value)
         going = (evaluations < _MOST_EVALUATIONS) & (model.convex | (length > 1e-9))
         return started & (point.logit_change > tolerance) & going
 
-    def advance(carry: _Search) -> _Search:
-        point, length, evaluations = carry
+    def advance(search: _Search) -> _Search:
+        point, length, evaluations = search
         trial = evaluate(point.theta - length * point.step)
         # Armijo's rule. The last term lets a step pass once the loss cannot tell it from rounding.
         bound = point.value - 1e-4 * length * point.decrement + 1e-13 * (1 + abs(point.value))
         accept = (trial.value <= bound) & jnp.isfinite(trial.value + trial.decrement)
-        return select(accept, trial, point), jnp.where(accept, 1.0, length / 2), evaluations + 1
+        best = select(accept, trial, point)
+        return _Search(best, jnp.where(accept, 1.0, length / 2), evaluations + 1)
 
     # A zero step from an infinite loss makes the first evaluation part of the loop, so that it
     # is compiled once.
     guess, one = _guess(model, observations, previous), jnp.ones(())
     start = _Point(guess, jnp.inf * one, previous.root, jnp.zeros_like(guess), one, one)
-    point, _, _ = lax.while_loop(unfinished, advance, (start, one, jnp.int32(0)))
+    point = lax.while_loop(unfinished, advance, _Search(start, one, jnp.int32(0))).point
 
     usable = jnp.isfinite(point.value) & (model.convex or jnp.isfinite(point.root).all())
     converged = point.logit_change <= tolerance
@@ -125,7 +136,7 @@ def fit(
     return found, status | Status.NOT_CONVERGED.when(usable & ~converged)
 
 
-def _guess(model: NewtonModel, observations: Observations | Batch, previous: Gaussian) -> Array:
+def _guess(model: NewtonModel[Rows], observations: Rows, previous: Gaussian) -> Array:
     """Return where to start: after a Newton step with the last Hessian, if that step is short."""
     white = previous.root @ model.gradient(previous.mode, observations)
     return jnp.where(white @ white < 1, previous.mode - white @ previous.root, previous.mode)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -58,25 +58,26 @@ class NumPyroModel(Model):
         some = np.linspace(0, len(features) - 1, 9).astype(np.int32)
         require_pure(model.function, model.logits, model.start(0).mode, features[some].T, some)
         points = np.random.default_rng(1).uniform(-1, 1, (2, model.size))
-        finite, separate, glm, same_terms = call(_examine, model, features, some, points)
-        reading = [name for name, same in same_terms.items() if not same]
-        if reading := reading or model.sites_reading_rows(
-            points[0], features[some], some, list(same_terms)
-        ):
+        found = call(_examine, model, features, some, points)
+        reading = [name for name, same in found.same_terms.items() if not same]
+        if not reading:
+            sites = list(found.same_terms)
+            reading = model.sites_reading_rows(points[0], features[some], some, sites)
+        if reading:
             raise model.function.error(
                 f"lets the site {reading[0]!r} depend on the rows or on their number. It is called "
                 "on varying sets of items, so only its logits may read `features` and `item`. "
                 "Compute what a prior, a factor or an observed site needs outside the model"
             )
-        if not finite:
+        if not found.finite:
             raise model.function.error("gives a logit or a log density that is NaN or infinite")
-        if not separate:
+        if not found.rows_apart:
             raise model.function.error(
                 "lets a row's logit depend on the other rows, or on its place among them. It is "
                 "called on varying sets of items, so scale the features beforehand, and tell "
                 "items apart by `item`"
             )
-        return replace(model, gaussian_glm=bool(glm))
+        return replace(model, gaussian_glm=bool(found.gaussian_glm))
 
     @property
     def size(self) -> int:
@@ -91,7 +92,7 @@ class NumPyroModel(Model):
         return self.gaussian_glm and self.size <= _MOST_WHITENED
 
     def check_site_names(self) -> None:
-        names: list[Any] = []
+        names: list[str] = []  # or so they should be
         with TRACING:
             jax.eval_shape(
                 lambda *given: names.extend(self.sites(*given)),
@@ -111,7 +112,7 @@ class NumPyroModel(Model):
         """Return the log density of each of the model's own sites, given these rows."""
         values = self._values(point, features.T, items)
         model = handlers.substitute(self._call, data=values)
-        terms = compute_log_probs(model, (features, items), {}, {})[0]
+        terms, _ = compute_log_probs(model, (features, items), {}, {})
         return {str(name): term for name, term in terms.items()}
 
     def log_prior(self, points: Floats, features: Floats) -> dict[str, Floats]:
@@ -216,13 +217,15 @@ def _prior_points(model: NumPyroModel, seeds: Array) -> Array:
     return lax.map(model.prior_point, keys)
 
 
-def _examine(
-    model: NumPyroModel, features: Array, items: Array, points: Array
-) -> tuple[Array, Array, Array, dict[str, Array]]:
-    """Tell whether the model is finite, keeps rows apart, and is a GLM with a Gaussian prior.
+class _Examined(NamedTuple):
+    finite: Array
+    rows_apart: Array  # whether no row's logit depends on the other rows
+    gaussian_glm: Array  # whether it is a GLM with a Gaussian prior
+    same_terms: dict[str, Array]  # whether each site's density is the same for any number of rows
 
-    The last value says of each site whether its density is the same for any number of rows.
-    """
+
+def _examine(model: NumPyroModel, features: Array, items: Array, points: Array) -> _Examined:
+    """Try the model on those items, at two points."""
 
     def close(left: Array, right: Array) -> Array:
         return jnp.allclose(left, right, rtol=1e-7, atol=1e-9, equal_nan=True)
@@ -247,4 +250,5 @@ def _examine(
         model.prior_terms(points[0], features[rows], items[rows])
         for rows in (pairs[0], np.resize(pairs, 601))
     )
-    return jnp.isfinite(logits.sum() + prior(first)), separate, glm, jax.tree.map(close, few, many)
+    finite = jnp.isfinite(logits.sum() + prior(first))
+    return _Examined(finite, separate, glm, jax.tree.map(close, few, many))

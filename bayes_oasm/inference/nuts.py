@@ -9,7 +9,7 @@ tunes its own step size and mass matrix, and warms up anew whenever the data hav
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,20 +20,21 @@ from numpyro.infer.hmc import HMCState, hmc
 from bayes_oasm.inference import newton
 from bayes_oasm.inference.bayesian import BayesianInference, ChainRequest, Draws, fit_laplace
 from bayes_oasm.inference.beliefs import DrawsBelief, ModeBelief
-from bayes_oasm.inference.model import Model
+from bayes_oasm.inference.model import Model, ModelFunction
 from bayes_oasm.inference.newton import Gaussian
 from bayes_oasm.observations import Numbers, Observations
 from bayes_oasm.protocols import Belief, Setup, UpdateInfo
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import call
 from bayes_oasm.runtime.component import evolve, extensible
-from bayes_oasm.runtime.kernel import kernel as one_kernel
+from bayes_oasm.runtime.kernel import kernel
 from bayes_oasm.runtime.status import Status
 
+# The default windows. Files of format version 1 hold no window, and rely on these values.
+DRAW_WINDOW, SUMMARY_WINDOW = 16, 256
 _STEP_SIZE, _TREE_DEPTH = 0.5, 6  # of the whitened chain
-_RENEWAL_GROWTH = (
-    0.25  # the window is renewed at least once while the observations grow by this share
-)
+# The window is renewed at least once while the observations grow by this share.
+_RENEWAL_GROWTH = 0.25
 _WARMUP, _LONG_WARMUP, _BURN_IN = 300, 600, 15
 _GROWTH = 1 / 3  # the share of the observations that may be newer than the last warm-up
 _LEAST_ACCEPTANCE = 0.6  # a running mean over about 20 episodes, against a target of 0.9
@@ -68,14 +69,131 @@ class SelfTuningState(NamedTuple):
 
     @classmethod
     def from_fit(cls, fit: Gaussian, window: int) -> "SelfTuningState":
-        never, tuning = np.float64(-1), (np.float64(0.1), np.ones(len(fit.mode)), np.float64(1))
-        return cls(np.tile(fit.mode, (window, 1)), np.int64(0), never, never, *tuning)
+        return cls(
+            window=np.tile(fit.mode, (window, 1)),
+            head=np.int64(0),
+            observations=np.float64(-1),
+            tuned_on=np.float64(-1),
+            step_size=np.float64(0.1),
+            inverse_mass=np.ones(len(fit.mode)),
+            acceptance=np.float64(1),
+        )
 
     def points(self) -> Numbers:
         return self.window
 
 
-@one_kernel
+ChainState = WhitenedState | SelfTuningState
+
+
+@extensible
+class NUTS(BayesianInference):
+    """The posterior, sampled by NumPyro's NUTS.
+
+    One chain per run continues from episode to episode. It is whitened by the Laplace fit for a GLM
+    with a Gaussian prior, and adapts its own step size and mass matrix for any other model. Its
+    divergences are counted in the results, and raise a `NumericalWarning`.
+
+    Parameters
+    ----------
+    prior_scale, model
+        As for `Laplace`.
+    steps : int, at least 1
+        Transitions before each episode. It takes more while the posterior changes fast, so that
+        the window is renewed whenever the observations grow by a quarter or the mode jumps.
+    window : int, at least 2, optional
+        How many of the latest draws are kept. The default is 256 for an index that asks for a
+        mean, a standard deviation or a quantile, and 16 for one that only draws.
+    """
+
+    prior_scale: float = 1.0
+    model: ModelFunction | None = None
+    steps: int = 3
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(
+            steps=checks.integer("steps", self.steps, 1),
+            window=None if self.window is None else checks.integer("window", self.window, 2),
+        )
+
+    def prepare(self, setup: Setup) -> Self:
+        window = self.window or (SUMMARY_WINDOW if setup.summaries else DRAW_WINDOW)
+        return evolve(super().prepare(setup), window=window)
+
+    def init(self, setup: Setup, key: Array) -> ChainState:
+        model = self.prepared_model
+        kind = WhitenedState if model.can_be_whitened else SelfTuningState
+        return kind.from_fit(model.start(setup.features.shape[1]), self.window or DRAW_WINDOW)
+
+    def update(
+        self, state: ChainState, observations: Observations, key: Array
+    ) -> tuple[ChainState, UpdateInfo]:
+        if isinstance(state, WhitenedState):
+            return advance_whitened(self.prepared_model, state, observations, key, self.steps)
+        return advance_self_tuning(self.prepared_model, state, observations, key, self.steps)
+
+    def belief(self, state: ChainState, features: Array, observations: Observations) -> Belief:
+        model = self.prepared_model
+        if isinstance(state, WhitenedState):
+            return WhitenedChainBelief(features, observations, state, self.steps, model)
+        return ChainBelief(features, observations, state, self.steps, model)
+
+    def sample(
+        self, observations: Observations, setup: Setup, key: Array, chains: int, draws: int
+    ) -> Draws:
+        model = self.prepared_model
+        fit = model.start(len(observations.gram))
+        if model.can_be_whitened:
+            fit = self._usable(*call(fit_laplace, model, observations))
+        return self._chains(nuts_draws, observations, fit, key, chains, draws)
+
+
+class ChainBelief(DrawsBelief):
+    """A chain's latest draws. Summaries use all, and `draw` one of this episode's `steps`."""
+
+    def __init__(
+        self,
+        features: Array,
+        observations: Observations,
+        state: ChainState,
+        steps: int,
+        model: Model,
+    ) -> None:
+        super().__init__(features, observations, state.points(), model)
+        self._state, self._new = state, min(steps, len(state.window))
+
+    def _choose(self, key: Array, among: int | None = None) -> Array:
+        return (self._state.head - 1 - super()._choose(key, self._new)) % len(self.draws)
+
+
+class WhitenedChainBelief(ChainBelief, ModeBelief):
+    """The same, with the mode of the Laplace fit as the point estimate."""
+
+    def __init__(
+        self,
+        features: Array,
+        observations: Observations,
+        state: WhitenedState,
+        steps: int,
+        model: Model,
+    ) -> None:
+        super().__init__(features, observations, state, steps, model)
+        self.fit, self.point = state.fit, state.fit.mode
+
+    def draw(self, key: Array, scale: float = 1.0) -> Array:
+        offset = scale * self._state.window[self._choose(key)] @ self.fit.root
+        return jax.nn.sigmoid(self._logits(self.point + offset))
+
+    def _centre(self) -> Array:
+        return self._logits(self.point)
+
+    def _sites(self) -> dict[str, Array]:
+        return self.model.sites(self.point, self.features.T)
+
+
+@kernel
 def advance_whitened(
     model: Model, state: WhitenedState, observations: Observations, key: Array, steps: int
 ) -> tuple[WhitenedState, UpdateInfo]:
@@ -85,7 +203,7 @@ def advance_whitened(
     init, sample = _whitened_kernel(model, observations, fit)
     # `init` computes the energy and gradient anew. Those of the last episode belong to
     # other data, and would bias the draws.
-    kernel = init(
+    chain = init(
         state.window[(state.head - 1) % size],
         num_warmup=0,
         step_size=_STEP_SIZE,
@@ -99,13 +217,12 @@ def advance_whitened(
     move = jnp.mean(newton.whiten(state.fit, fit.mode) ** 2)
     change = jnp.fmax(observations.growth(state.observations), move)
     end = state.head + _transitions(change, steps, size)
-    _, window, divergences = _fill(sample, kernel, state.window, state.head, end)
-    return WhitenedState(fit, window, end % size, observations.total), UpdateInfo(
-        status, divergences
-    )
+    _, window, divergences = _fill(sample, chain, state.window, state.head, end)
+    after = WhitenedState(fit, window, end % size, observations.total)
+    return after, UpdateInfo(status, divergences)
 
 
-@one_kernel
+@kernel
 def advance_self_tuning(
     model: Model, state: SelfTuningState, observations: Observations, key: Array, steps: int
 ) -> tuple[SelfTuningState, UpdateInfo]:
@@ -113,7 +230,7 @@ def advance_self_tuning(
     size = len(state.window)
     due = (observations.growth(state.tuned_on) > _GROWTH) | (state.acceptance < _LEAST_ACCEPTANCE)
     init, sample = hmc(model.potential(observations), algo="NUTS")
-    kernel = init(
+    chain = init(
         state.window[(state.head - 1) % size],
         num_warmup=_WARMUP,
         step_size=state.step_size,
@@ -123,22 +240,22 @@ def advance_self_tuning(
         rng_key=key,
     )
     # NumPyro adapts while its count of transitions is below the warm-up's length.
-    kernel = kernel._replace(i=jnp.where(due, 0, _WARMUP).astype(kernel.i.dtype))
+    chain = chain._replace(i=jnp.where(due, 0, _WARMUP).astype(chain.i.dtype))
     count = _transitions(observations.growth(state.observations), steps, size)
     start = jnp.where(due, -_WARMUP, state.head)
     end = jnp.where(due, max(size, steps), state.head + count)
-    kernel, window, divergences = _fill(sample, kernel, state.window, start, end)
-    chain = SelfTuningState(
-        window,
-        end % size,
-        observations.total,
-        jnp.where(due, observations.total, state.tuned_on),
-        kernel.adapt_state.step_size,
-        kernel.adapt_state.inverse_mass_matrix,
-        jnp.where(due, 0.9, 0.95 * state.acceptance + 0.05 * kernel.mean_accept_prob),
+    chain, window, divergences = _fill(sample, chain, state.window, start, end)
+    after = SelfTuningState(
+        window=window,
+        head=end % size,
+        observations=observations.total,
+        tuned_on=jnp.where(due, observations.total, state.tuned_on),
+        step_size=chain.adapt_state.step_size,
+        inverse_mass=chain.adapt_state.inverse_mass_matrix,
+        acceptance=jnp.where(due, 0.9, 0.95 * state.acceptance + 0.05 * chain.mean_accept_prob),
     )
-    status = Status.NOT_CONVERGED.when(~jnp.isfinite(kernel.potential_energy))
-    return chain, UpdateInfo(status, divergences)
+    status = Status.NOT_CONVERGED.when(~jnp.isfinite(chain.potential_energy))
+    return after, UpdateInfo(status, divergences)
 
 
 def nuts_draws(
@@ -184,20 +301,22 @@ def _whitened_kernel(
 
 
 def _fill(
-    sample: Callable[[HMCState], HMCState], kernel: HMCState, ring: Array, start: Array, end: Array
+    sample: Callable[[HMCState], HMCState], chain: HMCState, ring: Array, start: Array, end: Array
 ) -> tuple[HMCState, Array, Array]:
     """Write a draw to each place of the buffer from `start` to `end`, and count divergences.
 
     Places below 0 are warm-up, whose divergences do not count.
     """
 
-    def transition(place: Array, carry: tuple[HMCState, Array, Array]) -> Any:
-        kernel, ring, divergences = carry
-        kernel = sample(kernel)
-        ring = ring.at[place % len(ring)].set(kernel.z)
-        return kernel, ring, divergences + (kernel.diverging & (place >= 0))
+    def transition(
+        place: Array, carry: tuple[HMCState, Array, Array]
+    ) -> tuple[HMCState, Array, Array]:
+        chain, ring, divergences = carry
+        chain = sample(chain)
+        ring = ring.at[place % len(ring)].set(chain.z)
+        return chain, ring, divergences + (chain.diverging & (place >= 0))
 
-    return lax.fori_loop(start, end, transition, (kernel, ring, jnp.int32(0)))
+    return lax.fori_loop(start, end, transition, (chain, ring, jnp.int32(0)))
 
 
 def _transitions(change: Array, steps: int, window: int) -> Array:
@@ -205,108 +324,3 @@ def _transitions(change: Array, steps: int, window: int) -> Array:
     return jnp.maximum(
         jnp.ceil(jnp.minimum(change / _RENEWAL_GROWTH, 1) * window).astype(int), steps
     )
-
-
-# The default windows. Files of format version 1 hold no window, and rely on these values.
-DRAW_WINDOW, SUMMARY_WINDOW = 16, 256
-ChainState = WhitenedState | SelfTuningState
-
-
-@extensible
-class NUTS(BayesianInference):
-    """The posterior, sampled by NumPyro's NUTS.
-
-    One chain per run continues from episode to episode. It is whitened by the Laplace fit for a GLM
-    with a Gaussian prior, and adapts its own step size and mass matrix for any other model. Its
-    divergences are counted in the results, and raise a `NumericalWarning`.
-
-    Parameters
-    ----------
-    prior_scale, model
-        As for `Laplace`.
-    steps : int, at least 1
-        Transitions before each episode. It takes more while the posterior changes fast, so that
-        the window is renewed whenever the observations grow by a quarter or the mode jumps.
-    window : int, at least 2, optional
-        How many of the latest draws are kept. The default is 256 for an index that asks for a
-        mean, a standard deviation or a quantile, and 16 for one that only draws.
-    """
-
-    prior_scale: float = 1.0
-    model: Callable[..., Any] | None = None
-    steps: int = 3
-    window: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(
-            steps=checks.integer("steps", self.steps, 1),
-            window=None if self.window is None else checks.integer("window", self.window, 2),
-        )
-
-    def prepare(self, setup: Setup) -> Self:
-        window = self.window or (SUMMARY_WINDOW if setup.summaries else DRAW_WINDOW)
-        return evolve(super().prepare(setup), window=window)
-
-    def init(self, setup: Setup, key: Array) -> ChainState:
-        model = self.prepared_model
-        kind = WhitenedState if model.can_be_whitened else SelfTuningState
-        return kind.from_fit(model.start(setup.features.shape[1]), self.window or DRAW_WINDOW)
-
-    def update(
-        self, state: ChainState, observations: Observations, key: Array
-    ) -> tuple[ChainState, UpdateInfo]:
-        if isinstance(state, WhitenedState):
-            return advance_whitened(self.prepared_model, state, observations, key, self.steps)
-        return advance_self_tuning(self.prepared_model, state, observations, key, self.steps)
-
-    def belief(self, state: ChainState, features: Array, observations: Observations) -> Belief:
-        kind = WhitenedChainBelief if isinstance(state, WhitenedState) else ChainBelief
-        return kind(features, observations, state, self.steps, self.prepared_model)
-
-    def sample(
-        self, observations: Observations, setup: Setup, key: Array, chains: int, draws: int
-    ) -> Draws:
-        model = self.prepared_model
-        fit = model.start(len(observations.gram))
-        if model.can_be_whitened:
-            fit = self._usable(*call(fit_laplace, model, observations))
-        return self._chains(nuts_draws, (observations, fit), key, chains, draws)
-
-
-class ChainBelief(DrawsBelief):
-    """A chain's latest draws. Summaries use all, and `draw` one of this episode's `steps`."""
-
-    def __init__(
-        self,
-        features: Array,
-        observations: Observations,
-        state: ChainState,
-        steps: int,
-        model: Model,
-    ) -> None:
-        super().__init__(features, observations, state.points(), model)
-        self._state, self._new = state, min(steps, len(state.window))
-
-    def _choose(self, key: Array, among: int | None = None) -> Array:
-        return (self._state.head - 1 - super()._choose(key, self._new)) % len(self.draws)
-
-
-class WhitenedChainBelief(ChainBelief, ModeBelief):
-    """The same, with the mode of the Laplace fit as the point estimate."""
-
-    def __init__(
-        self, features: Array, observations: Observations, state: Any, steps: int, model: Model
-    ) -> None:
-        super().__init__(features, observations, state, steps, model)
-        self.fit, self.point = state.fit, state.fit.mode
-
-    def draw(self, key: Array, scale: float = 1.0) -> Array:
-        offset = scale * self._state.window[self._choose(key)] @ self.fit.root
-        return jax.nn.sigmoid(self._logits(self.point + offset))
-
-    def _centre(self) -> Array:
-        return self._logits(self.point)
-
-    def _sites(self) -> dict[str, Array]:
-        return self.model.sites(self.point, self.features.T)

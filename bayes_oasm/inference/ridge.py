@@ -20,6 +20,11 @@ from bayes_oasm.runtime.component import extensible
 from bayes_oasm.runtime.linalg import norms
 from bayes_oasm.runtime.status import Status
 
+# Of the projection's search.
+_LENGTHS = (0.0, 2.0, *(0.5**power for power in range(14)))
+_MOST_STEPS = 200
+_TOLERANCE = 1e-13  # on the relative fall of the loss in one step
+
 
 class RidgeState(NamedTuple):
     """The MLE, its projection, and W with W^T W the inverse of the Gram matrix M."""
@@ -103,11 +108,6 @@ class RidgeBelief(ModeBelief):
         return self._mean(centre - half), self._mean(centre + half)
 
 
-_LENGTHS = (0.0, 2.0, *(0.5**power for power in range(14)))
-_MOST_STEPS = 200
-_TOLERANCE = 1e-13  # on the relative fall of the loss in one step
-
-
 class _Search(NamedTuple):
     theta: Array
     loss: Array
@@ -160,19 +160,25 @@ def project(
     return lax.cond(jnp.linalg.norm(estimate) > radius, solve, lambda: (estimate, jnp.int32(0)))
 
 
+class _Shifted(NamedTuple):
+    shift: Array  # the constraint's multiplier
+    point: Array
+    outside: Array  # whether the point is outside the ball
+    steps: Array
+
+
 def _least_squares_in_ball(matrix: Array, target: Array, radius: float) -> Array:
     """Minimise ||matrix x - target|| over ||x|| <= radius, by Newton on the secular equation."""
     normal, along, identity = matrix.T @ matrix, matrix.T @ target, jnp.eye(len(target))
     least_shift = 1e-13 * jnp.trace(normal)  # keeps the system positive definite beyond rounding
 
-    def improve(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        shift, _, _, steps = carry
-        root = linalg.whitener(normal + shift * identity)
+    def improve(last: _Shifted) -> _Shifted:
+        root = linalg.whitener(normal + last.shift * identity)
         point = (root @ along) @ root
         norm = jnp.linalg.norm(point)
         # From below the root, Newton rises to it and never overshoots.
         change = (norm / radius - 1) * norm**2 / jnp.sum((root @ point) ** 2)
-        return shift + change, point, norm > radius * (1 + 1e-9), steps + 1
+        return _Shifted(last.shift + change, point, norm > radius * (1 + 1e-9), last.steps + 1)
 
-    start = least_shift, along, jnp.array(True), jnp.zeros((), int)
-    return lax.while_loop(lambda carry: carry[2] & (carry[3] < 30), improve, start)[1]
+    start = _Shifted(least_shift, along, jnp.array(True), jnp.zeros((), int))
+    return lax.while_loop(lambda last: last.outside & (last.steps < 30), improve, start).point

@@ -8,13 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from jax import Array
+from numpy.typing import ArrayLike
 
-from bayes_oasm.protocols import ObjectiveSteps
+from bayes_oasm.observations import Numbers
+from bayes_oasm.protocols import ObjectiveSteps, State
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Labels, labels_of, matching
+from bayes_oasm.runtime.checks import Bools, Floats, Labels, labels_of, matching
 from bayes_oasm.runtime.compiler import capacity_for, float64
 from bayes_oasm.runtime.component import evolve
+
+Matrix = Any  # an array, a DataFrame or a SciPy sparse matrix, of items by elements
+_AXES = ("item", "element")
 
 
 class BaseObjective(abc.ABC):
@@ -29,18 +34,18 @@ class BaseObjective(abc.ABC):
         return self._count
 
     @float64()
-    def start(self) -> Any:
+    def start(self) -> State:
         """Return the memory of an episode with no picks."""
         return self._sized().start()
 
     @float64()
-    def gains(self, memory: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def gains(self, memory: State) -> tuple[Numbers, Numbers]:
         """Return what each item would add as a hit and as a miss, each of shape (items,)."""
-        gains: Any = self._sized().gains(memory)
+        gains = self._sized().gains(memory)
         return gains if _traced(gains) else jax.device_get(gains)
 
     @float64()
-    def add(self, memory: Any, item: int, state: bool) -> Any:
+    def add(self, memory: State, item: int, state: bool) -> State:
         """Return the memory after the item at that position was picked and found in `state`."""
         steps = self._sized()
         if not _traced(item):
@@ -50,9 +55,9 @@ class BaseObjective(abc.ABC):
         return steps.add(memory, jnp.asarray(item), jnp.asarray(state) > 0)
 
     @float64()
-    def value(self, memory: Any) -> float:
+    def value(self, memory: State) -> float | Array:
         """Return f(A, state) of the picks in `memory`."""
-        value: Any = self._sized().value(memory)
+        value = self._sized().value(memory)
         return value if _traced(value) else float(value)
 
     @property
@@ -85,11 +90,8 @@ class BaseObjective(abc.ABC):
         return self.steps
 
 
-def _traced(value: Any) -> bool:
+def _traced(value: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-
-
-_AXES = ("item", "element")
 
 
 class MatrixObjective(BaseObjective):
@@ -98,7 +100,7 @@ class MatrixObjective(BaseObjective):
     _NAME: ClassVar[str]  # of the matrix, as an argument
     sized_by_data = True
 
-    def __init__(self, matrix: Any, weights: Any, miss: float) -> None:
+    def __init__(self, matrix: Matrix, weights: ArrayLike | None, miss: float) -> None:
         self._matrix = self._checked(_sparse(self._NAME, matrix))
         self._count = self._matrix.shape[0]
         self._items, self._elements = (labels_of(self._NAME, matrix, axis) for axis in (0, 1))
@@ -106,7 +108,7 @@ class MatrixObjective(BaseObjective):
         self._miss = checks.number("miss", miss, 0, 1)
 
     @property
-    def weights(self) -> NDArray[np.float64]:
+    def weights(self) -> Floats:
         """What each element is worth."""
         return self._weights
 
@@ -129,14 +131,16 @@ class MatrixObjective(BaseObjective):
         items, elements = self._matrix.shape
         return f"{type(self).__name__}({items} items, {elements} elements, miss={self._miss:g})"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "steps"}
 
+    @abc.abstractmethod
     def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         """Return the matrix, if its entries are of the right kind."""
-        raise NotImplementedError
 
-    def _require(self, matrix: Any, good: NDArray[np.bool_], what: str, advice: str = "") -> None:
+    def _require(
+        self, matrix: scipy.sparse.csr_array, good: Bools, what: str, advice: str = ""
+    ) -> None:
         if (bad := np.flatnonzero(~good)).size:
             item = np.searchsorted(matrix.indptr, bad[0], side="right") - 1
             raise ValueError(
@@ -178,23 +182,25 @@ class MatrixObjective(BaseObjective):
         weights = np.concatenate([self._weights, more.weights[places >= old]])
         top, rows = self._matrix.copy(), more.matrix
         top.resize(top.shape[0], len(weights))
-        below = (rows.data, places[rows.indices], rows.indptr), (rows.shape[0], len(weights))
-        matrix = scipy.sparse.vstack([top, scipy.sparse.csr_array(*below)], format="csr")
+        below = scipy.sparse.csr_array(
+            (rows.data, places[rows.indices], rows.indptr), shape=(rows.shape[0], len(weights))
+        )
+        matrix = scipy.sparse.vstack([top, below], format="csr")
         stacked = self._with(matrix.sorted_indices(), weights, None)
         if labels is not None or len(weights) > old:
             return stacked.with_element_labels(labels)
         return stacked
 
-    def with_element_labels(self, labels: list[Any] | None) -> Self:
+    def with_element_labels(self, labels: list[int | str] | None) -> Self:
         """Return it with these labels for its elements."""
         return evolve(self, _elements=None if labels is None else np.array(labels, dtype=object))
 
-    def _with(self, matrix: Any, weights: NDArray[np.float64], items: Labels | None) -> Self:
+    def _with(self, matrix: scipy.sparse.csr_array, weights: Floats, items: Labels | None) -> Self:
         # Unlike `evolve` alone, `copy` leaves out the cached steps.
         parts = {"_matrix": matrix, "_weights": weights, "_items": items, "_count": matrix.shape[0]}
         return evolve(copy.copy(self), **parts)
 
-    def _element_weights(self, weights: Any) -> NDArray[np.float64]:
+    def _element_weights(self, weights: ArrayLike | None) -> Floats:
         elements = self._matrix.shape[1]
         values = nonnegative_weights(
             "weights", np.ones(elements) if weights is None else weights, "element"
@@ -211,7 +217,7 @@ class MatrixObjective(BaseObjective):
         return values
 
 
-def nonnegative_weights(name: str, given: Any, axis: str) -> NDArray[np.float64]:
+def nonnegative_weights(name: str, given: ArrayLike, axis: str) -> Floats:
     """Return a list of what things are worth, none negative or near overflow."""
     values = checks.real_array(name, given, (axis,))
     checks.refuse(name, given, (axis,), values < 0, "negative")
@@ -219,7 +225,7 @@ def nonnegative_weights(name: str, given: Any, axis: str) -> NDArray[np.float64]
     return values
 
 
-def _sparse(name: str, given: Any) -> scipy.sparse.csr_array:
+def _sparse(name: str, given: Matrix) -> scipy.sparse.csr_array:
     if scipy.sparse.issparse(given):
         checks.shape(name, given.shape, _AXES)
         matrix = scipy.sparse.csr_array(given, copy=True)

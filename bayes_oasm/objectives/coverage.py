@@ -7,17 +7,18 @@ so that subtracting leaves no residue and equal gains stay exactly equal.
 
 import functools
 import math
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array, lax
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from bayes_oasm.objectives.base import MatrixObjective
+from bayes_oasm.objectives.base import Matrix, MatrixObjective
 from bayes_oasm.observations import Numbers
 from bayes_oasm.protocols import ObjectiveSteps
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import capacity_for
 from bayes_oasm.runtime.component import pytree
 from bayes_oasm.runtime.linalg import count_bits, pack_bits
@@ -25,10 +26,54 @@ from bayes_oasm.runtime.linalg import count_bits, pack_bits
 # Up to this many words, counting every item's bits at each pick beats updating the gains.
 _MOST_WORDS = 2**15
 _MOST_OVERLAP_WORDS = 2**20  # 8 MiB
+_STRIDE = 32  # entries of a list that are read at once
 
-# Each item's bits that no pick covers and that no hit covers, as (2, words, items), and how many
-# elements the picks and the hits cover.
-PackedMemory = tuple[Array, Array]
+
+class Coverage(MatrixObjective):
+    """The total weight of the elements that the picks cover (Equations 26 and 28).
+
+    An element pays `miss` times its weight once any pick covers it, and the rest of its weight
+    once a hit covers it.
+
+    Parameters
+    ----------
+    covers : array, DataFrame or SciPy sparse matrix, shape (items, elements)
+        1 or True where the item covers the element, 0 or False elsewhere. A DataFrame's index
+        is matched to the features' index.
+    weights : array or Series, shape (elements,), optional
+        What each element is worth, at least 0. The default is 1 for all.
+    miss : float, from 0 to 1
+        The share of an element's weight that a miss earns. The paper uses 0.1.
+    """
+
+    _NAME: ClassVar[str] = "covers"
+
+    def __init__(self, covers: Matrix, weights: ArrayLike | None = None, miss: float = 0.0) -> None:
+        super().__init__(covers, weights, miss)
+
+    @property
+    def covers(self) -> scipy.sparse.csr_array:
+        """A copy of which item covers which element, as a sparse boolean array."""
+        return self._matrix.copy()
+
+    @functools.cached_property
+    def steps(self) -> ObjectiveSteps:
+        if np.ptp(self._weights) == 0:
+            packed = PackedCoverage.from_matrix(self._matrix, float(self._weights[0]), self._miss)
+            if packed is not None:
+                return packed
+        return SparseCoverage.from_matrix(self._matrix, self._weights, self._miss)
+
+    def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+        self._require(matrix, matrix.data == 1, "0 and 1", " Give the elements' values as weights.")
+        return matrix.astype(bool)
+
+
+class PackedMemory(NamedTuple):
+    """What is covered by any pick, and by a hit, along the first axis."""
+
+    free: Array  # (2, words, items) each item's bits that are not covered
+    covered: Array  # (2,) how many elements are
 
 
 @pytree
@@ -45,36 +90,31 @@ class PackedCoverage:
     miss: float
 
     @classmethod
-    def from_matrix(cls, covers: Any, weight: float, miss: float) -> "PackedCoverage | None":
+    def from_matrix(
+        cls, covers: scipy.sparse.csr_array, weight: float, miss: float
+    ) -> "PackedCoverage | None":
         """Return the form with the fewest words, or None if both are too large."""
         (items, elements), lengths = covers.shape, np.diff(covers.indptr)
         own, every = -(-max(lengths.max(), 1) // 64), -(-elements // 64)
         if own < every and own * items**2 <= _MOST_OVERLAP_WORDS:
             place = (np.arange(covers.nnz) - np.repeat(covers.indptr[:-1], lengths)).astype("u8")
-            words = [
-                scipy.sparse.csr_array(
-                    (
-                        (place // 64 == word).astype("u8") << place % 64,
-                        covers.indices,
-                        covers.indptr,
-                    ),
-                    covers.shape,
-                )
-                for word in range(own)
-            ]
-            overlaps = np.stack(
-                [(covers.astype("u8") @ word.T).toarray() for word in words], axis=1
-            )
+
+            def overlaps_in(word: int) -> Numbers:
+                bits = (place // 64 == word).astype("u8") << place % 64
+                rows = scipy.sparse.csr_array((bits, covers.indices, covers.indptr), covers.shape)
+                return (covers.astype("u8") @ rows.T).toarray()
+
+            overlaps = np.stack([overlaps_in(word) for word in range(own)], axis=1)
             return cls(overlaps.diagonal(axis1=0, axis2=2).copy(), overlaps, weight, miss)
         if every * items <= _MOST_WORDS:
             return cls(pack_bits(covers.toarray().T), None, weight, miss)
         return None
 
     def start(self) -> PackedMemory:
-        return jnp.broadcast_to(self.covers, (2, *self.covers.shape)), jnp.zeros(2)
+        return PackedMemory(jnp.broadcast_to(self.covers, (2, *self.covers.shape)), jnp.zeros(2))
 
     def gains(self, memory: PackedMemory) -> tuple[Array, Array]:
-        no_pick, no_hit = memory[0]
+        no_pick, no_hit = memory.free
         miss = self.weight * self.miss * count_bits(no_pick)
         return miss + self.weight * (1 - self.miss) * count_bits(no_hit), miss
 
@@ -86,13 +126,11 @@ class PackedCoverage:
         else:
             bits = jnp.asarray(self.overlaps)[item]
         left = jnp.where(counts[:, None, None], free & ~bits, free)
-        return left, covered + counts * count_bits(free[:, :, item].T)
+        return PackedMemory(left, covered + counts * count_bits(free[:, :, item].T))
 
     def value(self, memory: PackedMemory) -> Array:
-        return self.weight * (self.miss * memory[1][0] + (1 - self.miss) * memory[1][1])
-
-
-_STRIDE = 32
+        by_any, by_hit = memory.covered
+        return self.weight * (self.miss * by_any + (1 - self.miss) * by_hit)
 
 
 @pytree
@@ -103,7 +141,7 @@ class _Lists:
     entries: Numbers
 
     @classmethod
-    def from_matrix(cls, matrix: Any) -> "_Lists":
+    def from_matrix(cls, matrix: scipy.sparse.sparray) -> "_Lists":
         padding = capacity_for(matrix.nnz) - matrix.nnz
         return cls(
             matrix.indptr.astype(np.int64), np.pad(matrix.indices, (0, padding)).astype("i4")
@@ -146,7 +184,7 @@ class SparseCoverage:
 
     @classmethod
     def from_matrix(
-        cls, covers: Any, weights: NDArray[np.float64], miss: float
+        cls, covers: scipy.sparse.csr_array, weights: Floats, miss: float
     ) -> "SparseCoverage":
         # The heaviest item is 2^61 to 2^62 units. A power of two keeps whole weights exact.
         exponent = max(math.frexp((covers @ weights).max())[1] - 62, -1022)
@@ -172,14 +210,16 @@ class SparseCoverage:
         return miss + (1 - self.miss) * by_hit, miss
 
     def add(self, memory: SparseMemory, item: Array, hit: Array) -> SparseMemory:
-        return self._cover(memory[0], item, True), self._cover(memory[1], item, hit)
+        by_any, by_hit = memory
+        return self._cover(by_any, item, True), self._cover(by_hit, item, hit)
 
     def value(self, memory: SparseMemory) -> Array:
-        return self.miss * memory[0].value + (1 - self.miss) * memory[1].value
+        by_any, by_hit = memory
+        return self.miss * by_any.value + (1 - self.miss) * by_hit.value
 
     def _cover(self, layer: _Layer, item: Array, active: Array | bool) -> _Layer:
         # The gain is summed on the way. To read it from `uncovered` would make XLA copy that.
-        def cover_stretch(number: Array, carry: tuple[Array, Array, Array]) -> Any:
+        def cover_stretch(number: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             covered, uncovered, gain = carry
             elements, within = self.elements.stretch(item, number)
             fresh = within & ~covered[elements]
@@ -204,43 +244,3 @@ class SparseCoverage:
 
 def _stretches(length: Array) -> Array:
     return (length + _STRIDE - 1) // _STRIDE
-
-
-class Coverage(MatrixObjective):
-    """The total weight of the elements that the picks cover (Equations 26 and 28).
-
-    An element pays `miss` times its weight once any pick covers it, and the rest of its weight
-    once a hit covers it.
-
-    Parameters
-    ----------
-    covers : array, DataFrame or SciPy sparse matrix, shape (items, elements)
-        1 or True where the item covers the element, 0 or False elsewhere. A DataFrame's index
-        is matched to the features' index.
-    weights : array or Series, shape (elements,), optional
-        What each element is worth, at least 0. The default is 1 for all.
-    miss : float, from 0 to 1
-        The share of an element's weight that a miss earns. The paper uses 0.1.
-    """
-
-    _NAME: ClassVar[str] = "covers"
-
-    def __init__(self, covers: Any, weights: Any = None, miss: float = 0.0) -> None:
-        super().__init__(covers, weights, miss)
-
-    @property
-    def covers(self) -> scipy.sparse.csr_array:
-        """A copy of which item covers which element, as a sparse boolean array."""
-        return self._matrix.copy()
-
-    @functools.cached_property
-    def steps(self) -> ObjectiveSteps:
-        if np.ptp(self._weights) == 0:
-            packed = PackedCoverage.from_matrix(self._matrix, float(self._weights[0]), self._miss)
-            if packed is not None:
-                return packed
-        return SparseCoverage.from_matrix(self._matrix, self._weights, self._miss)
-
-    def _checked(self, matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-        self._require(matrix, matrix.data == 1, "0 and 1", " Give the elements' values as weights.")
-        return matrix.astype(bool)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_oasm.objectives.base import BaseObjective
-from bayes_oasm.protocols import ObjectiveSteps
+from bayes_oasm.protocols import ObjectiveSteps, State
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Labels
 from bayes_oasm.runtime.component import evolve, pytree, static, widened
@@ -18,60 +18,6 @@ from bayes_oasm.runtime.tracing import MissingCode, UserFunction, name_of
 _METHODS = ("start", "gains", "add", "value")
 _MOST_CELLS = 2**22  # of the candidate sets that are evaluated at once
 _Memory = tuple[Array, Array]  # picked, hit
-
-
-@pytree
-class ByValue:
-    """Gains from one evaluation of a value function for each item and state."""
-
-    function: UserFunction
-    items: int = static()
-
-    def start(self) -> _Memory:
-        return jnp.zeros(self.items, bool), jnp.zeros(self.items, bool)
-
-    def gains(self, memory: _Memory) -> tuple[Array, Array]:
-        def either(item: Array) -> tuple[Array, Array]:
-            hit, miss = (self.value(self.add(memory, item, jnp.array(x))) for x in (True, False))
-            return hit, miss
-
-        batch = min(max(_MOST_CELLS // self.items, 1), self.items)
-        hit, miss = lax.map(either, jnp.arange(self.items), batch_size=batch)
-        now = self.value(memory)
-        return hit - now, miss - now
-
-    def add(self, memory: _Memory, item: Array, hit: Array) -> _Memory:
-        own = jnp.arange(self.items) == item
-        return memory[0] | own, memory[1] | (own & hit)
-
-    def value(self, memory: _Memory) -> Array:
-        return self.function.numbers(self.function(*memory), (), "one number")
-
-
-@pytree
-class ByMemory:
-    """An object's four methods, with what they return checked."""
-
-    methods: dict[str, UserFunction]
-    items: int = static()
-
-    def start(self) -> Any:
-        return widened(self.methods["start"]())
-
-    def gains(self, memory: Any) -> tuple[Array, Array]:
-        method = self.methods["gains"]
-        hit, miss = method.numbers(method(memory), (2, self.items), "(hit, miss), a gain per item")
-        return hit, miss
-
-    def add(self, memory: Any, item: Array, hit: Array) -> Any:
-        method = self.methods["add"]
-        after = method(memory, item, hit)
-        method.require_like(memory, after, "a memory like that of start()")
-        return widened(after)
-
-    def value(self, memory: Any) -> Array:
-        method = self.methods["value"]
-        return method.numbers(method(memory), (), "one number")
 
 
 class _Own(BaseObjective):
@@ -92,7 +38,7 @@ class _Own(BaseObjective):
         return self._code
 
     def check_code(self) -> None:
-        def one_pick(steps: ObjectiveSteps, item: Array, hit: Array) -> Any:
+        def one_pick(steps: ObjectiveSteps, item: Array, hit: Array) -> object:
             memory = steps.add(steps.start(), item, hit)
             return steps.gains(memory), steps.value(memory)
 
@@ -132,7 +78,7 @@ class Stepwise(_Own):
         return ByMemory(methods, self._count or 0)
 
 
-def objective_of(given: Any, count: int, items: Labels | None) -> BaseObjective:
+def objective_of(given: object, count: int, items: Labels | None) -> BaseObjective:
     """Return what a user passed as an objective, for items with these labels."""
     if isinstance(given, BaseObjective) and not _overrides(given):
         return given.for_items(count, items)
@@ -165,3 +111,57 @@ def code_of(objective: BaseObjective) -> Any:
 def missing_objective(name: str, count: int) -> BaseObjective:
     """Return what stands for a user's objective in a file."""
     return Objective(MissingCode(name)).for_items(count, None)
+
+
+@pytree
+class ByValue:
+    """Gains from one evaluation of a value function for each item and state."""
+
+    function: UserFunction
+    items: int = static()
+
+    def start(self) -> _Memory:
+        return jnp.zeros(self.items, bool), jnp.zeros(self.items, bool)
+
+    def gains(self, memory: _Memory) -> tuple[Array, Array]:
+        def either(item: Array) -> tuple[Array, Array]:
+            hit, miss = (self.value(self.add(memory, item, jnp.array(x))) for x in (True, False))
+            return hit, miss
+
+        batch = min(max(_MOST_CELLS // self.items, 1), self.items)
+        hit, miss = lax.map(either, jnp.arange(self.items), batch_size=batch)
+        now = self.value(memory)
+        return hit - now, miss - now
+
+    def add(self, memory: _Memory, item: Array, hit: Array) -> _Memory:
+        (picked, hits), own = memory, jnp.arange(self.items) == item
+        return picked | own, hits | (own & hit)
+
+    def value(self, memory: _Memory) -> Array:
+        return self.function.numbers(self.function(*memory), (), "one number")
+
+
+@pytree
+class ByMemory:
+    """An object's four methods, with what they return checked."""
+
+    methods: dict[str, UserFunction]
+    items: int = static()
+
+    def start(self) -> State:
+        return widened(self.methods["start"]())
+
+    def gains(self, memory: State) -> tuple[Array, Array]:
+        method = self.methods["gains"]
+        hit, miss = method.numbers(method(memory), (2, self.items), "(hit, miss), a gain per item")
+        return hit, miss
+
+    def add(self, memory: State, item: Array, hit: Array) -> State:
+        method = self.methods["add"]
+        after = method(memory, item, hit)
+        method.require_like(memory, after, "a memory like that of start()")
+        return widened(after)
+
+    def value(self, memory: State) -> Array:
+        method = self.methods["value"]
+        return method.numbers(method(memory), (), "one number")

@@ -75,7 +75,8 @@ def pareto_k(log_weights: Floats) -> float:
         # 1.x takes log likelihoods, and negates them itself.
         signed = np.array(log_weights if _BEFORE_1 else -log_weights)
         with np.errstate(over="ignore"):  # candidates for k whose weight is then rightly zero
-            shape = float(_arrays.psislw(signed)[1])
+            _, found = _arrays.psislw(signed)
+        shape = float(found)
     except ValueError:  # 1.x, where 0.23 gives infinity: a few draws carry all the weight
         return np.inf
     return np.inf if np.isnan(shape) else shape

@@ -77,7 +77,7 @@ class RunKeys:
         fold_in = jax.vmap(jax.random.fold_in)
         numbers = jnp.array([_USERS, _INFERENCE, _INDEX, _PICKS, _TIES, _RUN])
         of_run = fold_in(jnp.broadcast_to(self.root, numbers.shape), numbers)
-        of_episode = fold_in(of_run[:-1], jnp.full(5, episode))
+        of_episode = fold_in(of_run[:-1], jnp.full(STREAMS - 1, episode))
         return jax.random.key_data(jnp.concatenate([of_episode, of_run[-1:]]))
 
 

@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -171,7 +171,8 @@ def _named_sizes(equations: Iterable[core.JaxprEqn], repeats: int) -> Counter[st
     sizes: Counter[str] = Counter()
     for equation in equations:
         if equation.primitive.name == "name":
-            sizes[equation.params["name"]] += repeats * equation.outvars[0].aval.size
+            named = cast(jax.core.ShapedArray, equation.outvars[0].aval)
+            sizes[equation.params["name"]] += repeats * named.size
         for inner in jax.tree.leaves(list(equation.params.values())):
             if hasattr(inner, "eqns"):
                 sizes += _named_sizes(inner.eqns, repeats * equation.params.get("length", 1))

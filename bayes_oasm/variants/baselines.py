@@ -1,7 +1,6 @@
 """Policies that do not explore, do not learn, or make no use of the features."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +8,13 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 import bayes_oasm as bo
+from bayes_oasm.features import AnyTransform
 from bayes_oasm.runtime import checks
 from bayes_oasm.variants.knobs import ScaledIndex, with_grid
 
 
 @with_grid(regularization=[0.01, 0.1, 1.0, 10.0, 100.0])
-def greedy(regularization: float = 1.0, *, transform: Any = None) -> bo.EpsilonGreedy:
+def greedy(regularization: float = 1.0, *, transform: AnyTransform = None) -> bo.EpsilonGreedy:
     """Never explore: an item's index is its estimated chance.
 
     Source: Bastani, Bayati and Khosravi (2021), *Mostly exploration-free algorithms for contextual
@@ -130,15 +130,21 @@ def gamma(key: Array, shape: Array) -> Array:
     """
     centre = shape - 1 / 3
 
-    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        key, own = jax.random.split(state[0])
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        key, drawn = carry  # which is 0 until a draw is accepted
+        key, own = jax.random.split(key)
         first, second = jax.random.uniform(own, (2, *shape.shape))
         normal = ndtri(first)
         cube = (1 + normal / jnp.sqrt(9 * centre)) ** 3
         accept = jnp.log(second) < normal**2 / 2 + centre * (1 - cube + jnp.log(cube))
-        return key, jnp.where((state[1] == 0) & accept, centre * cube, state[1])
+        return key, jnp.where((drawn == 0) & accept, centre * cube, drawn)
 
-    return lax.while_loop(lambda state: (state[1] == 0).any(), attempt, (key, 0 * centre))[1]
+    def unfinished(carry: tuple[Array, Array]) -> Array:
+        _, drawn = carry
+        return (drawn == 0).any()
+
+    _, drawn = lax.while_loop(unfinished, attempt, (key, 0 * centre))
+    return drawn
 
 
 def beta_quantile(level: Array, a: Array, b: Array) -> Array:

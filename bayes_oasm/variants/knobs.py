@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import ParamSpec, Protocol, TypeVar, cast
 
 import bayes_oasm as bo
 from bayes_oasm.runtime import checks
@@ -24,9 +24,10 @@ class Variant(Protocol[P, T_co]):
 def with_grid(**grid: list[float]) -> Callable[[Callable[P, T]], Variant[P, T]]:
     """Give a function its default grid."""
 
-    def attach(function: Any) -> Any:
-        function.grid = grid
-        return function
+    def attach(function: Callable[P, T]) -> Variant[P, T]:
+        variant = cast(Variant[P, T], function)
+        variant.grid = grid
+        return variant
 
     return attach
 

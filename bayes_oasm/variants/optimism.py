@@ -1,7 +1,10 @@
 """Indices that value what is unknown: by optimism, or by the information in an answer."""
 
+# Each class here goes with one inference, and names the belief or state that it gets.
+# mypy: disable-error-code="override"
+
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +12,22 @@ import numpy as np
 from jax import Array, lax
 
 import bayes_oasm as bo
+from bayes_oasm.features import AnyTransform
+from bayes_oasm.inference.ridge import RidgeBelief
 from bayes_oasm.runtime import checks
 from bayes_oasm.variants.knobs import ScaledIndex, with_grid
+
+# The values of RandUCB's Z, and their distribution.
+_SHARES = np.linspace(0, 1, 20)
+# The whole radius keeps a small fixed weight, on which the source's regret bound rests.
+_WEIGHTS = np.append(8 / np.sqrt(2 * np.pi) * np.exp(-((8 * _SHARES[:-1]) ** 2) / 2), 1e-6)
+_CUMULATIVE = np.cumsum(_WEIGHTS)[:-1] / _WEIGHTS.sum()
+_LEAST_INFORMATION = 1e-30  # so that an item that is surely the best has the ratio 0, and not 0/0
 
 
 @with_grid(scale=[0.25, 0.5, 1.0, 2.0, 4.0])
 def hessian_bonus(
-    scale: float = 1.0, *, prior_scale: float = 1.0, transform: Any = None
+    scale: float = 1.0, *, prior_scale: float = 1.0, transform: AnyTransform = None
 ) -> bo.Policy:
     """Add rho mu'(x . theta) ||x||_{H^-1} to the estimate, where H is the Hessian.
 
@@ -37,11 +49,8 @@ def hessian_bonus(
 class HessianBonus(ScaledIndex):
     """The estimate plus rho of its standard errors."""
 
-    def __call__(self, state: None, belief: Any, step: bo.Step) -> Array:
-        return self.bound(belief.estimate(), belief.logit_moments()[1], step)
-
-    def bound(self, chance: Array, width: Array, step: bo.Step) -> Array:
-        """Return the index, given each item's estimate and its ||x||_{H^-1}."""
+    def __call__(self, state: None, belief: bo.GaussianBelief, step: bo.Step) -> Array:
+        chance, (_, width) = belief.estimate(), belief.logit_moments()
         rho = self.scale * 0.2 * jnp.log(step.episode * step.budget + step.pick)
         return chance + rho * (chance * (1 - chance) * width)
 
@@ -53,7 +62,7 @@ def self_concordant(
     norm_bound: float = 3.0,
     level: float = 0.95,
     prior_scale: float = 1.0,
-    transform: Any = None,
+    transform: AnyTransform = None,
 ) -> bo.Policy:
     """Take each item's best chance in the ellipsoid ||theta - estimate||_H^2 <= gamma.
 
@@ -96,7 +105,7 @@ class EllipsoidBound(ScaledIndex):
             level=checks.number("level", self.level, 0, 1, strict=True),
         )
 
-    def __call__(self, state: None, belief: Any, step: bo.Step) -> Array:
+    def __call__(self, state: None, belief: bo.GaussianBelief, step: bo.Step) -> Array:
         size, bound = belief.features.shape[1], self.norm_bound * belief.feature_norm
         lipschitz = (1 + bound / 2) * belief.pulls.sum()
         growth = 1 + jnp.log(jnp.maximum(1, 2 * bound * lipschitz / size))
@@ -107,7 +116,7 @@ class EllipsoidBound(ScaledIndex):
 
 @with_grid(scale=[0.25, 0.5, 1.0, 2.0, 4.0])
 def randomised_ucb(
-    scale: float = 1.0, *, regularization: float = 1.0, transform: Any = None
+    scale: float = 1.0, *, regularization: float = 1.0, transform: AnyTransform = None
 ) -> bo.Policy:
     """Add a random share Z of a confidence radius to every logit, with one Z for the episode.
 
@@ -129,16 +138,10 @@ def randomised_ucb(
     return bo.Policy(bo.Ridge(regularization=regularization), RandomisedBound(scale), transform)
 
 
-_SHARES = np.linspace(0, 1, 20)
-# The whole radius keeps a small fixed weight, on which the source's regret bound rests.
-_WEIGHTS = np.append(8 / np.sqrt(2 * np.pi) * np.exp(-((8 * _SHARES[:-1]) ** 2) / 2), 1e-6)
-_CUMULATIVE = np.cumsum(_WEIGHTS)[:-1] / _WEIGHTS.sum()
-
-
 class RandomisedBound(ScaledIndex):
     """mu(x . theta + scale Z r ||x||_{M^-1})."""
 
-    def __call__(self, state: None, belief: Any, step: bo.Step) -> Array:
+    def __call__(self, state: None, belief: RidgeBelief, step: bo.Step) -> Array:
         size, answers = len(belief.theta), step.episode * step.budget
         radius = 2 * jnp.sqrt(size / 2 * jnp.log1p(2 * answers / size) + jnp.log(answers))
         share = _SHARES[1] * jnp.sum(jax.random.uniform(step.episode_key) > _CUMULATIVE)
@@ -146,12 +149,9 @@ class RandomisedBound(ScaledIndex):
         return jax.nn.sigmoid(belief.theta @ belief.features.T + bonus)
 
 
-_LEAST_INFORMATION = 1e-30  # so that an item that is surely the best has the ratio 0, and not 0/0
-
-
 @with_grid(scale=[0.5, 1.0, 2.0])
 def information_directed(
-    scale: float = 1.0, *, draws: int = 64, prior_scale: float = 1.0, transform: Any = None
+    scale: float = 1.0, *, draws: int = 64, prior_scale: float = 1.0, transform: AnyTransform = None
 ) -> bo.Policy:
     """Draw each pick from the distribution with the least squared regret per information.
 
@@ -191,8 +191,8 @@ class InformationDirected(ScaledIndex):
         keys = jax.random.split(step.episode_key, self.draws)
         chances = jax.vmap(lambda key: belief.draw(key, self.scale))(keys)
         regret, information = regret_and_information(chances, step)
-        first, second, share = best_mixture(regret, information, step.available)
-        item = jnp.where(jax.random.uniform(step.key) < share, second, first)
+        pair = best_mixture(regret, information, step.available)
+        item = jnp.where(jax.random.uniform(step.key) < pair.share, pair.second, pair.first)
         drawn = (regret == regret[item]) & (information == information[item])
         return jnp.where(jnp.isnan(regret), jnp.nan, drawn)
 
@@ -209,27 +209,43 @@ def regret_and_information(chances: Array, step: bo.Step) -> tuple[Array, Array]
     return regret, (1 / (draws * alike.sum(axis=1))) @ sums**2 + _LEAST_INFORMATION
 
 
-def best_mixture(regret: Array, information: Array, available: Array) -> tuple[Array, Array, Array]:
-    """Return the two items whose mixture has the least information ratio, and the second's share.
+class Pair(NamedTuple):
+    """A mixture of two items."""
+
+    first: Array
+    second: Array
+    share: Array  # of the second
+    ratio: Array  # of the squared regret to the information
+
+
+def best_mixture(regret: Array, information: Array, available: Array) -> Pair:
+    """Return the mixture with the least information ratio.
 
     The source tries all pairs. Here each item of the pair in turn gets its best partner. The ratio
     is convex in (regret, information), so a pair that neither turn improves is the best of all.
     """
 
-    def best_partner(item: Array) -> tuple[Array, Array, Array, Array]:
+    def best_partner(item: Array) -> Pair:
         more_regret, more_information = regret - regret[item], information - information[item]
         stationary = regret[item] / more_regret - 2 * information[item] / more_information
         dominates = (more_regret <= 0) & (more_information >= 0)
         share = jnp.where(more_regret * more_information > 0, jnp.clip(stationary, 0, 1), dominates)
-        mixed = [(1 - share) * values[item] + share * values for values in (regret, information)]
-        ratio = jnp.where(available, mixed[0] ** 2 / mixed[1], jnp.inf)
+        mixed_regret, mixed_information = (
+            (1 - share) * values[item] + share * values for values in (regret, information)
+        )
+        ratio = jnp.where(available, mixed_regret**2 / mixed_information, jnp.inf)
         partner = ratio.argmin()
-        return item, partner, share[partner], ratio[partner]
+        return Pair(item, partner, share[partner], ratio[partner])
 
-    def improves(pairs: Any) -> Array:
-        return pairs[1][3] < pairs[0][3]
+    def improves(pairs: tuple[Pair, Pair]) -> Array:
+        best, trial = pairs
+        return trial.ratio < best.ratio
+
+    def turn(pairs: tuple[Pair, Pair]) -> tuple[Pair, Pair]:
+        _, better = pairs
+        return better, best_partner(better.second)
 
     start = jnp.where(available, regret, jnp.inf).argmin()
-    pairs = (start, start, jnp.zeros(()), jnp.array(jnp.inf)), best_partner(start)
-    best = lax.while_loop(improves, lambda pairs: (pairs[1], best_partner(pairs[1][1])), pairs)[0]
-    return best[:3]
+    alone = Pair(start, start, jnp.zeros(()), jnp.array(jnp.inf))
+    best, _ = lax.while_loop(improves, turn, (alone, best_partner(start)))
+    return best

@@ -1,9 +1,12 @@
 """Thompson sampling with draws that are carried from one episode to the next."""
 
+# Each class here goes with one inference, and names the belief or state that it gets.
+# mypy: disable-error-code="override"
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 import bayes_oasm as bo
+from bayes_oasm.features import AnyTransform
+from bayes_oasm.observations import Batch, Numbers
 from bayes_oasm.runtime import checks
 from bayes_oasm.variants.knobs import with_grid
 
@@ -19,7 +24,11 @@ _INTERVAL_DRAWS = 500
 
 @with_grid(noise=[0.25, 0.5, 1.0, 2.0])
 def ensemble(
-    noise: float = 1.0, *, members: int = 20, prior_scale: float = 1.0, transform: Any = None
+    noise: float = 1.0,
+    *,
+    members: int = 20,
+    prior_scale: float = 1.0,
+    transform: AnyTransform = None,
 ) -> bo.Thompson:
     """Follow one random member of an ensemble in each episode.
 
@@ -49,7 +58,7 @@ def langevin(
     steps: int = 20,
     step_size: float = 0.1,
     prior_scale: float = 1.0,
-    transform: Any = None,
+    transform: AnyTransform = None,
 ) -> bo.Policy:
     """Continue one Langevin chain in each episode, and follow its last state.
 
@@ -110,16 +119,16 @@ class Sampler(bo.Laplace):
             raise ValueError(f"{type(self).__name__} takes neither a model nor recursive=True")
 
     def _fit(self, observations: bo.Observations) -> bo.Gaussian:
-        answers = observations.features, observations.pulls, observations.wins
-        return bo.fit_logistic(*answers, prior_scale=self.prior_scale)
+        features, pulls, wins = observations.features, observations.pulls, observations.wins
+        return bo.fit_logistic(features, pulls, wins, prior_scale=self.prior_scale)
 
 
 class EnsembleState(NamedTuple):
     """The Laplace fit, and what each member's perturbations add to the log posterior's gradient."""
 
     fit: bo.Gaussian
-    shifts: Any  # (members, d)
-    undrawn: Any  # the share of the prior's variance that `shifts` lack until the next update
+    shifts: Numbers  # (members, d)
+    undrawn: Numbers  # the share of the prior's variance that `shifts` lack until the next update
     key: Array
 
 
@@ -137,29 +146,33 @@ class PerturbedEnsemble(Sampler):
             members=checks.integer("members", self.members, 2),
         )
 
-    def init(self, setup: bo.Setup, key: Array) -> Any:
-        shifts = np.zeros((self.members, setup.features.shape[1]))
-        fit: Any = super().init(setup, key)
-        return EnsembleState(fit, shifts, np.float64(1), key)
+    def init(self, setup: bo.Setup, key: Array) -> EnsembleState:
+        size = setup.features.shape[1]
+        shifts = np.zeros((self.members, size))
+        return EnsembleState(bo.Gaussian.standard(size), shifts, np.float64(1), key)
 
-    def update(self, state: Any, observations: bo.Observations, key: Array) -> Any:
+    def update(
+        self, state: EnsembleState, observations: bo.Observations, key: Array
+    ) -> tuple[EnsembleState, bo.UpdateInfo]:
         fit, info = super().update(state.fit, observations, key)
         key, own = jax.random.split(key)
         of_prior = jax.random.normal(own, state.shifts.shape) / self.prior_scale
         shifts = state.shifts + jnp.sqrt(state.undrawn) * of_prior
         return EnsembleState(fit, shifts, 0.0, key), info
 
-    def observe(self, state: Any, batch: Any) -> Any:
+    def observe(self, state: EnsembleState, batch: Batch) -> EnsembleState:
         key, own = jax.random.split(state.key)
         of_answers = _answers_noise(own, batch, state.fit.mode, (self.members,))
         return state._replace(shifts=state.shifts + of_answers, key=key)
 
-    def discount(self, state: Any, keep: Array) -> Any:
+    def discount(self, state: EnsembleState, keep: Array) -> EnsembleState:
         # The answers' noise fades with their weight. What the prior's loses is drawn again.
         undrawn = 1 - keep * (1 - state.undrawn)
         return state._replace(shifts=jnp.sqrt(keep) * state.shifts, undrawn=undrawn)
 
-    def belief(self, state: Any, features: Array, observations: bo.Observations) -> bo.Belief:
+    def belief(
+        self, state: EnsembleState, features: Array, observations: bo.Observations
+    ) -> bo.Belief:
         member, shifts = partial(self._member, observations, state.fit), jnp.asarray(state.shifts)
 
         def one(key: Array) -> Array:
@@ -170,7 +183,7 @@ class PerturbedEnsemble(Sampler):
 
     def sample(
         self, observations: bo.Observations, setup: bo.Setup, key: Array, chains: int, draws: int
-    ) -> Any:
+    ) -> Array:
         """Return new members, each with the noise that all answers would get if they came now."""
         fit = self._fit(observations)
 
@@ -184,17 +197,20 @@ class PerturbedEnsemble(Sampler):
 
     def _member(self, observations: bo.Observations, fit: bo.Gaussian, shift: Array) -> Array:
         """Return a member's theta. Its perturbations are together a shift of the prior's mean."""
-        answers = observations.features, observations.pulls, observations.wins
         shift = self.noise * shift
         return bo.fit_logistic(
-            *answers,
+            observations.features,
+            observations.pulls,
+            observations.wins,
             prior_mean=self.prior_scale**2 * shift,
             prior_scale=self.prior_scale,
             start=fit.mode + (fit.root @ shift) @ fit.root,
         ).mode
 
 
-def _answers_noise(key: Array, rows: Any, theta: Array, shape: tuple[int, ...]) -> Array:
+def _answers_noise(
+    key: Array, rows: Batch | bo.Observations, theta: Array, shape: tuple[int, ...]
+) -> Array:
     """Return the sum of x times Gaussian noise over the answers, of shape (*shape, d)."""
     chance = jax.nn.sigmoid(rows.features @ theta)
     spread = jnp.sqrt(rows.pulls * chance * (1 - chance))
@@ -205,7 +221,7 @@ class LangevinState(NamedTuple):
     """The Laplace fit, and where the chain is."""
 
     fit: bo.Gaussian
-    theta: Any
+    theta: Numbers
 
 
 class ChainBelief(SamplerBelief):
@@ -218,7 +234,7 @@ class ChainBelief(SamplerBelief):
 class ChainState(bo.Index):
     """The chances at the last state of the chain."""
 
-    def __call__(self, state: None, belief: Any, step: bo.Step) -> Array:
+    def __call__(self, state: None, belief: ChainBelief, step: bo.Step) -> Array:
         return jax.nn.sigmoid(belief.last @ belief.features.T)
 
 
@@ -238,16 +254,20 @@ class LangevinChain(Sampler):
             step_size=checks.number("step_size", self.step_size, 0, 1, strict=True),
         )
 
-    def init(self, setup: bo.Setup, key: Array) -> Any:
-        fit: Any = super().init(setup, key)
+    def init(self, setup: bo.Setup, key: Array) -> LangevinState:
+        fit = bo.Gaussian.standard(setup.features.shape[1])
         return LangevinState(fit, self.initial_point(setup))
 
-    def update(self, state: Any, observations: bo.Observations, key: Array) -> Any:
+    def update(
+        self, state: LangevinState, observations: bo.Observations, key: Array
+    ) -> tuple[LangevinState, bo.UpdateInfo]:
         fit, info = super().update(state.fit, observations, key)
         return LangevinState(fit, self._advance(observations, fit, state.theta, key)), info
 
-    def belief(self, state: Any, features: Array, observations: bo.Observations) -> bo.Belief:
-        one = partial(self._forget, observations, *state)
+    def belief(
+        self, state: LangevinState, features: Array, observations: bo.Observations
+    ) -> bo.Belief:
+        one = partial(self._forget, observations, state.fit, state.theta)
 
         def many() -> Array:
             return lax.map(one, jax.random.split(jax.random.key(0), _INTERVAL_DRAWS))
@@ -258,7 +278,7 @@ class LangevinChain(Sampler):
 
     def sample(
         self, observations: bo.Observations, setup: bo.Setup, key: Array, chains: int, draws: int
-    ) -> Any:
+    ) -> Array:
         """Return chains with `steps` steps from one draw to the next, as the policy has."""
         fit = self._fit(observations)
 
@@ -267,7 +287,8 @@ class LangevinChain(Sampler):
 
         def chain(keys: Array) -> Array:
             start = self._forget(observations, fit, fit.mode, keys[0])
-            return lax.scan(advance, start, keys[1:])[1]
+            _, thetas = lax.scan(advance, start, keys[1:])
+            return thetas
 
         return lax.map(chain, jax.random.split(key, (chains, 1 + draws)))
 
@@ -281,7 +302,8 @@ class LangevinChain(Sampler):
             return theta + (size * (fit.root @ gradient(theta)) + noise) @ fit.root, None
 
         normal = jax.random.normal(key, (self.steps, len(theta)))
-        return lax.scan(move, theta, jnp.sqrt(2 * size * self.temperature) * normal)[0]
+        theta, _ = lax.scan(move, theta, jnp.sqrt(2 * size * self.temperature) * normal)
+        return theta
 
     def _forget(
         self, observations: bo.Observations, fit: bo.Gaussian, theta: Array, key: Array

@@ -1,19 +1,25 @@
 """Thompson sampling with the draw changed, and greedy on a fit to perturbed answers."""
 
+# Each class here goes with one inference, and names the belief or state that it gets.
+# mypy: disable-error-code="override"
+
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 import bayes_oasm as bo
+from bayes_oasm.features import AnyTransform
+from bayes_oasm.inference.ridge import RidgeBelief
 from bayes_oasm.runtime import checks
 from bayes_oasm.variants.knobs import ScaledIndex, with_grid
 
 
 @with_grid(scale=[0.25, 0.5, 1.0, 2.0])
-def inflated(scale: float = 2.0, *, prior_scale: float = 1.0, transform: Any = None) -> bo.Thompson:
+def inflated(
+    scale: float = 2.0, *, prior_scale: float = 1.0, transform: AnyTransform = None
+) -> bo.Thompson:
     """Thompson sampling with a stretched draw, as the frequentist proofs need.
 
     Source: Agrawal and Goyal (2013), *Thompson sampling for contextual bandits with linear
@@ -31,7 +37,9 @@ def inflated(scale: float = 2.0, *, prior_scale: float = 1.0, transform: Any = N
 
 
 @with_grid(scale=[0.25, 0.5, 1.0, 2.0])
-def optimistic(scale: float = 1.0, *, prior_scale: float = 1.0, transform: Any = None) -> bo.Policy:
+def optimistic(
+    scale: float = 1.0, *, prior_scale: float = 1.0, transform: AnyTransform = None
+) -> bo.Policy:
     """Let a draw raise an item's chance above its posterior mean, but never lower it.
 
     Source: May, Korda, Lee and Leslie (2012), *Optimistic Bayesian sampling in contextual-bandit
@@ -56,7 +64,9 @@ class OptimisticDraw(ScaledIndex):
 
 
 @with_grid(scale=[0.25, 0.5, 1.0, 2.0])
-def fresh_draw(scale: float = 1.0, *, prior_scale: float = 1.0, transform: Any = None) -> bo.Policy:
+def fresh_draw(
+    scale: float = 1.0, *, prior_scale: float = 1.0, transform: AnyTransform = None
+) -> bo.Policy:
     """Thompson sampling with a new draw for each pick, and the same posterior for all K.
 
     Source: the draw for each slot in Dimakopoulou, Vlassis and Jebara (2019), *Marginal posterior
@@ -82,7 +92,7 @@ class DrawPerPick(ScaledIndex):
 
 @with_grid(scale=[0.25, 0.5, 1.0, 2.0])
 def variational(
-    scale: float = 1.0, *, prior_scale: float = 1.0, transform: Any = None
+    scale: float = 1.0, *, prior_scale: float = 1.0, transform: AnyTransform = None
 ) -> bo.Thompson:
     """Thompson sampling from a variational posterior.
 
@@ -102,7 +112,7 @@ def variational(
 
 @with_grid(noise=[0.125, 0.25, 0.5, 1.0])
 def perturbed_leader(
-    noise: float = 0.5, *, regularization: float = 1.0, transform: Any = None
+    noise: float = 0.5, *, regularization: float = 1.0, transform: AnyTransform = None
 ) -> bo.Policy:
     """Refit with new Gaussian noise added to every past answer.
 
@@ -131,21 +141,16 @@ class PerturbedLeader(bo.Index):
     def __post_init__(self) -> None:
         self._set(noise=checks.number("noise", self.noise, 0))
 
-    def __call__(self, state: None, belief: Any, step: bo.Step) -> Array:
+    def __call__(self, state: None, belief: RidgeBelief, step: bo.Step) -> Array:
         rows = belief.observations
-        wins = perturbed_wins(step.episode_key, rows.pulls, rows.wins, self.noise)
-        theta = refit(belief, rows.pulls, wins, start=belief.theta)
+        summed = jnp.sqrt(rows.pulls) * jax.random.normal(step.episode_key, rows.pulls.shape)
+        theta = refit(belief, rows.pulls, rows.wins + self.noise * summed, start=belief.theta)
         return jax.nn.sigmoid(theta @ belief.features.T)
-
-
-def perturbed_wins(key: Array, pulls: Array, wins: Array, noise: float) -> Array:
-    """Return each row's wins plus the sum of its answers' noise."""
-    return wins + noise * (jnp.sqrt(pulls) * jax.random.normal(key, pulls.shape))
 
 
 @with_grid(pseudo_answers=[0.125, 0.25, 0.5, 1.0, 2.0])
 def perturbed_history(
-    pseudo_answers: float = 0.5, *, regularization: float = 1.0, transform: Any = None
+    pseudo_answers: float = 0.5, *, regularization: float = 1.0, transform: AnyTransform = None
 ) -> bo.Policy:
     """Refit with ceil(a n) new tosses of a fair coin added to an item's n answers.
 
@@ -177,14 +182,14 @@ class PerturbedHistory(bo.Index):
     def __post_init__(self) -> None:
         self._set(pseudo_answers=checks.number("pseudo_answers", self.pseudo_answers, 0))
 
-    def __call__(self, state: None, belief: bo.Belief, step: bo.Step) -> Array:
+    def __call__(self, state: None, belief: RidgeBelief, step: bo.Step) -> Array:
         rows, share = belief.observations, self.pseudo_answers
         tosses = jnp.ceil(share * rows.pulls)
         theta = refit(belief, rows.pulls + tosses, rows.wins + heads(step.episode_key, tosses))
         return (1 + share) * jax.nn.sigmoid(theta @ belief.features.T) - share / 2
 
 
-def refit(belief: Any, pulls: Array, wins: Array, start: Array | None = None) -> Array:
+def refit(belief: RidgeBelief, pulls: Array, wins: Array, start: Array | None = None) -> Array:
     """Return the logistic estimate for other counts in the belief's rows, with its penalty."""
     features, prior_scale = belief.observations.features, belief.model.regularization**-0.5
     return bo.fit_logistic(features, pulls, wins, prior_scale=prior_scale, start=start).mode

@@ -7,6 +7,7 @@ from scipy import optimize, stats
 from scipy.special import expit, logit
 
 import bayes_oasm as bo
+from bayes_oasm.variants.baselines import beta_quantile, gamma
 from bayes_oasm.variants.optimism import best_mixture
 from bayes_oasm.variants.thompson import heads
 from tests import reference
@@ -99,6 +100,25 @@ def test_perturbed_leader_has_noise_on_every_answer():
     assert_standard_normal(np.linalg.solve(np.linalg.cholesky(4 * X[SEEN].T @ X[SEEN]), sums.T))
 
 
+@pytest.mark.parametrize("size", [1, 30])
+@pytest.mark.parametrize("noise", [0.5, 5])
+def test_a_refit_finds_the_optimum_even_for_impossible_wins(size, noise):
+    features = size * X
+    wins = WINS + noise * np.sqrt(PULLS) * np.random.default_rng(2).normal(size=ITEMS)
+    expected = optimize.minimize(
+        lambda t: PULLS @ np.logaddexp(0, features @ t) - wins @ features @ t + t @ t / 2,
+        np.zeros(SIZE),
+        method="Nelder-Mead",
+        options={"xatol": 1e-8, "fatol": 1e-12, "maxiter": 5000},
+    ).x
+    found = jax.jit(bo.fit_logistic)(features, PULLS, wins, start=THETA).mode
+    np.testing.assert_allclose(features @ np.asarray(found), features @ expected, atol=1e-3)
+
+
+def test_a_failed_refit_is_nan():
+    assert np.isnan(jax.jit(bo.fit_logistic)(1e200 * X, PULLS, WINS, start=THETA).mode).all()
+
+
 def test_perturbed_history_adds_whole_tosses_of_a_fair_coin():
     # With one feature for each item, the fit's equation tells how many heads each item got.
     pulls, wins, tosses = np.array([7, 20, 0]), np.array([1, 15, 0]), np.array([4, 10, 0])
@@ -132,6 +152,27 @@ def test_the_beta_policies_weigh_each_answer_by_the_scale():
     assert (abs(error) < 0.15 * stats.beta.std(*shapes)).all()
 
 
+def test_beta_draws_are_independent_and_uniform_for_an_item_never_seen():
+    draws = indices(bo.variants.beta_thompson(), 2000)
+    uniform = stats.beta.cdf(draws, 1 + WINS, 1 + PULLS - WINS)
+    assert stats.kstest(uniform[:, PULLS == 0].ravel(), "uniform").pvalue > ALARM
+    assert np.abs(np.corrcoef(uniform.T) - np.eye(ITEMS)).max() < 5 / np.sqrt(len(draws))
+
+
+def test_gamma_is_exact_where_most_is_rejected():
+    shapes = np.repeat([[1.0], [1e6]], 100_000, axis=1)
+    draws = np.asarray(jax.jit(gamma)(jax.random.key(0), shapes))
+    assert (stats.kstest(stats.gamma.cdf(draws, shapes), "uniform", axis=1).pvalue > 0.001).all()
+
+
+def test_beta_quantile_is_within_its_stated_error():
+    counts = np.unique(np.round(np.geomspace(1, 1e5, 60)))
+    levels = np.array([0.5, 0.75, 0.9, 0.99, 0.999, 0.9999])
+    level, a, b = np.meshgrid(levels, counts, counts)
+    found = np.asarray(jax.jit(beta_quantile)(level, a, b))
+    assert (np.abs(found - stats.beta.ppf(level, a, b)) / stats.beta.std(a, b)).max() < 0.15
+
+
 def least_ratio(regret, information):
     """Search all pairs of items, and a fine grid of shares."""
     share = np.linspace(0, 1, 2001)[:, None, None]
@@ -146,8 +187,9 @@ def test_the_mixture_is_the_best_of_all_pairs():
     for _ in range(200):
         regret, available = random.uniform(0.1, 1, 15), np.arange(15) >= 3
         information = regret ** random.uniform(0.5, 3) * random.uniform(0.3, 1, 15)
-        *pair, share = map(np.asarray, jax.jit(best_mixture)(regret, information, available))
-        pair, weights = np.array(pair), np.array([1 - share, share])
+        found = jax.device_get(jax.jit(best_mixture)(regret, information, available))
+        pair, share = np.array([found.first, found.second]), found.share
+        weights = np.array([1 - share, share])
         ratio = (weights @ regret[pair]) ** 2 / (weights @ information[pair])
         assert available[pair].all()
         assert 0 <= share <= 1

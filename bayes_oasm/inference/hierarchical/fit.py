@@ -24,6 +24,7 @@ _MOST_ROUNDS = 60
 # may end before it has undone its jitter, and then no number of rounds would converge.
 _EVALUATIONS, _SHORT_ROUNDS, _MOST_EVALUATIONS = 20, 2, 200
 _JITTER = 0.1  # in posterior standard deviations. W = 0 is a saddle, which a search must leave.
+_MEMORY = 6  # the steps that L-BFGS remembers
 
 
 class Tolerance(NamedTuple):
@@ -50,13 +51,13 @@ class Fit(NamedTuple):
         log_scales, count = design.log_medians(), min(len(design.basis), MOST_COUPLED)
         spread = jnp.exp(log_scales)[design.scale_numbers()]
         return cls(
-            jnp.zeros_like(spread),
-            jnp.diag(spread[: design.shared]),
-            jnp.arange(count, dtype=jnp.int32),
-            jnp.zeros((count, design.shared)),
-            spread[design.shared :],
-            log_scales,
-            jnp.full(len(log_scales), design.scale_spread, float),
+            mode=jnp.zeros_like(spread),
+            root=jnp.diag(spread[: design.shared]),
+            coupled=jnp.arange(count, dtype=jnp.int32),
+            regression=jnp.zeros((count, design.shared)),
+            effect_spread=spread[design.shared :],
+            log_scales=log_scales,
+            log_scale_spread=jnp.full(len(log_scales), design.scale_spread, float),
         )
 
     def offset(self, white: Array) -> Array:
@@ -69,13 +70,19 @@ class Fit(NamedTuple):
         return jnp.concatenate([shared, own.at[self.coupled].add(self.regression @ shared)])
 
 
+class _Rounds(NamedTuple):
+    fit: Fit
+    status: Array
+    done: Array
+
+
 def refit(
     design: Design, fit: Fit, observations: EpisodeLog, key: Array, tolerance: Tolerance
 ) -> tuple[Fit, Array]:
     """Alternate between the mode and the scales until both settle. Return the fit and a status."""
 
-    def one_round(carry: tuple[Fit, Array, Array]) -> tuple[Fit, Array, Array]:
-        old, _, number = carry
+    def one_round(last: _Rounds) -> _Rounds:
+        old, number = last.fit, last.done
         jitter = _JITTER * normal(jax.random.fold_in(key, number), design.rank * design.typed)
         most = jnp.where(number < _SHORT_ROUNDS, _EVALUATIONS, _MOST_EVALUATIONS)
         mode, converged = _mode(design, old, observations, jitter, tolerance.gradient, most)
@@ -83,17 +90,15 @@ def refit(
         settled = converged & (jnp.abs(new.log_scales - old.log_scales).max() <= tolerance.scales)
         finite = jnp.isfinite(new.log_scales.sum())  # which every other part enters
         status = Status.NOT_POSITIVE_DEFINITE.when(~finite)
-        return (
-            select(finite, new, old),
-            status | Status.NOT_CONVERGED.when(finite & ~settled),
-            number + 1,
-        )
+        status |= Status.NOT_CONVERGED.when(finite & ~settled)
+        return _Rounds(select(finite, new, old), status, number + 1)
 
-    return lax.while_loop(
-        lambda carry: (carry[1] == Status.NOT_CONVERGED.value) & (carry[2] < _MOST_ROUNDS),
-        one_round,
-        (fit, jnp.int32(Status.NOT_CONVERGED.value), jnp.zeros((), int)),
-    )[:2]
+    def unfinished(last: _Rounds) -> Array:
+        return (last.status == Status.NOT_CONVERGED.value) & (last.done < _MOST_ROUNDS)
+
+    start = _Rounds(fit, jnp.int32(Status.NOT_CONVERGED.value), jnp.zeros((), int))
+    end = lax.while_loop(unfinished, one_round, start)
+    return end.fit, end.status
 
 
 def _mode(
@@ -109,7 +114,8 @@ def _mode(
     def value_and_gradient(white: Array) -> tuple[Array, Array]:
         (terms, penalty), pull_back = jax.vjp(terms_and_penalty, white)
         value, gradient = loss(design, terms, observations)
-        return value + penalty, pull_back((gradient, jnp.ones(())))[0]
+        (by_white,) = pull_back((gradient, jnp.ones(())))
+        return value + penalty, by_white
 
     start = jnp.zeros_like(fit.mode).at[len(design.block) : design.shared].set(jitter)
     white, converged = minimise(value_and_gradient, start, tolerance, most)
@@ -119,12 +125,15 @@ def _mode(
 def _gaussian_at(design: Design, fit: Fit, mode: Array, observations: EpisodeLog) -> Fit:
     """Add the prior's precision to the information, and eliminate the effects."""
     prior = jnp.exp(-2 * fit.log_scales)[design.scale_numbers()]
-    coupled = lax.top_k(observations.per_item()[0], len(fit.coupled))[1]
+    pulls, _ = observations.per_item()
+    _, coupled = lax.top_k(pulls, len(fit.coupled))
     found = information(design, design.terms(mode), observations, coupled)
     of_effects = found.effects + prior[design.shared :]
     regression = -found.between / of_effects[coupled, None]
     root = whitener(found.shared + found.between.T @ regression + jnp.diag(prior[: design.shared]))
-    return Fit(mode, root, coupled, regression, of_effects**-0.5, *fit[-2:])
+    return fit._replace(
+        mode=mode, root=root, coupled=coupled, regression=regression, effect_spread=of_effects**-0.5
+    )
 
 
 def _with_new_scales(design: Design, fit: Fit) -> Fit:
@@ -147,9 +156,6 @@ def _with_new_scales(design: Design, fit: Fit) -> Fit:
     curvature = size + determined + stiffness
     step = jnp.clip(slope / curvature, -0.5, 0.5)
     return fit._replace(log_scales=fit.log_scales + step, log_scale_spread=curvature**-0.5)
-
-
-_MEMORY = 6
 
 
 class _Pairs(NamedTuple):
@@ -191,7 +197,7 @@ def minimise(
     tolerance: Array | float,
     most_evaluations: Array | int,
 ) -> tuple[Array, Array]:
-    """Return the best point, and whether its gradient's squared norm is within the tolerance."""
+    """Return L-BFGS's best point, and whether its gradient's squared norm is within tolerance."""
 
     def converged(search: _Search) -> Array:
         return jnp.isfinite(search.value) & (search.gradient @ search.gradient <= tolerance)

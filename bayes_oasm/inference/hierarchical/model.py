@@ -72,7 +72,8 @@ class Design:
         linear = scaling(features) / np.sqrt(np.count_nonzero(scaling.factor) or 1)
         kernel = _kernel_columns(linear / np.sqrt(2), measured)
         if linear.shape[1] > _TYPED_FEATURES:  # a rotation, so that the first columns tell most
-            linear = linear @ _eigenvectors(linear[:measured].T @ linear[:measured])[1]
+            _, rotation = _eigenvectors(linear[:measured].T @ linear[:measured])
+            linear = linear @ rotation
         first = (
             np.ones((len(features), 1)),
             linear[:, :_TYPED_FEATURES],
@@ -82,12 +83,12 @@ class Design:
         widths = [part.shape[1] for part in parts]
         block = np.repeat([0, 1, 2, 1, 2], widths)
         return cls(
-            np.hstack(parts),
-            block,
-            _cloud(types, rank),
-            dict(SCALES),
-            SCALE_SPREAD,
-            sum(widths[:3]),
+            basis=np.hstack(parts),
+            block=block,
+            cloud=_cloud(types, rank),
+            scales=dict(SCALES),
+            scale_spread=SCALE_SPREAD,
+            typed=sum(widths[: len(first)]),
         )
 
     @property
@@ -171,16 +172,15 @@ class _Episodes(NamedTuple):
     weight: Array
     sign: Array  # 1 for a hit, -1 for a miss and 0 for padding
     given_type: Array  # the probability of the answer
-    probability: Array  # of the answer, given the episode's earlier ones
-    before: Array  # the types' weights before the answer
-    last: Array  # (episodes, types) their weights at the end
+    followed: latent_types.Followed
 
     @classmethod
     def from_batch(cls, design: Design, terms: Array, batch: Batch, budget: int) -> "_Episodes":
-        item, weight, wins = (part.T for part in batch.by_episode(budget)[1:])
+        episodes = batch.by_episode(budget)
+        item, weight, wins = episodes.item.T, episodes.pulls.T, episodes.wins.T
         sign = jnp.where(weight > 0, jnp.where(wins > 0, 1.0, -1.0), 0.0)
         given_type = latent_types.chances(design.type_logits(sign[..., None] * terms[item]))
-        return cls(item, weight, sign, given_type, *latent_types.pick_by_pick(given_type))
+        return cls(item, weight, sign, given_type, latent_types.pick_by_pick(given_type))
 
 
 def loss(design: Design, terms: Array, observations: EpisodeLog) -> tuple[Array, Array]:
@@ -188,9 +188,9 @@ def loss(design: Design, terms: Array, observations: EpisodeLog) -> tuple[Array,
 
     def of_batch(batch: Batch) -> tuple[Array, Array]:
         block = _Episodes.from_batch(design, terms, batch, observations.budget)
-        slopes = (block.last * (1 - block.given_type)) @ design.extended_cloud()
+        slopes = (block.followed.last * (1 - block.given_type)) @ design.extended_cloud()
         slopes *= -(block.sign * block.weight)[..., None]
-        value = -jnp.sum(block.weight * jnp.log(block.probability))
+        value = -jnp.sum(block.weight * jnp.log(block.followed.probability))
         return value, jnp.zeros_like(terms).at[block.item].add(slopes)
 
     return observations.sum(of_batch)
@@ -219,9 +219,10 @@ def information(
     row_of = jnp.full(len(terms), len(coupled)).at[coupled].set(jnp.arange(len(coupled)))
 
     def of_batch(batch: Batch) -> Information:
-        item, weight, sign, given_type, p, before, _ = _Episodes.from_batch(
+        item, weight, sign, given_type, followed = _Episodes.from_batch(
             design, terms, batch, budget
         )
+        p, before = followed.probability, followed.before
         factor = (sign * jnp.sqrt(weight / (p * (1 - p))))[..., None]
         scores = sign[..., None] * (1 - given_type)  # of each type's log probability, by its logit
         by_own = (factor * before * given_type * scores) @ cloud
