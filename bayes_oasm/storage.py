@@ -109,9 +109,9 @@ def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
     ]
     encoding = {name: {"zlib": True, "complevel": 1} for name in large}
     # Built in memory, since HDF5 does not recover from a disk that fills up under it.
-    image = dataset.to_netcdf(engine="h5netcdf", encoding=encoding)
+    image = bytes(dataset.to_netcdf(engine="h5netcdf", encoding=encoding))
     with replacing(path) as temporary:
-        temporary.write_bytes(bytes(image) + _END + zlib.crc32(image).to_bytes(4))
+        temporary.write_bytes(image + _END + zlib.crc32(image).to_bytes(4))
 
 
 def read(path: Path) -> tuple[str, xr.Dataset]:
