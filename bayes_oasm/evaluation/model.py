@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jax import Array
 
+from bayes_oasm.evaluation.target import World
 from bayes_oasm.inference.bayesian import BayesianInference
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
@@ -15,7 +16,7 @@ from bayes_oasm.posterior.draws import Sampling
 from bayes_oasm.posterior.fitted import Fitted
 from bayes_oasm.posterior.history import History, Using
 from bayes_oasm.posterior.states import posterior_states
-from bayes_oasm.protocols import Inference, Setup, State, States, posterior_inference
+from bayes_oasm.protocols import Inference, Setup, States, posterior_inference
 
 _CHAINS, _DRAWS = 4, 250
 
@@ -26,9 +27,9 @@ class Posterior(NamedTuple):
     states: States
     setup: Setup
 
-    def world(self, key: Array) -> tuple[States, State]:
+    def world(self, key: Array) -> World:
         """Return the states with one draw of their parameters."""
-        return self.states, self.states.init(self.setup, key)
+        return World(self.states, self.states.init(self.setup, key))
 
 
 def fit_answers(agent: AgentState, using: Using | None, log: Log, seed: int) -> Posterior:
@@ -55,17 +56,3 @@ def _like(own: Inference) -> Inference:
     if not isinstance(bayesian, BayesianInference):
         return Laplace()
     return Laplace(prior_scale=bayesian.prior_scale) if bayesian.model is None else bayesian
-
-
-class AnswerModel(NamedTuple):
-    """The old spelling, until its caller has moved."""
-
-    agent: AgentState
-    using: Using | None
-
-    @classmethod
-    def from_agent(cls, agent: AgentState, using: Using | None) -> "AnswerModel":
-        return cls(agent, using)
-
-    def fit(self, log: Log, seed: int) -> Posterior:
-        return fit_answers(self.agent, self.using, log, seed)

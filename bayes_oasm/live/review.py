@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.posterior import diagnostics
@@ -48,12 +47,8 @@ def posterior(
     checked = agent.ensure_compiled(agent.context if context is None else context)
     history = _history(agent, checked)
     if using is None:
-
-        def last_state() -> PolicyState:
-            return agent.steps.begin(agent.learned, agent.started + 1, agent.finished + 1)[0]
-
         using = posterior_inference(agent.policy.inference)
-        history = replace(history, last_state=last_state)
+        history = replace(history, last_state=lambda: agent.next_episode(agent.context).learned)
     prepared = history.prepare(using)
     return posterior_data(prepared, history, sampling, Contents([history.last_episode]))
 

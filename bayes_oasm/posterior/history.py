@@ -326,10 +326,6 @@ class AnswerHistory(History):
             run, Setup(features.features, run.sizes["pick"]), features, episodes
         )
 
-    @classmethod
-    def from_log(cls, log, features, budget):  # type: ignore  # noqa
-        return History.from_log(log, Setup(features.features, budget), features)
-
 
 def logged_history(prepared: Prepared, log: Log) -> History:
     """Return the log from which a policy starts, as that policy would have seen it."""
