@@ -1,14 +1,16 @@
 """A comparison's curves of regret, per-step return and paired differences."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bayes_oasm import statistics
-from bayes_oasm.reporting.plots import legend, plain, show_differences, style
+from bayes_oasm.reporting.plots import legend, legend_below, plain, show_differences, style
 from bayes_oasm.reporting.text import oracle_name
 
 SIZE = (7.0, 4.4)
@@ -25,11 +27,13 @@ def draw(
     metric: str,
     policies: Sequence[str],
     baseline: str | None = None,
-    points: int | None = None,
+    *,
+    on_page: bool = False,
 ) -> None:
-    """Draw the policies' means over runs, with pointwise bands, at all or so many episodes.
+    """Draw the policies' means over runs, with pointwise bands.
 
-    Differences are from the `baseline`, or else from the first policy in the data.
+    Differences are from the `baseline`, or else from the first policy in the data. A page's plot
+    is small: it has fewer points, which keeps the file small too, and its legend is below it.
     """
     names, runs, label = data["policy"].values.tolist(), data.sizes["run"], METRICS[metric]
     curve = statistics.regret(data) if metric == "regret" else statistics.per_step_return(data)
@@ -37,7 +41,8 @@ def draw(
         baseline = names[0] if baseline is None else baseline
         curve = curve - curve.sel(policy=baseline, drop=True)
         policies = list(dict.fromkeys([baseline, *policies]))
-    shown = _thinned(data.sizes["episode"], points)
+    count = data.sizes["episode"]
+    shown = _thinned(count, max(40, min(240, 2400 // len(policies))) if on_page else count)
     episodes = data["episode"].values[shown]
     estimate = statistics.over_runs(curve.isel(episode=shown))
     marker = "o" if len(episodes) == 1 else None
@@ -73,12 +78,15 @@ def draw(
     ax.set(xlabel="episode", ylabel=label)
     ax.margins(x=0)
     ax.grid(alpha=0.25)
-    legend(ax, lines, labels, ncols=1 + (len(lines) > 5))
+    if on_page:
+        legend_below(cast(Figure, ax.figure), lines, labels)
+    else:
+        legend(ax, lines, labels, ncols=2 if len(lines) > 5 else 1)
 
 
-def _thinned(count: int, points: int | None) -> np.ndarray:
+def _thinned(count: int, points: int) -> np.ndarray:
     """Return at most so many positions, which suit both a linear and a logarithmic axis."""
-    if points is None or count <= points:
+    if count <= points:
         return np.arange(count)
     spread = [space(1, count, points // 2) for space in (np.linspace, np.geomspace)]
     return np.unique(np.rint(spread).astype(int)) - 1

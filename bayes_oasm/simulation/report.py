@@ -336,12 +336,11 @@ def _differences(comparison: Comparison) -> Plot:
 
 def _curves(comparison: Comparison) -> Section:
     policies, runs = comparison.policies, comparison.data.sizes["run"]
-    points = max(40, min(240, 2400 // len(policies)))  # few enough to keep the page small
 
     def draw(metric: str, figure: Figure) -> None:
-        figure.set_size_inches(5, 3.6)
+        figure.set_size_inches(5, 3.5)
         ax = figure.subplots()
-        curves.draw(ax, comparison.data, metric, policies, comparison.baseline, points)
+        curves.draw(ax, comparison.data, metric, policies, comparison.baseline, on_page=True)
 
     blocks: list[Block] = []
     for metric in comparison.metrics:
