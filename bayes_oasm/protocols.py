@@ -169,12 +169,14 @@ class Belief(abc.ABC):
     @property
     def pulls(self) -> Array:
         """How often each item has been observed."""
-        return self.observations.per_item()[0]
+        pulls, _ = self.observations.per_item()
+        return pulls
 
     @property
     def wins(self) -> Array:
         """How often each item has been a hit."""
-        return self.observations.per_item()[1]
+        _, wins = self.observations.per_item()
+        return wins
 
     @property
     def feature_norm(self) -> Array:

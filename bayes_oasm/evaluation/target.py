@@ -13,8 +13,8 @@ from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import Learner, Picker, PolicyState, Progress
+from bayes_oasm.live.answers import PackedEpisode
 from bayes_oasm.live.state import AgentState
-from bayes_oasm.live.steps import PackedEpisode
 from bayes_oasm.objectives.custom import code_of
 from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.policies import inspection

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_oasm.algorithm import Picker, PolicyState, Progress
+from bayes_oasm.algorithm import EpisodeInputs, Learner, Picker, PolicyState, Progress
 from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.component import is_key
@@ -85,14 +85,16 @@ class Answers:
         return {name: np.array(column) for name, column in self._columns.items()}
 
 
-class PackedAnswers(NamedTuple):
-    """All of an episode that changes from pick to pick, as one array for compiled code.
+class PackedEpisode(NamedTuple):
+    """An open episode as compiled code takes it. All that changes from pick to pick is one array.
 
-    Its rows are pairs of 32-bit words: the keys, a header of t and the number of answers so far,
-    and K times the item and the hit.
+    The rows of `words` are pairs of 32-bit words: the keys, a header of t and the number of answers
+    so far, and K times the item and the hit.
     """
 
     words: Numbers
+    offered: Numbers | None = None
+    context: Numbers | None = None
 
     @classmethod
     def from_keys(cls, keys: Numbers, time: int, budget: int) -> Self:
@@ -101,22 +103,26 @@ class PackedAnswers(NamedTuple):
         words[: len(keys)], words[len(keys), 0] = keys, time
         return cls(words)
 
-    def append(self, item: int, hit: bool) -> None:
+    def append(self, answer: Answer) -> None:
         """Write the next answer, on the host."""
         header = self._header
         self.words[header, 1] += 1
-        self.words[header + self.words[header, 1]] = item, hit
+        self.words[header + self.words[header, 1]] = answer.item, answer.hit
 
     def keys(self) -> EpisodeKeys:
+        """Return the episode's keys."""
         keys = jax.random.wrap_key_data(self.words[: self._header], impl="threefry2x32")
         user, inference, episode, ties, run = keys[:_SINGLE_KEYS]
         return EpisodeKeys(user, inference, episode, keys[_SINGLE_KEYS:], ties, run)
 
-    def time(self) -> Array:
-        return self.words[self._header, 0].astype(int)
+    def picker(self, learner: Learner, state: PolicyState) -> Picker:
+        """Return the episode's picker."""
+        time = self.words[self._header, 0].astype(int)
+        inputs = EpisodeInputs(time, self.keys(), self.context, self.offered)
+        return Picker(learner.problem, learner.policy, state, inputs)
 
     def progress(self, picker: Picker) -> Progress:
-        """Return the picker's episode after these answers."""
+        """Return that picker's episode after the answers so far."""
         items, hits = self.words[self._header + 1 :].astype(jnp.int32).T
         return picker.resume(items, hits > 0, self.words[self._header, 1].astype(int))
 
@@ -156,15 +162,14 @@ class OpenEpisode:
     possible: Numbers | None = None
     unfitted: PolicyState | None = None  # and, if the fit is random, what it was made from
     # What `AgentSteps` has worked out from the above, and keeps for the next pick.
-    offer: Array | None = None
-    packed: PackedAnswers | None = None
+    packed: PackedEpisode | None = None
     planned: list[list[float]] = field(default_factory=list)  # the next picks, while they hold
 
     def append(self, answer: Answer) -> None:
         """Add an answer, after which its item is no longer on offer."""
         self.answers.append(answer)
         if self.packed is not None:
-            self.packed.append(answer.item, answer.hit)
+            self.packed.append(answer)
         self.offered[answer.item] = False
 
     def withdraw(self, items: list[int]) -> None:
@@ -174,7 +179,7 @@ class OpenEpisode:
 
     def __getstate__(self) -> dict[str, object]:
         states = {"learned": on_host(self.learned), "unfitted": on_host(self.unfitted)}
-        return vars(self) | states | {"offer": None, "packed": None}
+        return vars(self) | states | {"packed": None}
 
 
 def on_host(state: PolicyState | None) -> PolicyState | None:

@@ -19,7 +19,6 @@ from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import (
-    EpisodeInputs,
     Learner,
     Picker,
     PolicyState,
@@ -27,7 +26,7 @@ from bayes_oasm.algorithm import (
     Progress,
 )
 from bayes_oasm.features import PolicyFeatures
-from bayes_oasm.live.answers import Answer, OpenEpisode, PackedAnswers, episode_keys
+from bayes_oasm.live.answers import Answer, OpenEpisode, PackedEpisode, episode_keys
 from bayes_oasm.live.catalogue import AgentCatalogue
 from bayes_oasm.observations import Batch, ItemCounts, Log, Numbers, ObservationLog, Observations
 from bayes_oasm.policies import inspection
@@ -95,7 +94,7 @@ class AgentSteps:
         if jit_is_disabled() and self._declared.traces_user_code:  # which may not be traceable
             return Randomness(exact=False, shared=True, in_fit=is_user_code(self._policy.inference))
         offered, context = np.ones(self.size, bool), self.prepared.setup.context
-        episode = PackedEpisode(offered, context, self._pack(1, 1))
+        episode = self._pack(1, 1)._replace(offered=offered, context=context)
         learner, state = self.learner_at(1), self.init_state()
         with TRACING, jax.disable_jit(False):
             return jax.eval_shape(_randomness, learner, state, episode)
@@ -123,12 +122,12 @@ class AgentSteps:
     def packed(self, episode: OpenEpisode) -> PackedEpisode:
         """Return an episode as it stands, for compiled code."""
         if episode.packed is None:
-            episode.offer = self._offer(episode.offered)
-            episode.packed = self._pack(episode.number, episode.time)
+            words = self._pack(episode.number, episode.time).words
+            episode.packed = PackedEpisode(words, self._offer(episode.offered), episode.context)
             for answer in episode.answers:
-                episode.packed.append(answer.item, answer.hit)
-        answers = PackedAnswers(episode.packed.words.copy())
-        return PackedEpisode(episode.offer, episode.context, answers)
+                episode.packed.append(answer)
+        # JAX may share the memory of its argument, which the next answer would change.
+        return PackedEpisode(episode.packed.words.copy(), episode.packed.offered, episode.context)
 
     def begin(self, state: PolicyState, number: int, time: int) -> algorithm.Updated:
         """Return the state fitted for the episode with that number, which plays at t = `time`."""
@@ -162,14 +161,15 @@ class AgentSteps:
         """Return the item to ask about, which has no answer yet."""
         episode.planned = episode.planned or self.run(_ask, episode).tolist()
         pick, features = _Planned.from_row(episode.planned[0])
-        warn_of_failures(episode.number, int(pick.status), int(pick.divergences))
+        if pick.status or pick.divergences:
+            warn_of_failures(episode.number, int(pick.status), int(pick.divergences))
         return Answer(int(pick.item), False, pick.predicted, features, pick.index)
 
     def end(self, state: PolicyState, episode: OpenEpisode, reward: float) -> PolicyState:
         """Return the state after an episode."""
         answers, time = episode.answers, episode.time
         rows = [_Learned(a.item, 1, a.hit, a.predicted, a.index, time, reward) for a in answers]
-        rows += [_Learned(time=time, reward=reward)] * (self._budget - len(rows))
+        rows += [_Learned(time=time, reward=reward) for _ in range(self._budget - len(rows))]
         state, table = self._with_room(state, len(answers)), self._table(rows, answers)
         return self._call(_end, self._policy, state, table)
 
@@ -193,9 +193,8 @@ class AgentSteps:
         from bayes_oasm.posterior.history import History, observe_all
 
         history = History.from_log(log, self.prepared.setup, self.prepared.features)
-        state = self._with_room(
-            state, log.episodes * self._budget if self.reads_episodes else len(log)
-        )
+        rows = log.episodes * self._budget if self.reads_episodes else len(log)
+        state = self._with_room(state, rows)
         return observe_all(self.prepared, state, history), history.features
 
     def discount(self, state: PolicyState, keep: float) -> PolicyState:
@@ -267,9 +266,9 @@ class AgentSteps:
             self._flattened[program] = fixed, (leaves := jax.tree.leaves(fixed))
         return self._programs[key](leaves, state, *rest)
 
-    def _pack(self, number: int, time: int) -> PackedAnswers:
+    def _pack(self, number: int, time: int) -> PackedEpisode:
         block, place = divmod(number - 1, _BLOCK)
-        return PackedAnswers.from_keys(self._keys_of_block(block)[place], time, self._budget)
+        return PackedEpisode.from_keys(self._keys_of_block(block)[place], time, self._budget)
 
     def _offer(self, offered: Numbers) -> Array | None:
         """Return a mask of items on the device. Most episodes share the last one."""
@@ -291,11 +290,13 @@ class AgentSteps:
         return table
 
     def _with_room(self, state: PolicyState, more: int) -> PolicyState:
+        """Return the state with rows for so many more answers."""
         observations, capacity = state.observations, len(state.observations.item)
         most = self.size
         if isinstance(observations, ObservationLog):  # a row for each answer, if any is read
             most = 2**62 if keeps_observations(self._policy.inference) else 0
-        more = max(more, self._budget * self.reads_episodes)
+        if self.reads_episodes:
+            more = max(more, self._budget)
         if capacity >= most or (needed := min(int(observations.count) + more, most)) <= capacity:
             return state
         return state._replace(observations=jax.device_put(observations.with_room(needed)))
@@ -318,19 +319,6 @@ def warn_of_failures(number: int, status: int, divergences: int) -> None:
     if divergences:
         message = f"the sampler had {divergences} divergent transitions, so its draws may be biased"
         warn(f"episode {number}: {message}", NumericalWarning)
-
-
-class PackedEpisode(NamedTuple):
-    """An open episode as compiled code takes it, but for the policy's state."""
-
-    offered: Numbers
-    context: Numbers | None
-    answers: PackedAnswers
-
-    def picker(self, learner: Learner, state: PolicyState) -> Picker:
-        """Return the episode's picker."""
-        inputs = EpisodeInputs(self.answers.time(), self.answers.keys(), self.context, self.offered)
-        return Picker(learner.problem, learner.policy, state, inputs)
 
 
 class _Planned(NamedTuple):
@@ -400,7 +388,7 @@ def _resumed(program: Callable[..., Array]) -> Callable[..., Array]:
         learner: Learner, state: PolicyState, episode: PackedEpisode, *more: Array
     ) -> Array:
         picker = episode.picker(learner, state)
-        return program(picker, episode.answers.progress(picker), *more)
+        return program(picker, episode.progress(picker), *more)
 
     return resumed
 
@@ -423,14 +411,14 @@ def _drawn_items(
     def draw(place: Array) -> tuple[Array, Array]:
         picker = inspection.with_keys(real, bits[place], randomness)
         picker = inspection.fitted(picker) if randomness.in_fit else picker
-        return place + 1, picker.choose(episode.answers.progress(picker)).item
+        return place + 1, picker.choose(episode.progress(picker)).item
 
     first = jnp.zeros((), int)
     _, items = repeat(hoist(draw, first), first, len(numbers), count)
     return items
 
 
-def _begin(inference: Inference, state: PolicyState, packed: PackedAnswers) -> tuple[State, Array]:
+def _begin(inference: Inference, state: PolicyState, packed: PackedEpisode) -> tuple[State, Array]:
     state, info = algorithm.begin_episode(inference, state, packed.keys().inference)
     return state.inference, jnp.stack(info)
 

@@ -36,7 +36,8 @@ def upper_quantile(belief: Belief, step: Step, *, level: Schedule) -> Array:
 
 def upper_bound(belief: Belief, step: Step, *, level: float, norm_bound: float | None) -> Array:
     """Return the upper end of the mixture interval."""
-    return belief.confidence_bounds(level, norm_bound)[1]
+    _, high = belief.confidence_bounds(level, norm_bound)
+    return high
 
 
 def rising_level(episode: Array, pick: Array) -> Array:

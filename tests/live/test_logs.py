@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import bayes_oasm as bo
+from bayes_oasm.datasets.log import read_log
 from tests.live.helpers import LABELS, chances, new_agent, play, play_out
 from tests.problems import BUDGET, contextual_problem, with_taste
 
@@ -146,3 +147,15 @@ def test_a_log_with_contexts():
         agents[0].learn(log)
     with pytest.raises(ValueError, match="must be one episode's, since the features change"):
         agents[0].learn(log.assign(episode=0), contexts=contexts[:1])
+
+
+def test_the_first_part_of_a_split_log_teaches_what_its_rows_do():
+    table = random_log(20)
+    early, late = read_log(table).split(0.25)
+    assert (early.episodes, late.episodes) == (5, 15)
+    by_log, by_rows = new_agent(), new_agent()
+    by_log.learn(early)
+    by_rows.learn(table[table["episode"] < 5])
+    pd.testing.assert_frame_equal(by_log.history(), by_rows.history())
+    with pytest.raises(ValueError, match="leaves none"):
+        early.split(0.01)

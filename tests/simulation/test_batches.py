@@ -44,6 +44,13 @@ def test_a_job_past_the_limits_is_refused_with_its_size(items, features, episode
         bo.compare(problem, {"it": bo.OASM()}, episodes, 1, progress=False)
 
 
+def test_a_row_for_each_answer_counts_towards_the_limit(monkeypatch):
+    problem, policy = small_problem(), bo.Thompson(transform=bo.AdaptiveFeatures())
+    give_the_machine(monkeypatch, 30 * 2**20)  # which the results alone fit in
+    with pytest.raises(ValueError, match="a row for each of 300,000 observations, would need"):
+        bo.compare(problem, {"it": policy}, 100_000, 1, progress=False)
+
+
 def test_many_features_and_picks():
     problem = bo.datasets.synthetic(items=300, features=200, budget=50)
     data = bo.compare(problem, {"it": bo.Thompson()}, 4, 1, progress=False).data.sel(
