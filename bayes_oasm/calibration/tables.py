@@ -46,7 +46,10 @@ _OVER_RUNS: dict[str, Callable[..., float]] = {
     "own_failures": np.sum,
 }
 _WITH_ERRORS = ["coverage", "picked_coverage", "all_inside", "simultaneous", "width"]
-_WITHOUT_ERRORS = ["uncut_width", "best_fit_coverage", "multiple", "theory_width", "distinct_draws"]
+_FIGURES = [
+    *("coverage", "simultaneous", "width", "picked_coverage", "best_fit_coverage", "uncut_width"),
+    *("all_inside", "multiple", "theory_width", "distinct_draws"),
+]
 
 
 @dataclass(frozen=True)
@@ -162,9 +165,7 @@ def _failed(row: Mapping[str, float]) -> Iterator[_Failure]:
 def _intervals(plan: Plan, found: pd.DataFrame) -> pd.DataFrame:
     """Return the coverages and widths, in the order of the policies and methods."""
     keys = ["policy", "method", "level", "episode"]
-    frame = _means(
-        found.filter(["run", *keys, *_WITH_ERRORS, *_WITHOUT_ERRORS]), keys, _WITH_ERRORS
-    )
+    frame = _means(found.filter(["run", *keys, *_FIGURES]), keys, _WITH_ERRORS)
     held = (frame["simultaneous"] * plan.runs).round().astype(int)
     exact = {count: binomtest(count, plan.runs).proportion_ci() for count in held.unique().tolist()}
     place = frame.columns.get_loc("simultaneous_se") + 1

@@ -22,7 +22,7 @@ from bayes_oasm.calibration.plan import Plan
 from bayes_oasm.calibration.tables import RANK_BAND, Findings, falls_short, misfits
 from bayes_oasm.calibration.theorem import Bound
 from bayes_oasm.protocols import is_own_inference
-from bayes_oasm.reporting.text import counted, listed, percent
+from bayes_oasm.reporting.text import counted, listed, percent, shortened
 
 _CURE = (
     "The cure is a model with item effects and types of user: bo.Hierarchical(), which "
@@ -50,7 +50,7 @@ def in_brief(found: Findings) -> Iterator[str]:
     ]:
         yield f"Beside the least rho that would have held every item, {' and '.join(off)}."
     if (misfit := misfits(plan, last)).any():
-        methods = listed(list(last["method"][misfit].unique()))
+        methods = listed(last["method"][misfit].unique())
         yield f"Misfit of the model, not the width, is why coverage fails for {methods}. {_CURE}"
     if not (flagged := last[(last["flag"] != "") & ~misfit]).empty:
         first = flagged.iloc[0]
@@ -114,7 +114,7 @@ def _shortfalls(plan: Plan, last: pd.DataFrame) -> str:
             count = f"{failed['policy'].nunique()} of {rows['policy'].nunique()}"
             short.append(
                 f"{method.name} on {count} histories (at worst {percent(worst[method.judged_by])} "
-                f"for {100 * worst['level']:g}%, on {worst['policy']})"
+                f"for {100 * worst['level']:g}%, on {shortened(worst['policy'], 60)})"
             )
     clearly = " by over two standard errors" if plan.runs > 1 else " in this one run"
     if not judged:
@@ -143,7 +143,7 @@ def _lacks_prior(plan: Plan) -> bool:
 def _band(level: float, rows: pd.DataFrame, mixture: pd.DataFrame | None) -> str:
     text, lacking = f"band promises {BAND.promise}.", rows["width"].isna()
     if lacking.any():
-        text += f" There is none for {', '.join(rows.index[lacking])}, for want of draws."
+        text += f" There is none for {listed(rows.index[lacking])}, for want of draws."
     if (rows := rows[~lacking]).empty:
         return text
     pointwise = rows["multiple"] / ndtri((1 + level) / 2)
@@ -170,10 +170,10 @@ def _scope(plan: Plan) -> Iterator[str]:
             'promise about all items, calibrate with methods=["band"] or --method band.'
         )
     if drawn := [name for name, own in policies if BAND in used and own.source(BAND) is OWN]:
-        yield f"For {', '.join(drawn)}, band is from draws of the policy's own belief."
+        yield f"For {listed(drawn)}, band is from draws of the policy's own belief."
     if replayed := [name for name, own in policies if OWN in own.methods]:
         yield (
-            f"For {', '.join(replayed)}, own is the interval of the policy's own belief, after its "
+            f"For {listed(replayed)}, own is the interval of the policy's own belief, after its "
             "history was replayed through its inference."
         )
     if declared := [
@@ -181,12 +181,12 @@ def _scope(plan: Plan) -> Iterator[str]:
     ]:
         credible = "laplace, mcmc and band" if BAND in used else "laplace and mcmc"
         yield (
-            f"For {', '.join(declared)}, {credible} use the policy's own model. The other "
+            f"For {listed(declared)}, {credible} use the policy's own model. The other "
             "intervals are the logistic model's, on the same history."
         )
     if changed := [name for name, own in policies if own.transformed]:
         yield (
-            f"For {', '.join(changed)}, intervals are on the policy's own features at the first "
+            f"For {listed(changed)}, intervals are on the policy's own features at the first "
             "pick for each run's first user, and S is the true or best-fitting norm on those "
             "unless it is given."
         )
@@ -260,7 +260,7 @@ def _ranks(ranks: pd.DataFrame, runs: int) -> str:
         weak = f" With {counted(runs, 'run')}, only a gross error would show." if runs < 100 else ""
         return f"Simulation-based calibration passes: all ranks stay within their {band}.{weak}"
     which = "; ".join(
-        f"{RANK_SOURCES[source]} on {', '.join(names)}" for source, names in failed.items()
+        f"{RANK_SOURCES[source]} on {listed(names)}" for source, names in failed.items()
     )
     return (
         f"Simulation-based calibration FAILS: ranks leave their {band} for {which}. "

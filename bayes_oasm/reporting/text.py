@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 # Controls, line separators, overrides of the writing direction, and what UTF-8 or XML cannot hold.
@@ -64,7 +65,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: list[str]) -> str:
+def listed(names: Iterable[object]) -> str:
     """Return "a, b and c"."""
     *others, last = (shortened(name, 60) for name in names)
     return f"{', '.join(others)} and {last}" if others else last

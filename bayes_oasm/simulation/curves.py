@@ -60,7 +60,7 @@ def draw(
     if metric == "regret":
         if 0 < 10 * min(ends) < max(ends):  # one curve would flatten the rest
             ax.set(yscale="log", ylim=(min(ends) / 8, 1.5 * max(ends)))
-            label += " (log scale)"
+            label += "\n(log scale)"
     elif metric == "return":
         oracle = np.cumsum(data["oracle_reward"].mean("run").values)[shown] / episodes
         labels.append(oracle_name(names))

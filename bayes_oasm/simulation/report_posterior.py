@@ -121,7 +121,7 @@ def _forest(data: xr.Dataset, found: dict[str, _Summary]) -> list[Block]:
 
     def draw(figure: Figure) -> None:
         rows = len({*truth, *(interval.label for interval in intervals)})
-        figure.set_size_inches(6, 0.7 + rows * max(0.3, 0.07 * (len(found) + 2)))
+        figure.set_size_inches(5, 0.7 + rows * max(0.3, 0.07 * (len(found) + 2)))
         ax = figure.subplots()
         plots.forest(ax, intervals, truth)
         ax.set_xlabel("value")
