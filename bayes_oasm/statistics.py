@@ -1,7 +1,7 @@
 """Returns and regrets with their uncertainty over runs, and numerical trouble in words."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -87,11 +87,6 @@ def summarise(data: xr.Dataset, timings: Timings, baseline: str | None) -> pd.Da
     columns["divergences"] = data["divergences"].sum(("run", "episode")).values
     columns["failures"] = (data["status"] != 0).sum(("run", "episode")).values
     return pd.DataFrame(columns, index=pd.Index(names, name="policy"))
-
-
-def reliability_bins(predicted: Any) -> Any:
-    """Return the tenth of [0, 1], from 0 to 9, into which each predicted chance falls."""
-    return np.clip(10 * predicted, 0, 9).astype(int)
 
 
 def failure_messages(data: xr.Dataset) -> Iterator[str]:

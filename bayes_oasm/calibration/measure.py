@@ -165,14 +165,13 @@ class _Run:
         plan, target, picked = self.plan, self.target, np.unique(self.history.after(episode).items)
         misfit = None if target.best_fit is None else np.abs(target.best_fit - target.chance)
         for method in self.policy.methods:
+            its_misfit = misfit if self.policy.is_logistic(method) else None
             on_curve = method.on_level_curve and episode == plan.episodes[-1]
             levels = plan.curve_levels if on_curve else plan.levels
             for level, interval in zip(levels, method.intervals(now, levels), strict=True):
                 if not (method.held_throughout(now, level) and np.all(interval.inside == 1)):
                     self.missed.add((method, level))
-                figures = interval.measure(
-                    picked, misfit if self.policy.is_logistic(method) else None
-                )
+                figures = interval.measure(picked, its_misfit)
                 figures["simultaneous"] = float((method, level) not in self.missed)
                 row = self._row(episode, method=method.name, level=level, **figures)
                 self.found.intervals.append(row)
@@ -209,9 +208,8 @@ class _Run:
             # Runs take turns with the entries of theta: those of one run are not independent.
             entry = theta[:, self.run % theta.shape[1]]
             distance = np.asarray(call(_squared_distances, now.ridge.fit, theta))
-            for name, x in zip(
-                RANK_QUANTITIES, (entry, theta @ most_picked, distance), strict=True
-            ):
+            quantities = entry, theta @ most_picked, distance
+            for name, x in zip(RANK_QUANTITIES, quantities, strict=True):
                 rank = ((x < x[0]).sum() + random.random() * (x == x[0]).sum()) / len(x)
                 self.found.ranks.append(self._row(episode, source=source, quantity=name, rank=rank))
 
