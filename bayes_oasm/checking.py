@@ -28,7 +28,7 @@ from bayes_oasm.runtime.compiler import call, float64
 from bayes_oasm.runtime.component import overrides
 from bayes_oasm.runtime.purity import PythonStateWarning
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.status import NumericalWarning
+from bayes_oasm.runtime.status import NanIndexWarning
 from bayes_oasm.runtime.tracing import name_of
 from bayes_oasm.states import LogisticStates, PopulationStates
 
@@ -70,12 +70,11 @@ def check_index(
     policy = index if isinstance(index, BasePolicy) else Policy(inference or Laplace(), index)
     if not isinstance(problem := problem or synthetic(13, 3, 4), Problem):
         raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", PythonStateWarning)
-        try:
+    try:
+        with warnings.catch_warnings(action="error", category=PythonStateWarning):
             return _play(policy, problem)
-        except PythonStateWarning as warning:
-            raise ValueError(str(warning)) from None
+    except PythonStateWarning as warning:
+        raise ValueError(str(warning)) from None
 
 
 def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
@@ -85,8 +84,7 @@ def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
     for number in range(1, _EPISODES + 1):
         episode = agent.start(context=None if problem.contexts is None else problem.contexts[0])
         tables = []
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*index was NaN", NumericalWarning)
+        with warnings.catch_warnings(action="ignore", category=NanIndexWarning):
             for pick, item in enumerate(episode, start=1):
                 tables.append(episode.explain())
                 if (broken := tables[-1].index[tables[-1]["index"].isna()]).size:
