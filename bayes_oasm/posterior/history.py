@@ -263,7 +263,7 @@ class History:
             )
         return ObservationLog.from_batch(self._rows(), len(self.at_first_pick))
 
-    def by_episode(self, budget: int = 0) -> EpisodeLog:
+    def by_episode(self) -> EpisodeLog:
         """Return the answers as a model with latent types takes them. The features are fixed."""
         self._require_room()
         batches = self.batches()
@@ -312,19 +312,6 @@ class History:
     def _rows(self) -> Batch:
         weights = np.ones(len(self)) if self.weights is None else self.weights
         return Batch(self.features, self.items.astype(np.int32), weights, weights * self.hits)
-
-    def first(self, count: int) -> Self:
-        return self.select(slice(count))
-
-
-class AnswerHistory(History):
-    """The old spellings, until their callers have moved."""
-
-    @classmethod
-    def from_run(cls, run, features, episodes):  # type: ignore  # noqa
-        return History.from_run(
-            run, Setup(features.features, run.sizes["pick"]), features, episodes
-        )
 
 
 def logged_history(prepared: Prepared, log: Log) -> History:

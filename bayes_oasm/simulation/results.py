@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import pandas as pd
@@ -18,13 +17,11 @@ from bayes_oasm.posterior.draws import Sampling
 from bayes_oasm.posterior.groups import ArvizData, Contents, posterior_data
 from bayes_oasm.posterior.history import History, Using
 from bayes_oasm.protocols import Setup, posterior_inference
-from bayes_oasm.reporting.sections import CalibrationSection
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.system import PathLike, as_path, replacing
+from bayes_oasm.runtime.system import PathLike, as_path
 from bayes_oasm.simulation.explain import explain_pick
-from bayes_oasm.simulation.posterior_section import posterior_section
 from bayes_oasm.statistics import Timings
 from bayes_oasm.storage import write_results
 
@@ -32,13 +29,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from bayes_oasm.posterior.fitted import Fitted
+    from bayes_oasm.reporting.document import Section
 
 
 @runtime_checkable
 class Reportable(Protocol):
-    """A `Calibration`, as far as a report needs it."""
+    """A `Calibration`, which is built on `Results` and so cannot be imported here."""
 
-    def section(self) -> CalibrationSection: ...
+    def section_for(self, data: xr.Dataset) -> "Section": ...
 
 
 class Results:
@@ -139,7 +137,7 @@ class Results:
         baseline : str, optional
             For "difference". The default is the first policy.
         """
-        from bayes_oasm.reporting import curves
+        from bayes_oasm.simulation import curves
 
         checks.choice("metric", metric, curves.METRICS, "metric")
         if baseline is not None:
@@ -151,7 +149,7 @@ class Results:
             import matplotlib.pyplot as plt
 
             _, ax = plt.subplots(figsize=curves.SIZE, layout="constrained")
-        curves.draw_curves(ax, self.data, metric, names, baseline=baseline)
+        curves.draw(ax, self.data, metric, names, baseline)
         return ax
 
     @float64()
@@ -275,20 +273,19 @@ class Results:
         calibration : Calibration, optional
             Adds its section.
         """
-        from bayes_oasm.reporting import html
+        from bayes_oasm.simulation.report import Comparison, page
+        from bayes_oasm.simulation.report_posterior import posterior_section
 
         baseline = self._names[0] if baseline is None else baseline
         checks.choice("baseline", baseline, self._names, "policy")
         if not isinstance(calibration, Reportable | None):
             kind = type(calibration).__name__
             raise ValueError(f"calibration must come from bo.calibrate, not be a {kind}")
-        section = None if calibration is None else calibration.section()
-        if section and not section.data.equals(self._data):
-            raise ValueError("calibration was made from other results. Use bo.calibrate on these.")
-        posteriors = partial(posterior_section, self._data, self._policies, self.posterior)
-        recorded = self._data, self._settings, self._timings, repr(self._objective)
-        with replacing(as_path(path)) as temporary:
-            temporary.write_bytes(html.report(*recorded, baseline, posteriors, section).encode())
+        calibrated = None if calibration is None else calibration.section_for(self._data)
+        comparison = Comparison(self._data, self._settings, self._timings, baseline)
+        best_first = {name: self._policies[name] for name in comparison.ranked.index}
+        posteriors = posterior_section(self._data, best_first, self.fit)
+        page(comparison, repr(self._objective), posteriors, calibrated).write(path)
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `load` reads. If writing fails, a previous file stays whole."""
@@ -316,7 +313,7 @@ class Results:
         contexts = data["context"].values if "context" in data else None
         items, columns = data["candidate"].values, data["feature"].values
         # The truth is given only where a fit on the policy's features can be held against it.
-        has_theta = "theta" in data and "feature" in data["theta"].dims and not own.transform
+        has_theta = statistics.has_true_theta(data) and not own.transform
         return replace(
             history.labelled(own.transform, items, columns, contexts),
             true_chance=None if "contexts" in data else data["chance"].values,
@@ -329,9 +326,9 @@ class Results:
         return posterior_inference(self._policies[policy].inference) if using is None else using
 
     def _repr_html_(self) -> str:
-        from bayes_oasm.reporting import html
+        from bayes_oasm.simulation.report import Comparison, view
 
-        return html.results_view(self._data, self._settings, self._timings)
+        return view(Comparison(self._data, self._settings, self._timings, self._names[0])).view()
 
 
 def results_setup(results: Results, policy: str) -> Setup:

@@ -58,7 +58,7 @@ class Page(HTMLParser):
 class Unfitted(bo.Results):
     """Results whose page has no posteriors, each of which would cost a fit."""
 
-    def posterior(self, *arguments, **options):
+    def fit(self, *arguments, **options):
         raise ValueError("not fitted")
 
 

@@ -102,7 +102,8 @@ def test_calibrate_adds_its_section_and_spares_other_results_page(
     shown = Page((tmp_path / "other-report.html").read_text(encoding="utf-8"))
     table = pd.read_csv(tmp_path / "calibration.csv").query("episode == 40")
     assert table["policy"].iloc[1] == r"'=1+1\x1b[2J"
-    widths = [float(row["Width"].split()[0]) for row in shown.table("calibration", 3).values()]
+    _, _, head, *rows = shown.rows["calibration"]  # after the summary's one interval
+    widths = [float(row[head.index("Width")].split()[0]) for row in rows]
     assert widths == pytest.approx(table["width"].tolist(), abs=5e-4)
     assert "tuned promises nothing" in shown.text["calibration"]
     assert {"nominal level", "mean width", "share of hits"} <= shown.plotted_text()

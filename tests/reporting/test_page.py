@@ -7,8 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
-import xarray as xr
 from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
@@ -37,9 +37,9 @@ def saved_axes():
 
 
 def parameters(axes):
-    """Return the panels of the posteriors, and the names of their rows."""
-    panels = [ax for ax in axes if ax.get_xlabel() == "value"]
-    return panels, [label.get_text() for ax in panels for label in ax.get_yticklabels()]
+    """Return the plot of the posteriors, and the names of its rows."""
+    [ax] = [ax for ax in axes if ax.get_xlabel() == "value"]
+    return ax, [label.get_text() for label in ax.get_yticklabels()]
 
 
 @pytest.fixture(scope="module")
@@ -108,25 +108,27 @@ def test_the_posterior_is_centred_on_the_mode_under_the_policys_own_prior(result
     ).x
     with saved_axes() as axes:
         shown = written(tmp_path, changed(results, data=results.data.sel(policy=["lin"])))
-    (ax,), names = parameters(axes)
-    intervals, *truths = (np.array(lines.get_segments())[..., 0] for lines in ax.collections)
-    (low, high), median = intervals.T, ax.lines[0].get_xdata()
+    ax, names = parameters(axes)
+    bars, dots, truths = ax.collections
+    (low, high), median = np.array(bars.get_segments())[..., 0].T, dots.get_offsets()[:, 0]
     # The median of 1,000 draws has a standard error of 1% of the interval's width.
     assert (abs(median - mode) < 0.04 * (high - low)).all()
-    truth = {name: bar[0, 0] for name, bar in zip(names, truths, strict=True)}
+    truth = {name: bar[0, 0] for name, bar in zip(names, truths.get_segments(), strict=True)}
     assert truth == {"theta[a]": 2, "theta[é]": -2, "theta[c]": 1}
     inside = shown.table("posterior", 1)["lin"]["True theta inside"]
     assert inside == f"{((low < [2, -2, 1]) & (high > [2, -2, 1])).sum()} of 3"
 
 
 class Odd(bo.Results):
-    def posterior(self, name, *arguments, **options):
+    def fit(self, name, *arguments, **options):
         if name == "ts":
             raise ValueError("singular")
         warnings.warn("shaky", bo.NumericalWarning, stacklevel=1)
-        sites = {"scale": (("chain", "draw"), np.ones((1, 9)))}
-        sites["theta"] = (("chain", "draw", "column"), np.ones((1, 9, 2 if name == "lin" else 500)))
-        return SimpleNamespace(posterior=xr.Dataset(sites))
+        thetas = [f"theta[{place}]" for place in range(2 if name == "lin" else 500)]
+        table = pd.DataFrame(
+            {"low": 0, "median": 1, "high": 2, "truth": np.nan}, [*thetas, "scale"]
+        )
+        return SimpleNamespace(draws=SimpleNamespace(parameters=table.head, chances=lambda: table))
 
 
 def test_other_posteriors_and_failures_are_shown_for_what_they_are(results, tmp_path):
@@ -189,7 +191,9 @@ def test_notebook_displays(results):
         assert all(selector.startswith("div.bayes-oasm") for selector in selectors)
     assert SCRIPT in pages[0].text[None]
     assert f"Warning: odd {SCRIPT}" in pages[1].text[None]
-    coverage = pages[2].table(None, 3)[POLICIES[0]]["Coverage"]
+    _, summary, head, first, *_ = pages[2].rows[None]
+    assert (summary[0], first[0]) == ("tuned", POLICIES[0])
+    coverage = first[head.index("Coverage")]
     assert coverage.startswith(f"{report.table()['coverage'][0]:.3f} ± ")
 
 
