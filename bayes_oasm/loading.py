@@ -1,10 +1,13 @@
 """Open a file of results or an agent, and hand users' code back to it."""
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
+
+import xarray as xr
 
 from bayes_oasm import storage
-from bayes_oasm.live.agent import agent_from_state
+from bayes_oasm.live.agent import Agent, agent_from_state
 from bayes_oasm.live.saving import read_about, read_agent
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import code_of, objective_of
@@ -22,8 +25,10 @@ from bayes_oasm.storage import (
     unpack_results,
 )
 
+Policies = Mapping[str, BasePolicy] | BasePolicy | None
 
-def load(path: PathLike, *, policies: Any = None, objective: Any = None) -> Any:
+
+def load(path: PathLike, *, policies: Policies = None, objective: object = None) -> Any:
     """Read `Results` or an `Agent` saved by this or any earlier release.
 
     A file holds only the names of your functions and classes, and no code is run from it. Results
@@ -41,17 +46,32 @@ def load(path: PathLike, *, policies: Any = None, objective: Any = None) -> Any:
     return load_with(path, {}, policies, objective)
 
 
-def load_with(path: PathLike, code: Code, policies: Any = None, objective: Any = None) -> Any:
+def load_with(
+    path: PathLike, code: Code, policies: Policies = None, objective: object = None
+) -> Any:
     """Load, with this code in place of the policies' parts of the same names."""
     kind, dataset = storage.read(path := as_path(path))
-    if kind == "agent":
-        if isinstance(policies, Mapping) and len(policies) == 1:
-            (policies,) = policies.values()
-        with storage.unpacking(path):
-            saved, (dataset, own) = read_about(dataset)["policy"], take_objective(dataset)
-            policy = restore_policy(saved, code)
-        policy = policy if policies is None else _policy("policies", saved, policies)
-        return agent_from_state(read_agent(path, dataset, policy, _objective(own, objective)))
+    restore = _agent if kind == "agent" else _results
+    return restore(path, dataset, code, policies, objective)
+
+
+def _agent(
+    path: Path, dataset: xr.Dataset, code: Code, policies: Policies, objective: object
+) -> Agent:
+    if isinstance(policies, Mapping) and len(policies) == 1:
+        (policies,) = policies.values()
+    with storage.unpacking(path):
+        saved = read_about(dataset)["policy"]
+        dataset, own = take_objective(dataset)
+        policy = restore_policy(saved, code)
+    if policies is not None:
+        policy = _policy("policies", saved, policies)
+    return agent_from_state(read_agent(path, dataset, policy, _objective(own, objective)))
+
+
+def _results(
+    path: Path, dataset: xr.Dataset, code: Code, policies: Policies, objective: object
+) -> Results:
     with storage.unpacking(path):
         data, settings, timings, own = unpack_results(dataset)
         names = data["policy"].values.tolist()
@@ -64,18 +84,19 @@ def load_with(path: PathLike, code: Code, policies: Any = None, objective: Any =
     return Results(data, settings, timings, _objective(own, objective), restored)
 
 
-def _policy(name: str, saved: dict[str, Any], given: Any) -> BasePolicy:
+def _policy(name: str, saved: object, given: object) -> BasePolicy:
+    """Return the user's policy, if it has the settings that were saved."""
     check_policy(name, given)
-    given = given.starting_from(None)  # the file has the log, or what was learned from it
-    if not matches_saved(saved, describe(given)):
+    policy = cast(BasePolicy, given).starting_from(None)  # the file has what its log taught
+    if not matches_saved(saved, describe(policy)):
         raise ValueError(
-            f"{name} is not the policy that was saved: it has {describe(given)}, and the file "
+            f"{name} is not the policy that was saved: it has {describe(policy)}, and the file "
             f"{saved}"
         )
-    return given
+    return policy
 
 
-def _objective(saved: BaseObjective, given: Any) -> BaseObjective:
+def _objective(saved: BaseObjective, given: object) -> BaseObjective:
     """Return the user's objective in place of its name. A built-in one is whole in the file."""
     if given is None or code_of(saved) is None:
         return saved

@@ -11,7 +11,7 @@ from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.protocols import ObjectiveSteps, State
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Labels
-from bayes_oasm.runtime.component import evolve, pytree, static, widened
+from bayes_oasm.runtime.component import evolve, overrides, pytree, static, widened
 from bayes_oasm.runtime.purity import require_pure
 from bayes_oasm.runtime.tracing import MissingCode, UserFunction, name_of
 
@@ -80,7 +80,8 @@ class Stepwise(_Own):
 
 def objective_of(given: object, count: int, items: Labels | None) -> BaseObjective:
     """Return what a user passed as an objective, for items with these labels."""
-    if isinstance(given, BaseObjective) and not _overrides(given):
+    # A built-in one's compiled steps would not see the methods of a user's subclass.
+    if isinstance(given, BaseObjective) and not overrides(given, _METHODS):
         return given.for_items(count, items)
     lacking = [name for name in _METHODS if not callable(getattr(given, name, None))]
     if not lacking and not isinstance(given, type):
@@ -95,12 +96,6 @@ def objective_of(given: object, count: int, items: Labels | None) -> BaseObjecti
         f"objective must be a bo.Coverage or another objective, not {type(given).__name__}. "
         f"{advice}"
     )
-
-
-def _overrides(objective: BaseObjective) -> bool:
-    """Whether a user's subclass has methods of its own, which the compiled side would not see."""
-    kind = type(objective)
-    return any(getattr(kind, name) is not getattr(BaseObjective, name) for name in _METHODS)
 
 
 def code_of(objective: BaseObjective) -> Any:

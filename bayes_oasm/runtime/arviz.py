@@ -2,12 +2,13 @@
 
 import functools
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Floats, Labels
 
 with warnings.catch_warnings():
     # 0.23 announces 1.x on import, which a user of Python 3.11 can do nothing about.
@@ -26,7 +27,15 @@ else:
     _arrays = array_stats
 
 
-def build(groups: dict[str, tuple[dict[str, Any], dict[str, Any], dict[str, list[str]]]]) -> Any:
+class Group(NamedTuple):
+    """One of ArviZ's groups, such as the posterior."""
+
+    values: dict[str, ArrayLike]  # by variable
+    coordinates: dict[str, Labels]  # by dimension
+    dimensions: dict[str, list[str]]  # by variable, without chain and draw
+
+
+def build(groups: dict[str, Group]) -> Any:
     """Return an `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x.
 
     Each group has its own variables, coordinates and dimensions, so their names cannot clash.
@@ -87,8 +96,8 @@ def loo(log_likelihoods: Floats) -> tuple[Floats, Floats]:
     elpd, shape = log_likelihoods[0].copy(), np.full(log_likelihoods.shape[1], -np.inf)
     varies = ~(np.ptp(log_likelihoods, axis=0) < 1e-9)  # equal weights have no tail to fit
     if varies.any():
-        values = {"state": log_likelihoods[None, :, varies]}
-        data = build({"log_likelihood": (values, {}, {"state": ["episode"]})})
+        values: dict[str, ArrayLike] = {"state": log_likelihoods[None, :, varies]}
+        data = build({"log_likelihood": Group(values, {}, {"state": ["episode"]})})
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # of a large k, which is returned
             found = az.loo(data, pointwise=True, reff=1.0)

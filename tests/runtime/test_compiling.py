@@ -69,6 +69,27 @@ def test_a_users_index_is_in_the_kernel_unless_it_cannot_be(monkeypatch):
     assert_same(run(small_problem(), bo.Policy(bo.Laplace(), by_rank), 60, 3), built_in)
 
 
+def unusual_operations(x):
+    key = jax.random.key(x[0].astype(jnp.uint32), impl="rbg")
+    table = jnp.outer(x, x)
+    return (
+        jax.random.uniform(key, x.shape)
+        + jax.lax.cummax(x)
+        + x.at[x[0].astype(int)].max(2.0)[x.astype(int)]
+        + jnp.abs(jnp.exp(1j * x) @ table)
+        + (table.astype(jnp.float16) @ table.astype(jnp.float16)).min()
+        + jax.lax.switch(x[0].astype(int), [jnp.sin, jnp.cos], x)
+    )
+
+
+def test_this_jax_takes_the_options_and_unusual_operations_in_a_kernel(monkeypatch, x64):
+    x, kernels, choose = jnp.linspace(1, 2, 8), [], compiling.choose_kernels
+    monkeypatch.setattr(compiling, "choose_kernels", lambda code: kernels.append(choose(code)))
+    found = compiling.call(unusual_operations, x)
+    assert kernels == [1]
+    np.testing.assert_allclose(found, jax.jit(unusual_operations)(x), rtol=1e-3)
+
+
 @pytest.mark.slow
 def test_without_jit_an_index_sees_numbers():
     seen = []
