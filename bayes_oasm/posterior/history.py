@@ -31,7 +31,7 @@ from bayes_oasm.policies.bayesian import inference_for
 from bayes_oasm.policies.prepare import Prepared, prepare_inference
 from bayes_oasm.protocols import Inference, Setup, State, UpdateInfo
 from bayes_oasm.reporting.text import counted
-from bayes_oasm.runtime.checks import Floats, Labels
+from bayes_oasm.runtime.checks import Bools, Floats, Integers, Labels
 from bayes_oasm.runtime.compiler import call, capacity_for
 from bayes_oasm.runtime.component import select
 from bayes_oasm.runtime.random import RunKeys
@@ -77,9 +77,9 @@ class History:
         Gives the state that such an inference already has after all answers, in place of a replay.
     """
 
-    items: Numbers
-    hits: Numbers
-    episodes: Numbers
+    items: Integers
+    hits: Bools
+    episodes: Integers
     features: Floats | None = None
     weights: Floats | None = None
     logged: int = 0
@@ -202,7 +202,7 @@ class History:
             return self
         return self.select(slice(np.searchsorted(self.episodes, self.logged + episode)))
 
-    def select(self, which: slice | Numbers) -> Self:
+    def select(self, which: slice | Bools) -> Self:
         """Return the answers that a slice or a mask selects, with their episodes numbered anew."""
         return replace(
             self,
@@ -219,12 +219,12 @@ class History:
         return len(self.items)
 
     @functools.cached_property
-    def picks(self) -> Numbers:
+    def picks(self) -> Integers:
         """Each answer's place in its episode, from 0."""
         return places_within(self.episodes)
 
     @property
-    def starts(self) -> Numbers:
+    def starts(self) -> Integers:
         """The first answer of each episode."""
         return np.flatnonzero(self.picks == 0)
 
@@ -234,7 +234,7 @@ class History:
         return len(self.starts) - self.logged
 
     @property
-    def episode_labels(self) -> Numbers:
+    def episode_labels(self) -> Integers:
         """Each episode's number for a user: from 1, and up to 0 for the logged ones."""
         return np.arange(len(self.starts)) + 1 - self.logged
 
@@ -281,7 +281,7 @@ class History:
         return jax.tree.map(placed, self._rows())
 
     @functools.cached_property
-    def places(self) -> Numbers:
+    def places(self) -> Integers:
         """Each answer's row, if every episode has K rows.
 
         An episode that is longer, or that repeats an item, goes on as a new one.

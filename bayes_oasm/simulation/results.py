@@ -20,7 +20,7 @@ from bayes_oasm.protocols import Setup, posterior_inference
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.system import PathLike, as_path
+from bayes_oasm.runtime.system import PathLike, as_path, replacing
 from bayes_oasm.simulation.explain import explain_pick
 from bayes_oasm.statistics import Timings
 from bayes_oasm.storage import write_results
@@ -284,8 +284,10 @@ class Results:
         calibrated = None if calibration is None else calibration.section_for(self._data)
         comparison = Comparison(self._data, self._settings, self._timings, baseline)
         best_first = {name: self._policies[name] for name in comparison.ranked.index}
-        posteriors = posterior_section(self._data, best_first, self.fit)
-        page(comparison, repr(self._objective), posteriors, calibrated).write(path)
+        with replacing(as_path(path)) as temporary:  # so that a bad path is found before the fits
+            posteriors = posterior_section(self._data, best_first, self.fit)
+            document = page(comparison, repr(self._objective), posteriors, calibrated)
+            temporary.write_bytes(document.page().encode())
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `load` reads. If writing fails, a previous file stays whole."""
@@ -306,10 +308,8 @@ class Results:
         setup = results_setup(self, policy)
         features = policy_features(own, setup)
         history = History.from_run(data, setup, features, episodes)
-        if own.starting_log is not None:
-            history = history.following(
-                History.from_starting_log(own.starting_log, setup, features)
-            )
+        if (log := own.starting_log) is not None:
+            history = history.following(History.from_starting_log(log, setup, features))
         contexts = data["context"].values if "context" in data else None
         items, columns = data["candidate"].values, data["feature"].values
         # The truth is given only where a fit on the policy's features can be held against it.
