@@ -1,28 +1,25 @@
 """The suite against the known methods. A released size keeps its problems, grids and seeds."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Executor
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 from bayes_oasm import variants
 from bayes_oasm.datasets.suite import suite
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.system import PathLike, workers
-from bayes_oasm.studies.board import Board
-from bayes_oasm.studies.confirm import Request, confirm
-from bayes_oasm.studies.grid import run_study, tuning_of
-from bayes_oasm.studies.names import CONTEXTUAL, option_owners
-from bayes_oasm.studies.recipes import check_policy_options
+from bayes_oasm.studies.board import Board, confirm
+from bayes_oasm.studies.grid import run_grid
+from bayes_oasm.studies.names import CONTEXTUAL, option_owners, split, value_in
 from bayes_oasm.studies.sources import Sources
-from bayes_oasm.studies.study import Variant, read_study
-from bayes_oasm.studies.workers import ExecutorFactory, checked_executor
+from bayes_oasm.studies.study import Point, Study, read_study, trial_policy
+from bayes_oasm.studies.workers import AnyExecutor, OnDemand
 
-Table = dict[str, Any]  # a policy's options, as in a study
+Names = str | Iterable[str] | None
+Options = dict[str, object]  # a policy's table in a study
+
 _SCALES = [0.125, 0.25, 0.5, 1.0, 2.0]
 # Each method has one knob, so that all get about the same tuning.
-METHODS: dict[str, Table] = {
+METHODS: dict[str, Options] = {
     "linoasm": {"policy": "linoasm", "rho": [0.125, 0.25, 0.5, 1.0, 2.0]},
     "ts-laplace": {"policy": "ts-laplace", "scale": _SCALES},
     "ts-nuts": {"policy": "ts-nuts", "scale": _SCALES},
@@ -60,50 +57,8 @@ SIZES = {
     ),
     "full": Size(None, tuple(METHODS), 1000, 10, 30),
 }
-
-
-def benchmark_study(
-    own: Mapping[str, Any], size: Size, data: Any, against: Any, problems: Any, baseline: Any
-) -> dict[str, Any]:
-    """Return the study of a user's policies, each as a study takes it, and the known methods."""
-    available = suite(data)
-    if problems is None:
-        left_out = set(suite()) - set(size.problems or available)
-        problems = [name for name in available if name not in left_out]
-    names = checks.choices("against", size.methods if against is None else against, list(METHODS))
-    baseline = checks.choice("baseline", baseline, [*own, *METHODS])
-    if taken := [name for name in own if name in METHODS]:
-        raise ValueError(f"{taken[0]!r} is a known method's name. Give your policy another")
-    known = {name: METHODS[name] for name in [baseline, *names] if name in METHODS}
-    problems = checks.choices("problems", problems, list(available))
-    return {
-        "problems": {name: available[name] for name in problems},
-        "policies": _reading_contexts({**own, **known}),
-        "episodes": size.episodes,
-        "runs": size.runs,
-        "baseline": baseline,
-    }
-
-
-def _reading_contexts(policies: Mapping[str, Any]) -> dict[str, Any]:
-    """Let every policy that takes a transform, and has none, read a problem's contexts."""
-    study, tables = read_study({"policies": policies}), {}
-    sources = Sources.from_folder(study.document.folder)
-
-    def is_free(variant: Variant) -> bool:
-        policy = check_policy_options(study.document, variant, sources)
-        takes = "transform" in option_owners(policy) and "transform" not in variant.options
-        typed = policy.inference.reads_episodes  # whose features must be fixed
-        return takes and policy.transform is None and not typed
-
-    for entry in study.policies:
-        table = given if isinstance(given := policies[entry.name], Mapping) else {"policy": given}
-        free = all(map(is_free, entry.variants()))
-        tables[entry.name] = {**table, "transform": CONTEXTUAL} if free else table
-    return tables
-
-
-Names = str | Iterable[str] | None
+# With two threads, one cell plays while another compiles or is saved.
+_TWO_THREADS = OnDemand(lambda: workers(2))
 
 
 def benchmark(
@@ -115,7 +70,7 @@ def benchmark(
     problems: Names = None,
     baseline: str = "linoasm",
     out: PathLike = "out/benchmark",
-    executor: Any = None,
+    executor: AnyExecutor = None,
     progress: bool = True,
 ) -> Board:
     """Tune your policies and the known methods on the suite, and compare them on fresh seeds.
@@ -141,30 +96,88 @@ def benchmark(
         raise ValueError(
             f'policies must be a dict by name, such as {{"mine": my_index}}, not {policies!r}'
         )
-    chosen = SIZES[checks.choice("size", size, SIZES)]
-    study = benchmark_study(policies or {}, chosen, data, against, problems, baseline)
-    make_executor = (
-        two_threads if executor is None else partial(nullcontext, checked_executor(executor))
+    study = benchmark_study(
+        policies or {}, size, data=data, against=against, problems=problems, baseline=baseline
     )
-    return run_benchmark(study, chosen.fresh_runs, out, make_executor, progress)
+    return run_benchmark(study, size, out, executor, progress)
 
 
-def two_threads() -> AbstractContextManager[Executor]:
-    """Return the default executor, with which one cell plays while another compiles or is saved."""
-    return workers(2, lambda: None)
+def benchmark_study(
+    own: Mapping[str, object],
+    size: str,
+    *,
+    data: PathLike | None,
+    against: Names,
+    problems: Names,
+    baseline: str,
+) -> Study:
+    """Return the study of a user's policies, each as a study takes it, and the known methods."""
+    chosen, available = SIZES[checks.choice("size", size, SIZES)], suite(data)
+    if problems is None:
+        left_out = set(suite()) - set(chosen.problems or available)
+        problems = [name for name in available if name not in left_out]
+    names = checks.choices("against", chosen.methods if against is None else against, list(METHODS))
+    baseline = checks.choice("baseline", baseline, [*own, *METHODS])
+    if taken := [name for name in own if name in METHODS]:
+        raise ValueError(f"{taken[0]!r} is a known method's name. Give your policy another")
+    known = {name: METHODS[name] for name in [baseline, *names] if name in METHODS}
+    problems = checks.choices("problems", problems, list(available))
+    return read_study(
+        {
+            "problems": {name: available[name] for name in problems},
+            "policies": _reading_contexts({**own, **known}),
+            "episodes": chosen.episodes,
+            "runs": chosen.runs,
+            "baseline": baseline,
+        }
+    )
 
 
 def run_benchmark(
-    study: Mapping[str, Any],
-    fresh_runs: int,
+    study: Study,
+    size: str,
     out: PathLike,
-    make_executor: ExecutorFactory,
-    progress: bool,
+    executor: AnyExecutor,
+    progress: bool = True,
     formats: Sequence[str] = (),
 ) -> Board:
     """Sweep and confirm. Ctrl-C before the settings are chosen is raised, with the cells kept."""
-    found, checked = run_study(study, out, make_executor, progress, None)
-    if found.interrupted:
+    executor = _TWO_THREADS if executor is None else executor
+    tuning = run_grid(study, out, executor, progress)
+    tuning.warn("table.csv")
+    if tuning.interrupted:
         raise KeyboardInterrupt
-    request = Request.checked(checked, None, True, fresh_runs, None)
-    return confirm(tuning_of(found), request, found.out, make_executor, formats)
+    fresh = study.fresh(SIZES[size].fresh_runs, seed=None)
+    return confirm(tuning, fresh, executor, per_problem=True, progress=progress, formats=formats)
+
+
+def policy_tables(specs: Iterable[str]) -> dict[str, Options]:
+    """Return the table of each `--policy` under a short name. Values between commas make a list."""
+    tables: dict[str, Options] = {}
+    for spec in specs:
+        name, options = split(spec)
+        for key, value in options.items():
+            if isinstance(value, str) and "," in value:
+                options[key] = [value_in(part.strip()) for part in value.split(",")]
+        short = name.rpartition(":")[2]
+        label = next((x for x in (short, spec) if x not in (*tables, *METHODS)), f"my {spec}")
+        tables[label] = {"policy": name, **options}
+    return tables
+
+
+def _reading_contexts(policies: Mapping[str, object]) -> dict[str, object]:
+    """Let every policy that takes a transform, and has none, read a problem's contexts."""
+    sources = Sources()
+
+    def is_free(point: Point) -> bool:
+        policy = trial_policy(point, sources)
+        takes = "transform" in option_owners(policy) and "transform" not in point.options
+        typed = policy.inference.reads_episodes  # whose features must be fixed
+        return takes and policy.transform is None and not typed
+
+    tables: dict[str, object] = {}
+    for entry in read_study({"policies": policies}).policies:
+        table = given if isinstance(given := policies[entry.name], Mapping) else {"policy": given}
+        free = all(map(is_free, entry.points()))
+        tables[entry.name] = {**table, "transform": CONTEXTUAL} if free else table
+    return tables

@@ -1,188 +1,47 @@
-"""Run a study's missing cells, and gather what they found."""
+"""A sweep: a study's whole grid, with its tables and a plot along each axis."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.container import ErrorbarContainer
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 
+from bayes_oasm.reporting.document import Document, Table, Text
 from bayes_oasm.reporting.files import remove, write_csv, write_figure
+from bayes_oasm.reporting.plots import colour, legend, plain
+from bayes_oasm.reporting.text import decimals, shortened, with_error
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.system import PathLike, as_path
-from bayes_oasm.studies import tables
-from bayes_oasm.studies.board import Board
-from bayes_oasm.studies.cells import NOT_RUN, CellNote, plan
-from bayes_oasm.studies.confirm import Request, Tuning, confirm
-from bayes_oasm.studies.sources import Sources
-from bayes_oasm.studies.study import Study, read_study
-from bayes_oasm.studies.workers import (
-    ExecutorFactory,
-    checked_executor,
-    errors_of,
-    run_cells,
-    warn_of,
-)
+from bayes_oasm.statistics import LEVEL
+from bayes_oasm.studies.board import Board, confirm
+from bayes_oasm.studies.cells import Cells, Columns, groups
+from bayes_oasm.studies.identity import plan
+from bayes_oasm.studies.study import Study, read_study, title
+from bayes_oasm.studies.workers import AnyExecutor, check_executor
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-class Sweep:
-    """The tables and plots of a study. Get one from `sweep`.
-
-    Attributes
-    ----------
-    out : Path
-        The folder with the tables, plots and cells.
-    computed, reused : int
-        How many cells this call finished, and how many it found finished.
-    errors : dict
-        From the description of each failed cell to what went wrong.
-    interrupted : bool
-        Whether Ctrl-C left cells that were not run.
-    """
-
-    def __init__(self, tuning: Tuning, reused: int, out: Path) -> None:
-        self._tuning, study, cells, outcomes = tuning, tuning.study, tuning.cells, tuning.outcomes
-        self._study, self._grid = study, tables.Grid.from_study(study)
-        self._table = tables.tidy(self._grid, cells, outcomes)
-        self.out, self.reused = out, reused
-        self.computed = sum(isinstance(outcome, CellNote) for outcome in outcomes.values()) - reused
-        self.interrupted = NOT_RUN in outcomes.values()
-        self.errors = errors_of(cells, outcomes)
-
-    def __repr__(self) -> str:
-        counts = f"computed={self.computed}, reused={self.reused}, failed={len(self.errors)}"
-        return f"Sweep({str(self.out)!r}, {counts}{', interrupted' * self.interrupted})"
-
-    @property
-    def axes(self) -> list[str]:
-        """The columns in which a problem or a policy takes several values, but for the seed."""
-        grid, table = self._grid, self._table
-        sides = (("problem", grid.world[1:]), ("policy", grid.player[1:]))
-        return [
-            name
-            for owner, names in sides
-            for name in names
-            if table.groupby(owner)[name].nunique().max() > 1
-        ]
-
-    def table(self) -> pd.DataFrame:
-        """Return a row for each cell and run, with a column for each axis.
-
-        `per_step_return`, `regret`, `oracle_return`, `divergences` and `failures` are as in
-        `Results.summary`, for one run. `error` is empty unless the cell failed or was not run.
-        `cell` is its file in `out`, which `load` opens.
-        """
-        return self._table.copy()
-
-    def summary(self, baseline: str | None = None) -> pd.DataFrame:
-        """Return a row for each point of the grid, with means over the runs of all seeds.
-
-        Each mean has a standard error (`_se`) and a 95% interval (`_low`, `_high`).
-
-        Parameters
-        ----------
-        baseline : str, optional
-            A policy. Adds the `difference` in per-step return from it on the same problem, paired
-            by seed and run, and from its best setting there if it has several. The default is the
-            study's, if it has one.
-        """
-        if baseline is not None:
-            checks.choice("baseline", baseline, [entry.name for entry in self._study.policies])
-        return tables.summarise(self._grid, self._table, baseline or self._study.baseline)
-
-    def confirm(
-        self,
-        baseline: str | None = None,
-        *,
-        per_problem: bool = True,
-        runs: int | None = None,
-        seed: int | Iterable[int] | None = None,
-        executor: Any = None,
-    ) -> Board:
-        """Run each policy's best setting on fresh seeds, and compare it with the baseline's.
-
-        The best of many settings looks better than it is on the seeds that chose it. The new cells
-        are kept and reused like the sweep's, and the board's files are written to `out`.
-
-        Parameters
-        ----------
-        baseline : str, optional
-            A policy, which is tuned like the others. The default is the study's, or else the first.
-        per_problem : bool
-            Whether to take the setting with the least mean regret on each problem. Otherwise one
-            serves all: that with the least mean, over problems, of its regret over the best one's.
-        runs : int, optional
-            For each fresh seed. The default is the study's.
-        seed : int or list of int, optional
-            The fresh seeds, which the study must not have. The default is each of its own plus
-            1,000,000.
-        executor : optional
-            As for `sweep`. The sweep's own is not kept, since it may have been shut down.
-
-        Returns
-        -------
-        Board
-            After Ctrl-C, with the cells that were finished.
-        """
-        checked = checked_executor(executor)
-        request = Request.checked(self._study, baseline, per_problem, runs, seed)
-        return confirm(self._tuning, request, self.out, lambda: nullcontext(checked))
-
-    def plot(self, axis: str | None = None, metric: str = "regret") -> "Figure":
-        """Draw a figure at the last episode against an axis, with 95% confidence intervals.
-
-        Parameters
-        ----------
-        axis : str, optional
-            One of `axes`, or "policy". The default is the first.
-        metric : "regret" or "return"
-        """
-        import matplotlib.pyplot as plt
-
-        from bayes_oasm.studies import plots
-
-        axes = [*self.axes, "policy"]
-        axis = axes[0] if axis is None else checks.choice("axis", axis, axes)
-        metric = "return" if metric == "per_step_return" else metric
-        checks.choice("metric", metric, plots.METRICS)
-        figure = plt.figure(layout="constrained")
-        plots.draw(figure, self._grid, self.summary(), axis, metric)
-        return figure
-
-
-def tuning_of(found: Sweep) -> Tuning:
-    """Return what a confirmation starts from."""
-    return found._tuning  # noqa: SLF001
-
-
-def write_files(found: Sweep, grid: tables.Grid, formats: Sequence[str] | None) -> None:
-    """Write the tables, and the plots as PNG and in those formats, to the sweep's folder."""
-    from matplotlib.figure import Figure
-
-    from bayes_oasm.studies import plots
-
-    summary = found.summary()
-    write_csv(found.out / "table.csv", found.table())
-    write_csv(found.out / "summary.csv", summary)
-    for metric in plots.METRICS:
-        remove(found.out, f"{metric}-by-*")  # an earlier grid's would mislead
-        if formats is None:
-            continue
-        for axis in (found.axes or ["policy"]) if summary["runs"].any() else []:
-            figure = Figure(layout="constrained")
-            plots.draw(figure, grid, summary, axis, metric)
-            write_figure(figure, found.out, f"{metric}-by-{axis}", formats, dpi=120)
+# Each plot's column of the summary, and its label.
+_METRICS = {
+    "regret": ("regret", "cumulative regret"),
+    "return": ("per_step_return", "per-step return"),
+}
+_MARKERS, _DASHES = "os^DvPX<>*", ("-", "--", ":", "-.")
+_MOST_PANELS, _MOST_LISTED = 24, 48
 
 
 def sweep(
     study: PathLike | Mapping[str, Any],
     out: PathLike | None = None,
-    executor: Any = None,
+    executor: AnyExecutor = None,
     progress: bool = True,
-) -> Sweep:
+) -> "Sweep":
     """Run a grid of problems, policies, settings and seeds, except for the cells already in `out`.
 
     A cell is one policy on one problem with one seed. Its result is that of `compare`, wherever
@@ -221,28 +80,318 @@ def sweep(
     NumericalWarning, DataWarning
         As `compare` does, also for cells that were reused.
     """
-    checked = checked_executor(executor)
-    return run_study(study, out, lambda: nullcontext(checked), progress)[0]
+    return run_sweep(read_study(study), out, executor, progress)
 
 
-def run_study(
-    given: Any,
+def run_sweep(
+    study: Study,
     out: PathLike | None,
-    make_executor: ExecutorFactory,
-    progress: bool,
-    formats: Sequence[str] | None = (),
-) -> tuple[Sweep, Study]:
-    """Sweep, and call `make_executor` for an executor only once there is work for one.
+    executor: AnyExecutor,
+    progress: bool = True,
+    formats: Sequence[str] = (),
+) -> "Sweep":
+    """Sweep, and write the plots as PNG and in those formats."""
+    cells = run_grid(study, out, executor, progress)
+    found, summary = Sweep(cells, progress, formats), cells.summary()
+    if cells.notes:
+        for metric in _METRICS:
+            for axis in found.axes or ["policy"]:
+                figure = _draw(Figure(layout="constrained"), cells.columns, summary, axis, metric)
+                write_figure(figure, cells.out, f"{metric}-by-{axis}", formats, dpi=120)
+    cells.warn("table.csv")
+    return found
 
-    With None as the `formats`, no plots are written.
+
+def run_grid(study: Study, out: PathLike | None, executor: AnyExecutor, progress: bool) -> Cells:
+    """Run the study's missing cells, and write their tables."""
+    check_executor(executor)
+    folder = (
+        Path("out", study.path.stem if study.path else "study") if out is None else as_path(out)
+    )
+    cells = Cells.run(study, plan(study, progress), folder, executor, progress)
+    write_csv(folder / "table.csv", cells.table)
+    write_csv(folder / "summary.csv", cells.summary())
+    for metric in _METRICS:
+        remove(folder, f"{metric}-by-*")  # an earlier grid's plots would mislead
+    return cells
+
+
+class Sweep:
+    """The tables and plots of a study. Get one from `sweep`.
+
+    Attributes
+    ----------
+    out : Path
+        The folder with the tables, plots and cells.
+    computed, reused : int
+        How many cells this call finished, and how many it found finished.
+    errors : dict
+        From the description of each failed cell to what went wrong.
+    interrupted : bool
+        Whether Ctrl-C left cells that were not run.
     """
-    study = read_study(given)
-    path = study.document.path
-    folder = Path("out", path.stem if path else "study") if out is None else as_path(out)
-    sources = Sources.from_folder(study.document.folder)
-    cells = plan(study, sources, progress)
-    outcomes, reused = run_cells(cells, sources, folder, make_executor, progress)
-    found = Sweep(Tuning(study, sources, cells, outcomes, progress), reused, folder)
-    write_files(found, tables.Grid.from_study(study), formats)
-    warn_of(cells, outcomes, "table.csv")
-    return found, study
+
+    def __init__(self, cells: Cells, progress: bool, formats: Sequence[str]) -> None:
+        self._cells, self._progress, self._formats = cells, progress, formats
+        self.out, self.computed, self.reused = cells.out, cells.computed, cells.reused
+        self.errors, self.interrupted = cells.errors, cells.interrupted
+
+    def __repr__(self) -> str:
+        counts = f"computed={self.computed}, reused={self.reused}, failed={len(self.errors)}"
+        return f"Sweep({str(self.out)!r}, {counts}{', interrupted' if self.interrupted else ''})"
+
+    @property
+    def axes(self) -> list[str]:
+        """The columns in which a problem or a policy takes several values, but for the seed."""
+        columns, table = self._cells.columns, self._cells.table
+        return [
+            name
+            for owner, *names in (columns.of_problem, columns.of_policy)
+            for name in names
+            if table.groupby(owner)[name].nunique().max() > 1
+        ]
+
+    def table(self) -> pd.DataFrame:
+        """Return a row for each cell and run, with a column for each axis.
+
+        `per_step_return`, `regret`, `oracle_return`, `divergences` and `failures` are as in
+        `Results.summary`, for one run. `error` is empty unless the cell failed or was not run.
+        `cell` is its file in `out`, which `load` opens.
+        """
+        return self._cells.table.copy()
+
+    def summary(self, baseline: str | None = None) -> pd.DataFrame:
+        """Return a row for each point of the grid, with means over the runs of all seeds.
+
+        Each mean has a standard error (`_se`) and a 95% interval (`_low`, `_high`).
+
+        Parameters
+        ----------
+        baseline : str, optional
+            A policy. Adds the `difference` in per-step return from it on the same problem, paired
+            by seed and run, and from its best setting there if it has several. The default is the
+            study's, if it has one.
+        """
+        return self._cells.summary(baseline)
+
+    def confirm(
+        self,
+        baseline: str | None = None,
+        *,
+        per_problem: bool = True,
+        runs: int | None = None,
+        seed: int | Iterable[int] | None = None,
+        executor: AnyExecutor = None,
+    ) -> Board:
+        """Run each policy's best setting on fresh seeds, and compare it with the baseline's.
+
+        The best of many settings looks better than it is on the seeds that chose it. The new cells
+        are kept and reused like the sweep's, and the board's files are written to `out`.
+
+        Parameters
+        ----------
+        baseline : str, optional
+            A policy, which is tuned like the others. The default is the study's, or else the first.
+        per_problem : bool
+            Whether to take the setting with the least mean regret on each problem. Otherwise one
+            serves all: that with the least mean, over problems, of its regret over the best one's.
+        runs : int, optional
+            For each fresh seed. The default is the study's.
+        seed : int or list of int, optional
+            The fresh seeds, which the study must not have. The default is each of its own plus
+            1,000,000.
+        executor : optional
+            As for `sweep`. The sweep's own is not kept, since it may have been shut down.
+
+        Returns
+        -------
+        Board
+            After Ctrl-C, with the cells that were finished.
+        """
+        check_executor(executor)
+        fresh = self._cells.study.against(baseline).fresh(runs, seed)
+        return confirm(
+            self._cells,
+            fresh,
+            executor,
+            per_problem=checks.flag("per_problem", per_problem),
+            progress=self._progress,
+            formats=self._formats,
+        )
+
+    def plot(self, axis: str | None = None, metric: str = "regret") -> Figure:
+        """Draw a figure at the last episode against an axis, with 95% confidence intervals.
+
+        Parameters
+        ----------
+        axis : str, optional
+            One of `axes`, or "policy". The default is the first.
+        metric : "regret" or "return"
+        """
+        import matplotlib.pyplot as plt
+
+        axes = [*self.axes, "policy"]
+        axis = axes[0] if axis is None else checks.choice("axis", axis, axes)
+        checks.choice("metric", metric, _METRICS)
+        figure = plt.figure(layout="constrained")
+        return _draw(figure, self._cells.columns, self.summary(), axis, metric)
+
+    def document(self) -> Document:
+        """Return what the command prints: a table of the policies for each problem."""
+        columns, baseline = self._cells.columns, self._cells.study.baseline
+        tables = [
+            _problem_table(title(problem.pop("problem"), problem), rows, columns, baseline)
+            for problem, rows in groups(self.summary(), columns.of_problem)
+        ]
+        note = "Means over the runs of all seeds ± standard errors."
+        if baseline is not None:
+            note += ' "vs" is the paired difference in per-step return.'
+        note += " div.: divergent NUTS transitions. fail.: episodes with a numerical failure."
+        return Document("A sweep", [*tables, Text(note, "note")])
+
+
+def _problem_table(name: str, rows: pd.DataFrame, columns: Columns, baseline: str | None) -> Table:
+    fine = decimals(rows["oracle_return"].max(), 5)
+    coarse = decimals(rows["regret"].abs().max(), 4)
+
+    def means(column: str, places: int, sign: str = "") -> pd.Series:
+        pairs = zip(rows[column], rows[f"{column}_se"], strict=True)
+        shown = [with_error(mean, error, places, sign) for mean, error in pairs]
+        return pd.Series(shown, rows.index).where(rows["runs"] > 0, "")
+
+    table = {
+        "policy": [title(one.pop("policy"), one) for one, _ in groups(rows, columns.of_policy)],
+        "per-step return": means("per_step_return", fine),
+        "regret": means("regret", coarse),
+    }
+    if baseline is not None:
+        is_base = (rows["policy"] == baseline) & (rows["difference"] == 0)
+        table[f"vs {baseline}"] = means("difference", fine, "+").mask(is_base, "")
+    table["runs"] = [
+        f"{runs} of {runs + missing}" if missing else str(runs)
+        for runs, missing in zip(rows["runs"], rows["missing_runs"], strict=True)
+    ]
+    table["div."], table["fail."] = rows["divergences"].astype(str), rows["failures"].astype(str)
+    shown = Table.from_columns(table)
+    return Table([name, *shown.columns[1:]], shown.rows)
+
+
+# A figure at the last episode, against one axis of the grid
+
+
+def _draw(
+    figure: Figure, columns: Columns, summary: pd.DataFrame, axis: str, metric: str
+) -> Figure:
+    """Draw a panel for each problem, and in it a curve for each policy at its other settings."""
+    column, label = _METRICS[metric]
+    problems = groups(summary, [name for name in columns.of_problem if name != axis])
+    panels = [(problem, rows) for problem, rows in problems if rows[axis].notna().any()]
+    note = f"means over runs, with {LEVEL:.0%} confidence intervals"
+    if len(panels) > _MOST_PANELS:
+        note, panels = f"{note}; {_MOST_PANELS} of {len(panels)} problems", panels[:_MOST_PANELS]
+    across = 2 if len(panels) == 4 else min(len(panels), 3)
+    down = -(-len(panels) // across)
+    policies = list(dict.fromkeys(summary["policy"]))
+    others = [name for name in columns.policy_axes.values() if name != axis]
+    handles: dict[str, Any] = {}
+    for number, (problem, rows) in enumerate(panels, start=1):
+        ax = figure.add_subplot(down, across, number)
+        # A policy that does not vary along the axis is there for reference, if it has one setting.
+        single = rows["policy"].map(rows["policy"].value_counts()) == 1
+        shown = rows[rows[axis].notna() | single]
+        curves, scale = groups(shown, ["policy", *others]), _Scale.from_column(rows[axis])
+        handles |= _draw_curves(ax, curves, axis, column, policies, scale)
+        ax.set(xlabel=axis, ylabel=label)
+        least, most = shown[column].min(), shown[column].max()
+        if metric == "regret" and 0 < 10 * least < most:  # one curve would flatten the rest
+            ax.set(yscale="log", ylim=(least / 2, most * 1.6), ylabel=f"{label} (log scale)")
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 1000 * least else (1,)))
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.yaxis.set_minor_formatter(NullFormatter())
+        heading = title(problem.pop("problem"), problem)
+        ax.set_title(plain(heading, 120), fontsize="small", wrap=True)
+        ax.grid(alpha=0.25)
+    labels, width = list(handles)[:_MOST_LISTED], max(6.4, 4.2 * across)
+    abreast = max(1, min(len(labels), int(width / (0.6 + 0.06 * max(map(len, labels))))))
+    figure.set_size_inches(width, 0.5 + 3.4 * down + 0.2 * -(-len(labels) // abreast))
+    figure.suptitle(note, fontsize="small", x=0.01, ha="left")
+    listed = [handles[label] for label in labels]
+    legend(figure, listed, labels, 90, loc="outside lower center", ncols=abreast, frameon=False)
+    return figure
+
+
+class _Scale(NamedTuple):
+    """The places of an axis's values. Words, and numbers among words, are evenly spaced."""
+
+    places: dict[Any, float]
+    numeric: bool
+
+    @classmethod
+    def from_column(cls, column: pd.Series) -> "_Scale":
+        values = list(dict.fromkeys(column.dropna().tolist()))
+        if all(isinstance(value, int | float) and np.isfinite(value) for value in values):
+            return cls({value: value for value in sorted(values)}, True)
+        return cls({value: place for place, value in enumerate(values)}, False)
+
+    def mark(self, ax: Axes) -> None:
+        places = np.array(list(self.places.values()), float)
+        if self.numeric and places[0] > 0 and len(places) > 2:
+            straight, logged = (np.diff(x).min() / np.ptp(x) for x in (places, np.log(places)))
+            if logged > straight:  # whichever spreads the values better
+                ax.set_xscale("log")
+        if not self.numeric or len(places) <= 8:
+            labels = [f"{x:g}" if isinstance(x, float) else plain(str(x)) for x in self.places]
+            if sum(map(len, labels)) > 30:
+                ax.set_xticks(places, labels, rotation=25, ha="right")
+            else:
+                ax.set_xticks(places, labels)
+            ax.set_xticks([], minor=True)
+        if not self.numeric:
+            ax.set_xlim(-0.5, len(places) - 0.5)
+
+
+def _draw_curves(
+    ax: Axes,
+    curves: list[tuple[dict[str, Any], pd.DataFrame]],
+    axis: str,
+    column: str,
+    policies: list[str],
+    scale: _Scale,
+) -> dict[str, Artist | ErrorbarContainer]:
+    """Draw each policy's curves in shades of its colour, and return the legend's entries."""
+    owners = [settings.pop("policy") for settings, _ in curves]
+    along = [place for place, (_, points) in enumerate(curves) if points[axis].notna().any()]
+    handles: dict[str, Artist | ErrorbarContainer] = {}
+    for place, (settings, points) in enumerate(curves):
+        policy = owners[place]
+        label = shortened(title(policy, settings), 90)
+        nth, position = owners[:place].count(policy), policies.index(policy)
+        shade = tuple(np.array(to_rgb(colour(position))) * (1 - 0.9 * nth / owners.count(policy)))
+        dashes = _DASHES[nth % len(_DASHES)]
+        mean, low, high = (points[column + end].to_numpy() for end in ("", "_low", "_high"))
+        if place not in along:
+            if np.isfinite(low[0]):
+                ax.axhspan(low[0], high[0], color=shade, alpha=0.15, linewidth=0)
+            handles[label] = ax.axhline(mean[0], color=shade, linestyle=dashes, linewidth=1.2)
+            continue
+        places = np.array([scale.places[value] for value in points[axis].tolist()], float)
+        order = np.argsort(places)
+        handles[label] = curve = ax.errorbar(
+            places[order],
+            mean[order],
+            (mean - low)[order],
+            color=shade,
+            linestyle=dashes if scale.numeric else "none",
+            linewidth=1.4,
+            marker=_MARKERS[(position + nth) % len(_MARKERS)],
+            markersize=4.5,
+            capsize=3,
+        )
+        # Curves move sideways by a few points, so that their intervals do not hide each other.
+        peers = [other for other in along if axis != "policy" or owners[other] == policy]
+        shift = (peers.index(place) - (len(peers) - 1) / 2) * min(4, 28 / len(peers))
+        moved = ax.transData + ScaledTranslation(shift / 72, 0, ax.figure.dpi_scale_trans)
+        for artist in curve.get_children():
+            artist.set_transform(moved)
+    scale.mark(ax)
+    return handles

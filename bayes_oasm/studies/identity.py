@@ -1,9 +1,13 @@
-"""What decides a cell's result, as digests."""
+"""A study's cells, and the key of each: a digest of all that decides its result."""
 
+import functools
 import hashlib
+import itertools
 import json
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +15,7 @@ import numpy as np
 import numpyro
 import scipy.sparse
 from jax import Array
+from tqdm import tqdm
 
 from bayes_oasm.algorithm import Learner, PolicyState
 from bayes_oasm.objectives.graded import Sum
@@ -25,13 +30,15 @@ from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.tracing import name_of
 from bayes_oasm.runtime.version import __version__
 from bayes_oasm.simulation.loop import SimulatedUsers, simulate_episode, users_of_runs
+from bayes_oasm.simulation.runner import ComparisonSize
 from bayes_oasm.states import LogisticWorld, PriorStates
 from bayes_oasm.storage import describe
+from bayes_oasm.studies.names import resolve
+from bayes_oasm.studies.sources import Sources
+from bayes_oasm.studies.study import Point, Study, located, place_in, problem_maker, trial_policy
 
 _CODE = b"code"
-# Classes whose results have changed within this version, so that their earlier cells are stale.
-_REVISED = {"Hierarchical": "Hierarchical, revision 2"}
-_NEWER_DEFAULTS = {"refit": "episode", "scores": False}
+_MOST_CELLS = 100_000
 
 
 class Content(NamedTuple):
@@ -59,11 +66,118 @@ class Trace(NamedTuple):
         return self.arrays == other.arrays or bool((abs(mine - theirs) <= 1e-12 * sizes).all())
 
 
-class Traces(NamedTuple):
-    """The traces of a cell's problem and policy. One without users' code needs none."""
+class Pair(NamedTuple):
+    """One problem and one policy, as the study names them and as objects."""
 
-    problem: Trace | None
-    policy: Trace | None
+    problem_point: Point
+    policy_point: Point
+    problem: Problem
+    policy: BasePolicy
+    arguments: dict[str, object]  # the options that went to a user's functions
+
+    def __str__(self) -> str:
+        return f"{self.policy_point} on {self.problem_point}"
+
+
+class Cell(NamedTuple):
+    """One call of `compare`. Cells with the same key have the same result."""
+
+    key: str
+    pair: Pair
+    episodes: int
+    runs: int
+    seed: int
+    problem_trace: Trace | None  # a problem or a policy without users' code needs none
+    policy_trace: Trace | None
+
+    @property
+    def reusable(self) -> bool:
+        """Whether the key tells all that the result depends on."""
+        return all(trace.program for trace in (self.problem_trace, self.policy_trace) if trace)
+
+    def __str__(self) -> str:
+        return f"{self.pair}, {self.episodes} episodes, seed {self.seed}"
+
+
+def plan(study: Study, progress: bool) -> list[Cell]:
+    """Return the cells by problem, policy, episodes and seed. The quick checks come first."""
+    _check_size(study)
+    sources = Sources(study.folder)
+    problems = [point for entry in study.problems for point in entry.points()]
+    policies = [point for entry in study.policies for point in entry.points()]
+    for point in policies:
+        trial_policy(point, sources)
+    makers = {point: problem_maker(point, sources, study.folder) for point in problems}
+
+    def pairs() -> Iterator[Pair]:
+        for problem_point, make in makers.items():
+            with located(problem_point.entry.place):
+                problem = make()
+            for point in policies:
+                with located(f"{point.entry.place}, on {problem_point}"):
+                    made = resolve(point.entry.kind, point.options, problem, sources=sources)
+                yield Pair(problem_point, point, problem, made.policy, made.arguments)
+
+    count = len(problems) * len(policies)
+    with tqdm(pairs(), desc="checking", total=count, leave=False, disable=not progress) as checked:
+        return list(_cells(study, checked))
+
+
+def replanned(study: Study, cells: Iterable[Cell]) -> list[Cell]:
+    """Return these cells with the study's runs, once for each of its seeds."""
+    planned: list[Cell] = []
+    for episodes, alike in itertools.groupby(cells, lambda cell: cell.episodes):
+        planned += _cells(replace(study, episodes=[episodes]), (cell.pair for cell in alike))
+    return planned
+
+
+def _check_size(study: Study) -> None:
+    problems, policies = (
+        sum(math.prod(map(len, entry.values.values())) for entry in entries)
+        for entries in (study.problems, study.policies)
+    )
+    if (count := problems * policies * len(study.episodes) * len(study.seeds)) > _MOST_CELLS:
+        with located(place_in(study.path)):
+            raise ValueError(f"the grid has {count:,} cells, and a sweep takes {_MOST_CELLS:,}")
+
+
+def _cells(study: Study, pairs: Iterable[Pair]) -> Iterator[Cell]:
+    """Yield the pairs' cells. A problem is hashed and traced once for all its policies."""
+    point = None
+    for pair in pairs:
+        if pair.problem_point is not point:
+            point, problem, traces = pair.problem_point, content(pair.problem), {}
+            if problem.has_code:
+                with located(point.entry.place):
+                    traces = {
+                        (episodes, seed): problem_trace(pair.problem, episodes, study.runs, seed)
+                        for episodes, seed in itertools.product(study.episodes, study.seeds)
+                    }
+        with located(f"{pair.policy_point.entry.place}, on {point}"):
+            yield from _cells_of_pair(study, pair, problem.digest, traces)
+
+
+def _cells_of_pair(
+    study: Study, pair: Pair, problem_digest: str, problem_traces: dict[tuple[int, int], Trace]
+) -> Iterator[Cell]:
+    policy, runs, (items, width) = content(pair.policy), study.runs, pair.problem.features.shape
+    for episodes in study.episodes:
+        ComparisonSize(items, width, pair.problem.budget, episodes, runs, 1).require_memory()
+        if not policy.has_code:
+            check_fit(pair.problem, pair.policy, episodes)
+        of_policy = None
+        for seed in study.seeds:
+            if policy.has_code and (of_policy is None or pair.policy.init_depends_on_run):
+                of_policy = policy_trace(pair.problem, pair.policy, episodes, runs, seed)
+            of_problem = problem_traces.get((episodes, seed))
+            # Code that no trace shows is told apart by its place in the study.
+            code = [t and [t.program or str(pair), t.arrays] for t in (of_problem, of_policy)]
+            parts = [versions(), problem_digest, policy.digest, pair.arguments, code]
+            key = content([*parts, episodes, runs, seed]).digest[:24]
+            yield Cell(key, pair, episodes, runs, seed, of_problem, of_policy)
+
+
+# Digests and traces
 
 
 def versions() -> dict[str, str]:
@@ -71,7 +185,7 @@ def versions() -> dict[str, str]:
     return {"bayes-oasm": __version__, "jax": jax.__version__, "numpyro": numpyro.__version__}
 
 
-def content(value: Any) -> Content:
+def content(value: object) -> Content:
     """Return the digest of arrays, plain values and the package's own objects, at any depth."""
     digest, has_code = hashlib.sha256(), False
     for part in _parts(value):
@@ -152,12 +266,13 @@ def _any_seen(simulation: Learner, user: User) -> Seen:
     return Seen(picked, picked & hit, user.context)
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _parts(value: Any) -> Iterator[bytes | memoryview]:
     """Yield bytes that tell any two values apart."""
     kind = type(value)
+    is_ours = kind.__module__.startswith("bayes_oasm.")
     if isinstance(value, np.ndarray) and value.dtype != object:
         yield f"array {value.dtype.str} {value.shape}".encode()
-        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
     elif isinstance(value, np.ndarray | np.generic):
         yield from _parts(value.tolist())
     elif scipy.sparse.issparse(value):
@@ -171,11 +286,11 @@ def _parts(value: Any) -> Iterator[Any]:
         yield f"list {len(value)}".encode()
         for part in value:
             yield from _parts(part)
-    elif kind.__module__.startswith("bayes_oasm.") and isinstance(
-        state := value.__getstate__() or {}, Mapping
-    ):
-        kept = {name: x for name, x in state.items() if _decides_results(name, x)}
-        yield from _parts([_REVISED.get(kind.__name__, kind.__name__), kept])
+    elif is_ours and isinstance(value, tuple):
+        yield from _parts([kind.__name__, list(value)])
+    elif is_ours and hasattr(value, "__dict__"):
+        kept = {name: x for name, x in vars(value).items() if _decides_results(kind, name)}
+        yield from _parts([kind.__name__, kept])
     else:
         yield _CODE
         yield name_of(value).encode()
@@ -183,14 +298,13 @@ def _parts(value: Any) -> Iterator[Any]:
             yield json.dumps(describe(value)).encode()
 
 
-def _decides_results(name: str, value: Any) -> bool:
-    # A description may name a path, and moving a study changes no result. Settings that were added
-    # later count only where they are set, so that older cells stay valid.
-    is_newer_default = name in _NEWER_DEFAULTS and value == _NEWER_DEFAULTS[name]
-    return name != "_description" and not is_newer_default
+def _decides_results(kind: type, attribute: str) -> bool:
+    # A description may name a path, and moving a study changes no result.
+    is_derived = isinstance(getattr(kind, attribute, None), functools.cached_property)
+    return attribute != "_description" and not is_derived
 
 
-def _sums(array: Any) -> tuple[float, float]:
+def _sums(array: np.ndarray) -> tuple[float, float]:
     """Return a weighted sum of the array, and the size against which its rounding is judged."""
     values = np.clip(np.nan_to_num(array.astype(float).ravel()), -1e150, 1e150)
     return float(values @ np.cos(np.arange(values.size))), float(np.abs(values).sum())

@@ -1,133 +1,220 @@
-"""Run the cells that a folder lacks, here or on an executor, and tell what went wrong."""
+"""Playing cells: one after another, on threads, or in other processes. No file is touched here."""
 
 import itertools
-import pickle
-import sys
-from collections.abc import Callable, Mapping
-from concurrent.futures import (
-    BrokenExecutor,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    as_completed,
-)
-from contextlib import AbstractContextManager, suppress
-from functools import partial
-from pathlib import Path
-from typing import Any
+import queue
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from tqdm import tqdm
+import xarray as xr
 
+from bayes_oasm.policies.policy import BasePolicy
+from bayes_oasm.problem import Problem
 from bayes_oasm.runtime.purity import PythonStateWarning
-from bayes_oasm.runtime.status import DataWarning, NumericalWarning, warn
-from bayes_oasm.runtime.system import writable_folder
-from bayes_oasm.studies.cells import NOT_RUN, Cell, CellNote, Store
-from bayes_oasm.studies.identity import versions
-from bayes_oasm.studies.job import CellRequest, CellResults, explained, muted, play
-from bayes_oasm.studies.remote import play_packed
-from bayes_oasm.studies.sources import Sources
+from bayes_oasm.runtime.status import DataWarning, NumericalWarning
+from bayes_oasm.runtime.system import WAIT_SECONDS
+from bayes_oasm.simulation.compare import InterruptedWarning, compare
+from bayes_oasm.statistics import Timings
+from bayes_oasm.studies.identity import Cell, Trace, policy_trace, problem_trace, versions
+from bayes_oasm.studies.remote import call_packed, explained, packed
 
-Finish = Callable[[Cell, CellResults | str], None]
+RECORDED_WARNINGS = (DataWarning, NumericalWarning, PythonStateWarning)  # which results hold
 
 
-def checked_executor(executor: Any) -> Executor | None:
-    """Return the executor, or that of a Dask client."""
-    distributed = sys.modules.get("distributed")
-    if distributed and isinstance(executor, distributed.Client):
-        return executor.get_executor(pure=False)
-    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+@runtime_checkable
+class DaskClient(Protocol):
+    """What a sweep uses of a `distributed.Client`."""
+
+    def get_executor(self, *, pure: bool) -> Executor: ...
+    def submit(self, function: type[bytes], data: bytes, /, *, pure: bool) -> object: ...
+
+
+class OnDemand(NamedTuple):
+    """An executor that is started only if there is work, and is stopped after it."""
+
+    start: Callable[[], AbstractContextManager[Executor | DaskClient]]
+
+
+AnyExecutor = Executor | DaskClient | OnDemand | None
+
+
+class Played(NamedTuple):
+    """A cell's results without the objective and the policy, which hold code."""
+
+    data: xr.Dataset
+    settings: dict[str, Any]
+    timings: Timings
+
+
+Outcome = Played | str  # or what went wrong
+Finish = Callable[[Cell, Outcome], None]
+
+
+def check_executor(executor: object) -> None:
+    """Refuse what cannot run cells."""
+    if executor is None or isinstance(executor, OnDemand):
+        return
+    if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise ValueError(
             f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}"
         )
-    context = getattr(executor, "_mp_context", None)
-    if (
-        isinstance(executor, ProcessPoolExecutor)
-        and context
-        and context.get_start_method() == "fork"
-    ):
-        raise ValueError(
-            "executor starts its processes by fork, after which JAX can hang. Use "
-            'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))'
-        )
-    return executor
+    if isinstance(executor, ProcessPoolExecutor):
+        context = getattr(executor, "_mp_context", None)
+        if context and context.get_start_method() == "fork":
+            raise ValueError(
+                "executor starts its processes by fork, after which JAX can hang. Use "
+                'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))'
+            )
 
 
-def dispatch(
-    cells: list[Cell], sources: Sources, executor: Executor | None, finish: Finish
-) -> None:
-    """Call `finish` in this thread with each cell's results or error."""
-    with muted():
-        if executor is None:
+def play_cells(cells: list[Cell], executor: AnyExecutor, finish: Finish) -> None:
+    """Call `finish` in this thread with each cell's outcome."""
+    starting = executor.start() if isinstance(executor, OnDemand) else nullcontext(executor)
+    with starting as started, _muted():
+        if started is None:
             for cell in cells:
-                finish(cell, play(cell.pair.problem, cell.pair.policy, _request(cell)))
-        elif isinstance(executor, ThreadPoolExecutor):
-            cells = _interleaved(cells)
-            calls = [(play, cell.pair.problem, cell.pair.policy, _request(cell)) for cell in cells]
-            _gather(executor, cells, calls, finish)
+                finish(cell, _Job.of(cell).play(cell.pair.problem))
+        elif isinstance(started, ThreadPoolExecutor):
+            _play_on_threads(cells, started, finish)
         else:
-            _gather(executor, cells, _packed_calls(cells, sources, executor), finish)
+            _play_elsewhere(cells, started, finish)
 
 
-def _interleaved(cells: list[Cell]) -> list[Cell]:
+def name_in_file(policy: BasePolicy) -> str:
+    """Return a name that does not depend on the study, since a renamed entry keeps its cells."""
+    return type(policy).__name__
+
+
+class _Job(NamedTuple):
+    """What a worker needs of a cell but for the problem, which is large and travels apart."""
+
+    policy: BasePolicy
+    episodes: int
+    runs: int
+    seed: int
+    problem_trace: Trace | None
+    policy_trace: Trace | None
+
+    @classmethod
+    def of(cls, cell: Cell) -> "_Job":
+        return cls(
+            policy=cell.pair.policy,
+            episodes=cell.episodes,
+            runs=cell.runs,
+            seed=cell.seed,
+            problem_trace=cell.problem_trace,
+            policy_trace=cell.policy_trace,
+        )
+
+    def play(self, problem: Problem) -> Outcome:
+        policies = {name_in_file(self.policy): self.policy}
+        try:
+            if self._has_changed(problem):
+                return (
+                    "your code traced differently when the cell ran than when the sweep began. "
+                    "Does it draw unseeded random numbers, or read a file or a global that differs "
+                    "there?"
+                )
+            results = compare(
+                problem, policies, self.episodes, self.runs, self.seed, progress=False
+            )
+        except (Exception, SystemExit) as error:
+            return explained(error)
+        if results.interrupted:
+            raise KeyboardInterrupt
+        return Played(results.data, results.settings, results.timings)
+
+    def play_muted(self, problem: Problem) -> Outcome:
+        """Play in a process that does not share the sweep's filters of warnings."""
+        with _muted():
+            return self.play(problem)
+
+    def _has_changed(self, problem: Problem) -> bool:
+        if self.problem_trace:
+            now = problem_trace(problem, self.episodes, self.runs, self.seed)
+            if not self.problem_trace.matches(now):
+                return True
+        if self.policy_trace:
+            now = policy_trace(problem, self.policy, self.episodes, self.runs, self.seed)
+            return not self.policy_trace.matches(now)
+        return False
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Hold back `compare`'s warnings. Results record them, and the sweep names their cells."""
+    with warnings.catch_warnings():
+        for category in (*RECORDED_WARNINGS, InterruptedWarning):
+            warnings.simplefilter("ignore", category)
+        yield
+
+
+def _play_on_threads(cells: list[Cell], executor: Executor, finish: Finish) -> None:
     """Let each problem's policies take turns, so that threads compile different ones at once."""
     ordered: list[Cell] = []
-    for _, of_problem in itertools.groupby(cells, lambda cell: id(cell.pair.where)):
-        groups = itertools.groupby(of_problem, lambda cell: cell.pair.who.entry.name)
+    for _, of_problem in itertools.groupby(cells, lambda cell: cell.pair.problem_point):
+        groups = itertools.groupby(of_problem, lambda cell: cell.pair.policy_point.entry.name)
         turns = itertools.zip_longest(*[list(group) for _, group in groups])
         ordered += [cell for turn in turns for cell in turn if cell is not None]
-    return ordered
+    _gather(ordered, lambda cell: executor.submit(_Job.of(cell).play, cell.pair.problem), finish)
 
 
-def _request(cell: Cell) -> CellRequest:
-    return CellRequest(cell.episodes, cell.runs, cell.seed, cell.traces)
+def _play_elsewhere(cells: list[Cell], client: Executor | DaskClient, finish: Finish) -> None:
+    """Pack all before any cell starts, and each problem only once."""
+    jobs = {cell.key: _packed(cell.pair.policy_point, _Job.of(cell).play_muted) for cell in cells}
+    distinct = {cell.pair.problem_point: cell.pair.problem for cell in cells}
+    problems: dict[object, Any] = {point: _packed(point, x) for point, x in distinct.items()}
+    if isinstance(client, DaskClient):
+        problems = {point: _shared(client, data) for point, data in problems.items()}
+        executor = client.get_executor(pure=False)
+    else:
+        executor = client
+
+    def submit(cell: Cell) -> Future[Any]:
+        problem = problems[cell.pair.problem_point]
+        return executor.submit(call_packed, versions(), jobs[cell.key], problem)
+
+    _gather(cells, submit, finish)
 
 
-def _packed_calls(cells: list[Cell], sources: Sources, executor: Executor) -> list[tuple[Any, ...]]:
-    """Pack each problem once. All is unpacked inside the call, so a failure is the cell's alone."""
-    orders = [_packed(c.pair.who, (c.pair.policy, _request(c))) for c in cells]
-    pairs = {id(cell.pair.problem): cell.pair for cell in cells}
-    problems = {key: _packed(pair.where, pair.problem) for key, pair in pairs.items()}
-    if (dask := sys.modules.get("distributed.cfexecutor")) and isinstance(
-        executor, dask.ClientExecutor
-    ):
-        from bayes_oasm.studies.cluster import shared
-
-        problems = {key: shared(executor, packed) for key, packed in problems.items()}
-    return [
-        (play_packed, versions(), problems[id(cell.pair.problem)], order)
-        for cell, order in zip(cells, orders, strict=True)
-    ]
-
-
-def _packed(name: object, value: Any) -> bytes:
+def _packed(name: object, value: object) -> bytes:
     try:
-        import cloudpickle
-
-        dumps, advice = cloudpickle.dumps, ""
-    except ImportError:
-        dumps = partial(pickle.dumps, protocol=5)
-        advice = ". Functions from a notebook need cloudpickle: pip install '.[dask]' in a clone"
-    try:
-        return dumps(value)
+        return packed(value)
     except Exception as error:
-        message = f"{name} cannot be sent to other processes: {explained(error)}{advice}"
-        raise ValueError(message) from error
+        raise ValueError(f"{name} cannot be sent to other processes: {explained(error)}") from error
 
 
-def _gather(
-    executor: Executor, cells: list[Cell], calls: list[tuple[Any, ...]], finish: Finish
-) -> None:
-    pending: dict[Future[Any], Cell] = {}
+def _shared(client: DaskClient, data: bytes) -> object:
+    """Send the bytes once, and return what stands for them in a call.
+
+    They go as a task, which the scheduler keeps. Scattered data would be lost with its worker.
+    """
+    import dask
+
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
+        return client.submit(bytes, data, pure=False)
+
+
+def _gather(cells: list[Cell], submit: Callable[[Cell], Future[Any]], finish: Finish) -> None:
+    """Submit all cells, and finish each as it ends. After Ctrl-C, finish those that have ended."""
+    pending: dict[Future[Outcome], Cell] = {}
+    ended: queue.SimpleQueue[Future[Outcome]] = queue.SimpleQueue()
     try:
-        for cell, call in zip(cells, calls, strict=True):
+        for cell in cells:
             try:
-                pending[executor.submit(*call)] = cell
-            except (BrokenExecutor, RuntimeError) as error:
+                future = submit(cell)
+            except RuntimeError as error:  # the executor is broken, or was shut down
                 finish(cell, explained(error))
-        for future in as_completed(pending):
-            finish(pending[future], _outcome(future))
-            del pending[future]  # with its results, which may be large
+            else:
+                pending[future] = cell
+                future.add_done_callback(ended.put)
+        while pending:
+            with suppress(queue.Empty):
+                future = ended.get(timeout=WAIT_SECONDS)
+                finish(pending[future], _outcome(future))
+                del pending[future]  # with its results, which may be large
     except KeyboardInterrupt:
         for future, cell in pending.items():
             if not future.cancel() and future.done() and future.exception() is None:
@@ -138,79 +225,9 @@ def _gather(
             future.cancel()
 
 
-def _outcome(future: Future[Any]) -> CellResults | str:
+def _outcome(future: Future[Outcome]) -> Outcome:
     if future.cancelled():
         return "the executor cancelled it, or lost its scheduler"
     if isinstance(error := future.exception(), KeyboardInterrupt):
         raise error
     return future.result() if error is None else explained(error)
-
-
-ExecutorFactory = Callable[[], AbstractContextManager[Executor | None]]
-Outcomes = Mapping[str, CellNote | str]  # each cell's note or error, by its key
-_MOST_TOLD = 5
-
-
-def run_cells(
-    cells: list[Cell],
-    sources: Sources,
-    folder: Path,
-    make_executor: ExecutorFactory,
-    progress: bool,
-) -> tuple[Outcomes, int]:
-    """Return the outcomes, and how many were reused. An executor is made only if there is work."""
-    store = Store(writable_folder(folder) / "cells")
-    distinct = {cell.key: cell for cell in cells}
-    outcomes = {key: store.find(cell) or NOT_RUN for key, cell in distinct.items()}
-    missing = [cell for key, cell in distinct.items() if outcomes[key] is NOT_RUN]
-    reused = len(distinct) - len(missing)
-
-    def finish(cell: Cell, outcome: CellResults | str) -> None:
-        outcomes[cell.key] = outcome if isinstance(outcome, str) else store.keep(cell, outcome)
-        if isinstance(outcome, str):
-            bar.set_postfix_str(f"failed: {cell}", refresh=False)
-        bar.update()
-
-    if missing:
-        with (
-            suppress(KeyboardInterrupt),
-            make_executor() as executor,
-            tqdm(desc="cells", total=len(distinct), initial=reused, disable=not progress) as bar,
-        ):
-            dispatch(missing, sources, executor, finish)
-    return outcomes, reused
-
-
-def errors_of(cells: list[Cell], outcomes: Outcomes) -> dict[str, str]:
-    """Return what went wrong, by the description of each failed cell."""
-    return {
-        str(cell): outcome
-        for cell in cells
-        if isinstance(outcome := outcomes[cell.key], str) and outcome != NOT_RUN
-    }
-
-
-def warn_of(cells: list[Cell], outcomes: Outcomes, table: str) -> None:
-    """Pass on the cells' warnings and errors. `table` is the file that has them all."""
-    notes = [(cell, note) for cell in cells if isinstance(note := outcomes[cell.key], CellNote)]
-    for category in (DataWarning, NumericalWarning, PythonStateWarning):
-        told = [(cell, *x) for cell, note in notes for x in zip(*note[1:], strict=True)]
-        own = [f"{cell}: {words}" for cell, words, kind in told if kind == category.__name__]
-        _tell(own, f"'warnings' of {table}", category)
-    errors = [f"{cell} failed: {error}" for cell, error in errors_of(cells, outcomes).items()]
-    _tell(errors, f"'error' of {table}", UserWarning)
-    if opaque := [cell for cell in cells if not cell.reusable]:
-        warn(
-            f"{opaque[0].pair.who} on {opaque[0].pair.where} calls back into Python, where a "
-            "change would go unseen, so such cells are run anew each time",
-            UserWarning,
-        )
-    if NOT_RUN in outcomes.values():
-        warn(f"interrupted: {len(notes)} of {len(cells)} cells are finished and kept", UserWarning)
-
-
-def _tell(messages: list[str], column: str, category: type[Warning]) -> None:
-    for message in messages[:_MOST_TOLD]:
-        warn(message, category)
-    if (more := len(messages) - _MOST_TOLD) > 0:
-        warn(f"{more} more are in the column {column}", category)

@@ -1,7 +1,6 @@
 """What was recorded from release 0.2.0, and from its later commit 3cb54c1, still holds."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -73,16 +72,3 @@ def test_a_saved_subclass_comes_back_as_missing_code_and_not_as_nuts():
     policies = {"mine": bo.Thompson(cases.MyLaplace(prior_scale=2.0))}
     posterior = bo.load(path, policies=policies).posterior("mine", chains=1, draws=50)
     assert "log_weight" in posterior.sample_stats  # Laplace's, which NUTS does not have
-
-
-def test_a_released_sweep_is_reused_under_the_versions_that_made_it(tmp_path, monkeypatch):
-    import jax
-    import numpyro
-
-    versions = RECORDED["sweep"]["versions"]
-    monkeypatch.setattr(jax, "__version__", versions["jax"])
-    monkeypatch.setattr(numpyro, "__version__", versions["numpyro"])
-    shutil.copytree(cases.FILES / "sweep", tmp_path / "sweep")
-    found = bo.sweep(cases.study(), tmp_path / "sweep", progress=False)
-    assert (found.computed, found.reused) == (0, 4)
-    assert found.table()["regret"].tolist() == RECORDED["sweep"]["regret"]

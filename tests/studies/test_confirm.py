@@ -105,8 +105,8 @@ def test_the_exports_hold_the_table_and_keep_names_as_text(found, tmp_path):
         assert "&lt;b&gt;$a_b$ &amp; 5%" in page
     figure = board.plot()
     figure.draw_without_rendering()
-    dots = [line.get_xdata()[0] for line in figure.axes[2].lines if line.get_marker() == "o"]
-    assert sorted(dots) == sorted(table.query("problem == 'two'")["difference"])
+    _, dots = figure.axes[2].collections
+    assert sorted(dots.get_offsets()[:, 0]) == sorted(table.query("problem == 'two'")["difference"])
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,54 @@ def test_processes_take_functions_from_a_notebook(tmp_path, blank_pngs):
     assert items[0].tolist() == [39, 38, 37]
 
 
+REGISTERED = """\
+import dataclasses
+
+import bayes_oasm as bo
+import jax
+import lib.h
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class State:
+    bonus: "Boxed"
+    name: str = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_pytree_node_class
+class Boxed:
+    def __init__(self, value):
+        self.value = value
+
+    def tree_flatten(self):
+        return [self.value], None
+
+    @classmethod
+    def tree_unflatten(cls, _, leaves):
+        return cls(*leaves)
+
+
+class Mine(bo.Index):
+    def init(self, setup, key):
+        return State(Boxed(0.5), "first")
+
+    def __call__(self, state, belief, step):
+        return belief.estimate() + state.bonus.value * lib.h.decay(belief.pulls)
+"""
+
+
+def test_processes_get_a_files_package_and_its_registered_pytree(tmp_path, blank_pngs):
+    study = write_study(tmp_path, SMALL + "policy = 'mine.py:Mine'\ninference = 'counts'")
+    (tmp_path / "mine.py").write_text(REGISTERED)
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "h.py").write_text("import jax\ndecay = jax.jit(lambda n: 1 / (1 + n))")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        found = sweep(study, tmp_path / "there", pool)
+    assert not found.errors
+    assert_same(found.out, sweep(study, tmp_path / "here"))
+
+
 @posix
 def test_fork_is_refused(tmp_path):
     with (
@@ -211,6 +259,8 @@ def test_a_local_cluster_keeps_to_loopback_and_shares_out_the_cores(tmp_path, mo
     assert main(["sweep", study, "--workers", "2", "--out", out]) == 130
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
     assert gpu == [{"false"}, {"0.375"}]
+    assert not os.environ.keys() & names
+    assert jax.config.values["jax_pjrt_client_create_options"] == {"preallocate": False}
     cores = os.sched_getaffinity(0)
     assert shares[0] | shares[1] == cores
     assert len(cores) == 1 or not shares[0] & shares[1]

@@ -82,9 +82,15 @@ def test_mistakes_are_named(spec, message, capsys):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("[policies.a]\npolicy = 'mine.py:ucb'\nunsued = 1", "line 13.*Did you mean 'unused'"),
-        ("[policies.variants.inflated]\nscal = 1", "line 12.*Did you mean 'scale'"),
-        ("[policies.variants.inflated]\ngrid = 3", "line 12.*grid must be"),
+        (
+            "[policies.a]\npolicy = 'mine.py:ucb'\nunsued = 1",
+            "policies.a].*Did you mean 'unused'",
+        ),
+        (
+            "[policies.variants.inflated]\nscal = 1",
+            "variants.inflated].*Did you mean 'scale'",
+        ),
+        ("[policies.variants.inflated]\ngrid = 3", "variants.inflated].*grid must be"),
     ],
 )
 def test_a_studys_mistakes_are_placed(tmp_path, table, message):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_oasm.studies.confirm import holm, more_runs, overall, paired_p
+from bayes_oasm.studies.board import holm, more_runs, overall, paired_p
 
 
 def test_p_values_are_students_and_holms():

@@ -1,12 +1,16 @@
+"""Cells that earlier releases left behind."""
+
 import hashlib
 import json
 import shutil
-import warnings
 from pathlib import Path
 
+import jax
+import numpyro
 import pytest
 
 import bayes_oasm as bo
+from tests.release import cases
 from tests.studies.studies import TINY, sweep
 
 FILES = Path(__file__).parents[1] / "files"
@@ -17,30 +21,47 @@ def checksum(results, key, note):
     return hashlib.sha256(results.read_bytes() + json.dumps([key, parts]).encode()).hexdigest()
 
 
-@pytest.mark.parametrize(
-    ("version", "results", "key", "policy", "warned"),
-    [
-        (1, "results-v2.nc", "kept", "knows", []),
-        (2, "results-v3.nc", "9e7038b6a1408601bf73729a", "Policy", [bo.NumericalWarning]),
-    ],
-)
-def test_every_format_version_of_a_cells_note_still_opens(
-    version, results, key, policy, warned, tmp_path, blank_pngs
-):
+def put_in_place_of_a_fresh_cell(out, version, results, key):
+    """A key depends on the installed versions, so a kept cell must take a fresh one's."""
     note = json.loads((FILES / f"cell-v{version}.json").read_text())
-    assert (note["format_version"], note["checksum"]) == (
-        version,
-        checksum(FILES / results, key, note),
-    )
-    # A key depends on the installed versions, so the kept cell takes the place of a fresh one.
-    cell = tmp_path / sweep(TINY, tmp_path).table()["cell"][0]
+    assert note["format_version"] == version
+    assert note["checksum"] == checksum(FILES / results, key, note)
+    cell = out / sweep(TINY, out).table()["cell"][0]
     shutil.copy(FILES / results, cell)
     note["checksum"] = checksum(cell, cell.stem, note)
     cell.with_suffix(".json").write_text(json.dumps(note))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", bo.NumericalWarning)
+    return cell
+
+
+def test_a_kept_note_of_this_format_is_read(tmp_path, blank_pngs):
+    cell = put_in_place_of_a_fresh_cell(tmp_path, 2, "results-v3.nc", "9e7038b6a1408601bf73729a")
+    with pytest.warns(bo.NumericalWarning):
         found = sweep(TINY, tmp_path)
     assert (found.computed, found.reused) == (0, 1)
-    assert [one.category for one in caught if one.category is bo.NumericalWarning] == warned
-    returns = bo.load(cell).data["reward"].sel(policy=policy).mean("episode")
+    returns = bo.load(cell).data["reward"].sel(policy="Policy").mean("episode")
     assert found.table()["per_step_return"].tolist() == pytest.approx(returns.values)
+
+
+def test_a_note_of_the_first_format_counts_as_missing(tmp_path, blank_pngs):
+    put_in_place_of_a_fresh_cell(tmp_path, 1, "results-v2.nc", "kept")
+    found = sweep(TINY, tmp_path)
+    assert (found.computed, found.reused, found.errors) == (1, 0, {})
+
+
+@pytest.mark.slow
+def test_a_released_sweep_is_computed_again_and_its_files_stay(tmp_path, monkeypatch, blank_pngs):
+    recorded = json.loads((cases.FILES / "recorded.json").read_text())["sweep"]
+    for library in (jax, numpyro):  # so that only this package's version differs
+        monkeypatch.setattr(library, "__version__", recorded["versions"][library.__name__])
+    out = shutil.copytree(cases.FILES / "sweep", tmp_path / "sweep")
+    old = sorted((out / "cells").glob("*.nc"))
+    for own in ("notes.txt", "regret.png", "cells/mine.nc"):
+        (out / own).write_text("a user's")
+    before = {path: path.read_bytes() for path in out.rglob("*.*")}
+
+    found = sweep(cases.study(), out)
+    assert (found.computed, found.reused, found.errors) == (4, 0, {})
+    assert found.table()["regret"].tolist() == pytest.approx(recorded["regret"])
+    assert {path: path.read_bytes() for path in before} == before
+    regrets = [bo.load(path).summary()["regret"].item() for path in old]
+    assert sorted(regrets) == pytest.approx(sorted(found.summary()["regret"]))

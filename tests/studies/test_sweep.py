@@ -108,6 +108,8 @@ def test_a_plot_shows_the_means_and_their_intervals(found):
     plt.close(figure)
     with pytest.raises(ValueError, match="no 'scale'"):
         found.plot("scale")
+    with pytest.raises(ValueError, match="no 'per_step_return'"):
+        found.plot("rho", "per_step_return")
 
 
 def test_only_what_is_missing_or_damaged_is_run(found, tmp_path, blank_pngs):
