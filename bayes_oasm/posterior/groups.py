@@ -83,7 +83,7 @@ def posterior_data(
             axes = {name: after | own for name, own in axes.items()}
         coordinates = {axis: labels for own in axes.values() for axis, labels in own.items()}
         dimensions = {name: list(own) for name, own in axes.items()}
-        described[group] = stacked.get(group, variables), coordinates, dimensions
+        described[group] = arviz.Group(stacked.get(group, variables), coordinates, dimensions)
     return arviz.build(described)
 
 
