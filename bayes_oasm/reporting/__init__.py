@@ -1,1 +1,1 @@
-"""Tables, plots and pages for people to read. They take arrays and tables, never `Results`."""
+"""How any result reaches a page, a notebook, a terminal or a file. It knows no kind of result."""
