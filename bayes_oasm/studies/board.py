@@ -241,9 +241,7 @@ def _warnings(tuning: Cells, cells: Cells) -> Iterator[str]:
             f"been passed over. The first is {first}: {failed[first]}"
         )
     if cells.interrupted:
-        yield (
-            "The confirmation was interrupted, so some rows lack runs. Start it again to finish."
-        )
+        yield "The confirmation was interrupted, so some rows lack runs. Start it again to finish."
     yield from (f"{cell} failed: {error}" for cell, error in cells.errors.items())
     yield from cells.warnings()
 

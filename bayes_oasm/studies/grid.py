@@ -24,7 +24,7 @@ from bayes_oasm.statistics import LEVEL
 from bayes_oasm.studies.board import Board, confirm
 from bayes_oasm.studies.cells import Cells, Columns, groups
 from bayes_oasm.studies.identity import plan
-from bayes_oasm.studies.study import Study, read_study, title
+from bayes_oasm.studies.study import Label, Study, read_study, title
 from bayes_oasm.studies.workers import AnyExecutor, check_executor
 
 # Each plot's column of the summary, and its label.
@@ -293,7 +293,7 @@ def _draw(
     down = -(-len(panels) // across)
     policies = list(dict.fromkeys(summary["policy"]))
     others = [name for name in columns.policy_axes.values() if name != axis]
-    handles: dict[str, Any] = {}
+    handles: dict[str, Artist | ErrorbarContainer] = {}
     for number, (problem, rows) in enumerate(panels, start=1):
         ax = figure.add_subplot(down, across, number)
         # A policy that does not vary along the axis is there for reference, if it has one setting.
@@ -323,7 +323,7 @@ def _draw(
 class _Scale(NamedTuple):
     """The places of an axis's values. Words, and numbers among words, are evenly spaced."""
 
-    places: dict[Any, float]
+    places: dict[Label, float]
     numeric: bool
 
     @classmethod

@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -164,7 +164,7 @@ def _cells_of_pair(
     for episodes in study.episodes:
         ComparisonSize(items, width, pair.problem.budget, episodes, runs, 1).require_memory()
         if not policy.has_code:
-            check_fit(pair.problem, pair.policy, episodes)
+            _require_fit(pair.problem, pair.policy, episodes)
         of_policy = None
         for seed in study.seeds:
             if policy.has_code and (of_policy is None or pair.policy.init_depends_on_run):
@@ -218,18 +218,17 @@ def policy_trace(
         prepared, ones = _prepared(problem, policy, episodes), np.ones(len(problem.features))
         users = SimulatedUsers(PriorStates(), LogisticWorld(ones, None), prepared.setup.contexts)
         states = prepared.init_states([RunKeys.from_seed(seed, run) for run in range(runs)], 0)
-        return _trace(
-            prepared, Sum(ones, 0.0), users, [(one.inference, one.index) for one in states]
-        )
+        starts = [(state.inference, state.index) for state in states]
+        return _trace(prepared, Sum(ones, 0.0), users, starts)
 
 
 @float64()
-def check_fit(problem: Problem, policy: BasePolicy, episodes: int) -> None:
+def _require_fit(problem: Problem, policy: BasePolicy, episodes: int) -> None:
     """Raise what `compare` would of a built-in policy that does not suit the problem."""
     _prepared(problem, policy, episodes)
 
 
-def _on_cpu() -> Any:
+def _on_cpu() -> AbstractContextManager[object]:
     """Let a client and a worker with different devices round alike, if JAX may use the CPU."""
     try:
         return jax.default_device(jax.devices("cpu")[0])
@@ -242,27 +241,28 @@ def _prepared(problem: Problem, policy: BasePolicy, episodes: int) -> Prepared:
 
 
 def _trace(
-    prepared: Prepared, objective: ObjectiveSteps, users: SimulatedUsers, more: Any
+    prepared: Prepared, objective: ObjectiveSteps, users: SimulatedUsers, of_runs: object
 ) -> Trace:
-    given = Learner(prepared.known_problem(objective), prepared.policy), users
+    """Trace one episode. `of_runs` holds the arrays that differ between runs."""
+    learner = Learner(prepared.known_problem(objective), prepared.policy)
     keys = RunKeys.from_seed(0, 0)
     state = prepared.init_state(keys, (prepared.setup.horizon or 0) * prepared.setup.budget)
-    program = fingerprint(_episode, *given, keys, state, np.int64(1))
-    arrays = [np.asarray(key_bits(leaf)) for leaf in jax.tree.leaves((given, more))]
+    program = fingerprint(_episode, learner, users, keys, state, np.int64(1))
+    arrays = [np.asarray(key_bits(leaf)) for leaf in jax.tree.leaves((learner, users, of_runs))]
     return Trace(program, content(arrays).digest, [_sums(array) for array in arrays])
 
 
 def _episode(
-    simulation: Learner, users: SimulatedUsers, keys: RunKeys, state: PolicyState, episode: Array
-) -> Any:
-    own = keys.episode(episode, simulation.problem.budget)
+    learner: Learner, users: SimulatedUsers, keys: RunKeys, state: PolicyState, episode: Array
+) -> object:
+    own = keys.episode(episode, learner.problem.budget)
     user = users.user(episode, own.user)
-    oracle = users.states.oracle(users.world, user, _any_seen(simulation, user))
-    return simulate_episode(simulation, users, state, episode, own), oracle
+    oracle = users.states.oracle(users.world, user, _any_seen(learner, user))
+    return simulate_episode(learner, users, state, episode, own), oracle
 
 
-def _any_seen(simulation: Learner, user: User) -> Seen:
-    picked, hit = jax.random.bernoulli(user.key, shape=(2, simulation.problem.features_t.shape[1]))
+def _any_seen(learner: Learner, user: User) -> Seen:
+    picked, hit = jax.random.bernoulli(user.key, shape=(2, learner.problem.features_t.shape[1]))
     return Seen(picked, picked & hit, user.context)
 
 
