@@ -293,7 +293,7 @@ def _draw(
     down = -(-len(panels) // across)
     policies = list(dict.fromkeys(summary["policy"]))
     others = [name for name in columns.policy_axes.values() if name != axis]
-    handles: dict[str, Artist | ErrorbarContainer] = {}
+    handles: dict[str, Any] = {}  # a legend takes error bars too, which are no Artist
     for number, (problem, rows) in enumerate(panels, start=1):
         ax = figure.add_subplot(down, across, number)
         # A policy that does not vary along the axis is there for reference, if it has one setting.
