@@ -1,4 +1,4 @@
-"""The `bayes-oasm` command, and how it ends."""
+"""The `bayes-oasm` command, its process, and how it ends."""
 
 import atexit
 import gc
@@ -9,14 +9,15 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
-from bayes_oasm.cli import cache
+import platformdirs
+
 from bayes_oasm.cli.arguments import parser
-from bayes_oasm.reporting.text import visible
-from bayes_oasm.runtime.system import STOP_SIGNALS
+from bayes_oasm.cli.output import say
+from bayes_oasm.runtime.system import STOP_SIGNALS, writable_folder
 
-_OWN_MODULE = ("play", "fit", "evaluate", "benchmark")
+_CACHE_BYTES = 2**29
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,18 +33,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         _set_up_process(signals)
     try:
         if argv is None:
-            cache.keep_compiled_code()
-        module = arguments.command if arguments.command in _OWN_MODULE else "commands"
-        command = getattr(importlib.import_module(f"bayes_oasm.cli.{module}"), arguments.command)
+            _keep_compiled_code()
+        module = importlib.import_module(f"bayes_oasm.cli.{arguments.command.module}")
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            if command(arguments):
+            if getattr(module, arguments.command.name)(arguments):
                 return 0
     except (ValueError, OSError) as error:
-        print(f"bayes-oasm: error: {visible(error)}", file=sys.stderr)
+        say(f"bayes-oasm: error: {error}")
         return 2
     except KeyboardInterrupt:
-        print("bayes-oasm: interrupted", file=sys.stderr)
+        say("bayes-oasm: interrupted")
     if signals:
         sys.stdout.flush()
         os._exit(128 + signals[0])  # Python would wait for the threads that are still at work
@@ -73,6 +73,28 @@ def _set_up_process(signals: list[int]) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    if not cache.heal(str(message)):
-        print(f"bayes-oasm: warning: {visible(message)}", file=sys.stderr)
+def _keep_compiled_code() -> None:
+    """Point JAX's persistent cache at the user's folder, unless it is set up or turned off.
+
+    Only the command line may change JAX's settings. JAX's keys hold the processor's instruction
+    set, so a cluster's unlike machines can share one home folder.
+    """
+    import jax
+
+    chosen = os.environ.get("BAYES_OASM_CACHE")
+    if chosen == "" or jax.config.values["jax_compilation_cache_dir"]:
+        return
+    # JAX's limit on the size fails in a folder that has entries made without one.
+    folder = Path(chosen or platformdirs.user_cache_dir("bayes-oasm")).expanduser() / "compiled"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, since it holds code
+        writable_folder(folder)
+    except (OSError, ValueError):  # only speed depends on it
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    say(f"bayes-oasm: warning: {message}")

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 import bayes_oasm as bo
-from bayes_oasm.cli import policies, problems
-from bayes_oasm.cli.locks import locked
-from bayes_oasm.live.agent import catalogue_of
+from bayes_oasm.cli import choices
+from bayes_oasm.cli.arguments import flag
+from bayes_oasm.cli.output import locked, say
+from bayes_oasm.datasets.from_tables import read_items
 from bayes_oasm.reporting.text import counted, visible
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.system import writable_folder
+from bayes_oasm.studies.problems import OPTIONS, given_options, source_of
 
 _REPLIES = {"y": "yes", "n": "no", "s": "skip", "q": "quit"}
 _MOST_RECOMMENDED = 10
@@ -27,9 +29,8 @@ def play(arguments: Namespace) -> bool:
             f"{path} does not exist yet, so give --ratings or --features to start one, or --clicks"
         )
     file = path.resolve()
-    with locked(
-        writable_folder(file.parent) / f".{file.name}.lock", str(path), "give another --agent"
-    ):
+    lock = writable_folder(file.parent) / f".{file.name}.lock"
+    with locked(lock, str(path), "give another --agent"):
         return _play(arguments, path, games)
 
 
@@ -44,16 +45,22 @@ def _play(arguments: Namespace, path: Path, games: int) -> bool:
         episode.finish()
         agent.save(path)
         _conclude(agent, episode)
-    print(f"Saved {visible(path)}, after {counted(agent.finished, 'game')}.", file=sys.stderr)
+    say(f"Saved {path}, after {counted(agent.finished, 'game')}.")
     return True
 
 
-def _new(arguments: Namespace, path: Path) -> "bo.Agent":
-    if len(specs := arguments.policy or ["ts-laplace"]) > 1:
-        raise ValueError("play takes one --policy")
-    (policy,) = policies.build(arguments, specs).values()
-    features, objective, facts = problems.items_to_play(arguments)
-    print(visible(facts, keep="\n"), file=sys.stderr)
+def _new(arguments: Namespace, path: Path) -> bo.Agent:
+    policy = choices.agent_policy(arguments)
+    given = given_options({name: getattr(arguments, name, None) for name in OPTIONS}, flag)
+    if source_of(given, flag) == "features":  # which needs no table of states here
+        given.pop("budget", None)
+        items = read_items(**given)
+        features, objective, facts = items.features, items.objective, items.facts
+    else:
+        problem = choices.problem(arguments)
+        features = pd.DataFrame(problem.features, problem.item_labels, problem.feature_labels)
+        objective, facts = problem.objective, problem.description.split("\n")
+    say(*facts)
     budget = 5 if arguments.budget is None else arguments.budget
     seed, forgetting = arguments.seed or 0, arguments.forgetting or 0.0
     agent = bo.Agent(features, objective, budget, policy, seed, forgetting=forgetting)
@@ -61,24 +68,19 @@ def _new(arguments: Namespace, path: Path) -> "bo.Agent":
     return agent
 
 
-def _resumed(arguments: Namespace, path: Path) -> "bo.Agent":
+def _resumed(arguments: Namespace, path: Path) -> bo.Agent:
     """Load the agent. The command that made it may be repeated, so its flags are no error."""
     specs = [*(arguments.policy or ()), arguments.model or ""]
-    agent = policies.with_code(path, arguments.code, specs)
+    agent = choices.saved(path, arguments.code, specs)
     if not isinstance(agent, bo.Agent):
         raise ValueError(f"{path} holds results, not an agent; name another file with --agent")
-    names = (*problems.OPTIONS, "seed", "forgetting")
-    given = [problems.flag(name) for name in names if getattr(arguments, name, None) is not None]
-    if given := given + policies.given(arguments):
-        print(
-            f"Continuing {visible(path)} with its own items and policy. {', '.join(given)} "
-            "set up a new agent only.",
-            file=sys.stderr,
-        )
+    if given := choices.new_agent_flags(arguments, (*OPTIONS, "seed", "forgetting")):
+        flags = ", ".join(given)
+        say(f"Continuing {path} with its own items and policy. {flags} set up a new agent only.")
     return agent
 
 
-def _interview(agent: "bo.Agent", episode: "bo.Episode", path: Path) -> bool:
+def _interview(agent: bo.Agent, episode: bo.Episode, path: Path) -> bool:
     """Ask until the episode is done, and return whether it is."""
     for item in episode:
         reply = _reply(f"{len(episode.answers) + 1}/{agent.budget}  Do you like {visible(item)}? ")
@@ -106,13 +108,13 @@ def _reply(question: str) -> str:
         print("Please answer y, n, s or q.")
 
 
-def _conclude(agent: "bo.Agent", episode: "bo.Episode") -> None:
+def _conclude(agent: bo.Agent, episode: bo.Episode) -> None:
     liked = [item for item, state in episode.answers.items() if state]
     print(f"You liked {len(liked)} of {len(episode.answers)}, for a return of {episode.value:.4g}.")
-    covers = getattr(catalogue_of(agent).objective, "covers", None)
+    catalogue = agent.state.catalogue
+    covers = getattr(catalogue.objective, "covers", None)
     if covers is None or covers.shape[0] != covers.shape[1] or not covers.diagonal().all():
         return  # what the items cover is not other items
-    catalogue = catalogue_of(agent)
     votes = pd.Series(covers[np.array(catalogue.positions("items", liked), int)].sum(axis=0))
     votes = votes.drop([*catalogue.positions("items", episode.answers), *catalogue.retired])
     similar = votes[votes > 0].sort_values(ascending=False, kind="stable").index

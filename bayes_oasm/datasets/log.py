@@ -20,9 +20,9 @@ from bayes_oasm.datasets.read import (
     by_roles,
     choose,
 )
-from bayes_oasm.observations import Integers, Log, as_id
+from bayes_oasm.observations import Log, as_id
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Floats, Integers
 
 # Other names of each role's column. One that has the role's own name comes before them.
 _NAMES = {

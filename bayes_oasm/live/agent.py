@@ -320,11 +320,6 @@ class Agent:
         return self._episodes.setdefault(episode.number, Episode(self.state, episode))
 
 
-def catalogue_of(agent: Agent) -> AgentCatalogue:
-    """Return an agent's items and objective."""
-    return agent.state.catalogue
-
-
 def agent_from_state(state: AgentState) -> Agent:
     """Return the agent whose state was read from a file."""
     agent = Agent.__new__(Agent)

@@ -1,0 +1,172 @@
+"""`bayes-oasm fit` and `evaluate`, which read a log of real episodes."""
+
+import math
+import warnings
+from argparse import Namespace
+
+import pandas as pd
+
+import bayes_oasm as bo
+from bayes_oasm.cli import choices
+from bayes_oasm.cli.arguments import flag
+from bayes_oasm.cli.output import locked_folder, say
+from bayes_oasm.datasets.from_tables import read_items
+from bayes_oasm.datasets.log import read_features, read_log
+from bayes_oasm.datasets.read import Columns
+from bayes_oasm.evaluation.evaluate import NotedWarning
+from bayes_oasm.objectives.base import BaseObjective
+from bayes_oasm.observations import Log
+from bayes_oasm.posterior.fitted import with_rivals
+from bayes_oasm.posterior.report import FitReport
+from bayes_oasm.reporting.document import Document, Table, Text
+from bayes_oasm.reporting.files import write_csv
+from bayes_oasm.reporting.text import counted, decimals, listed
+from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.compiler import float64
+from bayes_oasm.runtime.system import writable_folder
+from bayes_oasm.studies.problems import given_options
+from bayes_oasm.studies.sources import Sources
+
+_NEW_AGENT_FLAGS = ("features", "id", "ignore", "covers", "miss", "budget")
+
+
+@float64()
+def fit(arguments: Namespace) -> bool:
+    """Fit the models, print their checks and their comparison, and write the report."""
+    with locked_folder(arguments.out) as out:
+        report = _fit_report(arguments)
+        print(report.brief().text(), flush=True)
+        report.document().write(out / "report.html")
+        (out / "models.csv").unlink(missing_ok=True)  # one episode gives none
+        tables = {f"{name}.csv": table for name, table in report.tables().items()}
+        for name, table in tables.items():
+            write_csv(out / name, table.reset_index())
+    say(f"Wrote report.html, {', '.join(tables)} in {out}")
+    return True
+
+
+def _fit_report(arguments: Namespace) -> FitReport:
+    inferences = {spec: choices.inference(spec) for spec in arguments.using or ["laplace"]}
+    sources = Sources()
+    inferences |= {model: bo.NUTS(model=sources.load(model)) for model in arguments.model}
+    (name, first), *others = inferences.items()
+    features, of_features = _features(arguments)
+    fitted = bo.fit(
+        arguments.log,
+        features,
+        first,
+        _columns(arguments),
+        transform=choices.transform(arguments),
+        draws=arguments.draws,
+        seed=arguments.seed,
+        encoding=arguments.encoding,
+        decimal=arguments.decimal,
+    )
+    facts = [*fitted.history.facts, *of_features]
+    say(*facts)
+    rivals: dict[str, bo.Fitted | bo.Inference] = {name: fitted, **dict(others)}
+    if not arguments.using and fitted.history.suits_hierarchical:
+        rivals["hierarchical"] = bo.Hierarchical()
+    return FitReport(with_rivals(fitted, rivals), facts)
+
+
+def evaluate(arguments: Namespace) -> bool:
+    """Print the estimates of an agent's return. Its file is left as it is."""
+    if (arguments.agent is None) == (arguments.features is None):
+        raise ValueError("give either a saved AGENT before the LOG, or --features for a new one")
+    if arguments.out is not None:
+        writable_folder(arguments.out.parent)
+    columns, contexts = _columns(arguments), None
+    reading = {"encoding": arguments.encoding, "decimal": arguments.decimal}
+    if arguments.contexts is not None:
+        contexts, _ = read_features(arguments.contexts, **reading)
+    log = read_log(arguments.log, columns=columns, contexts=contexts, **reading)
+    agent = _saved_agent(arguments) if arguments.agent else _new_agent(arguments, log)
+    say(f"Columns of the log: {log.columns}")
+    if arguments.learn is not None:
+        agent.learn(arguments.learn, columns=columns, **reading)
+    if arguments.split is not None:
+        early, log = log.split(checks.number("--split", arguments.split, 0, 1, strict=True))
+        agent.learn(early)
+    answers = len(agent.state.history)
+    hint = "" if answers else " (--learn or --split would teach it)"
+    say(
+        f"Evaluating on {counted(log.episodes, 'episode')} an agent with a budget of "
+        f"{agent.budget} that has learned {counted(answers, 'answer')}{hint}"
+    )
+    using = None if arguments.using is None else choices.inference(arguments.using)
+    with warnings.catch_warnings(action="ignore", category=NotedWarning):
+        table = bo.evaluate(
+            agent,
+            log,
+            using=using,
+            level=arguments.level,
+            draws=arguments.draws,
+            seed=arguments.seed,
+        )
+    print(_estimates(table, arguments.level).text())
+    if arguments.out is not None:
+        write_csv(arguments.out, table.reset_index())
+    return True
+
+
+def _saved_agent(arguments: Namespace) -> bo.Agent:
+    if given := choices.new_agent_flags(arguments, _NEW_AGENT_FLAGS):
+        raise ValueError(f"{listed(given)} set up a new agent, so give no AGENT with that")
+    agent = choices.saved(arguments.agent, arguments.code)
+    if not isinstance(agent, bo.Agent):
+        raise ValueError(f"{arguments.agent} holds results, not an agent")
+    return agent
+
+
+def _new_agent(arguments: Namespace, log: Log) -> bo.Agent:
+    policy, miss = choices.agent_policy(arguments), arguments.miss or 0.0
+    objective: BaseObjective = bo.TopK(miss=miss)
+    if arguments.covers is None:
+        features, facts = _features(arguments)
+    else:
+        items = read_items(
+            arguments.features,
+            arguments.covers,
+            miss=miss,
+            ignore=arguments.ignore or (),
+            titles=False,
+            columns=None if arguments.id is None else {"item": arguments.id},
+            encoding=arguments.encoding,
+            decimal=arguments.decimal,
+        )
+        features, objective, facts = items.features, items.objective, items.facts
+    say(*facts)
+    longest = min(int(log.pick.max()) + 1, len(features))
+    budget = longest if arguments.budget is None else arguments.budget
+    return bo.Agent(features, objective, budget, policy, arguments.seed, horizon=log.episodes)
+
+
+def _estimates(table: pd.DataFrame, level: float) -> Document:
+    """Return the table of estimates, and each note once."""
+    places = decimals(table["estimate"].abs().max(), 4)
+
+    def cells(column: str, form: str) -> list[str]:
+        return ["-" if math.isnan(value) else format(value, form) for value in table[column]]
+
+    columns = {
+        "estimator": table.index,
+        "estimate": cells("estimate", f".{places}f"),
+        f"{100 * level:g}% low": cells("low", f".{places}f"),
+        "high": cells("high", f".{places}f"),
+        "effective episodes": cells("ess", ",.0f"),
+    }
+    noted = table.groupby("note", sort=False).groups
+    notes = [Text(f"{listed(list(names))}: {note}") for note, names in noted.items() if note]
+    return Document("Estimates", [Table.from_columns(columns), *notes])
+
+
+def _features(arguments: Namespace) -> tuple[pd.DataFrame, list[str]]:
+    ignore = arguments.ignore or ()
+    return read_features(
+        arguments.features, arguments.id, ignore, arguments.encoding, arguments.decimal
+    )
+
+
+def _columns(arguments: Namespace) -> Columns | None:
+    return given_options({"columns": arguments.columns}, flag).get("columns")
