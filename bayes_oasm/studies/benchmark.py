@@ -181,22 +181,3 @@ def _reading_contexts(policies: Mapping[str, object]) -> dict[str, object]:
         free = all(map(is_free, entry.points()))
         tables[entry.name] = {**table, "transform": CONTEXTUAL} if free else table
     return tables
-
-
-# TEMPORARY
-two_threads, _study, _run = _TWO_THREADS.start, benchmark_study, run_benchmark
-
-
-def benchmark_study(own, size, *old, **new):
-    if old:
-        size = next(name for name, one in SIZES.items() if one is size)
-        new = dict(zip(("data", "against", "problems", "baseline"), old))
-    return _study(own, size, **new)
-
-
-def run_benchmark(study, size, out, executor, progress=True, formats=()):
-    from bayes_oasm.studies.confirm import as_executor
-
-    if isinstance(size, int):
-        size, executor = "quick" if size == 20 else "full", as_executor(executor)
-    return _run(study, size, out, executor, progress, formats)

@@ -352,11 +352,3 @@ def _aggregates(regrets: Floats, baseline: int) -> Floats:
     beats = (1 + np.sign(base - regrets).mean(axis=(-3, -1))) / 2
     both = np.stack([np.where(np.isnan(mean), np.nan, iqm), mean])
     return np.stack([*(both - both[..., [baseline]]), beats])
-
-
-# TEMPORARY
-def section_of(b):
-    from bayes_oasm.reporting.board_tables import BoardSection
-
-    titles = list(b._table.index)
-    return BoardSection(b.table(), b.ranking(), titles, b.baseline, b._facts, b._warnings)

@@ -107,6 +107,3 @@ class _Share(distributed.WorkerPlugin):
             # Threads inherit it, and `compare` starts one for each core that it may use.
             cores = sorted(os.sched_getaffinity(0))
             os.sched_setaffinity(0, cores[int(worker.name) % len(cores) :: self._workers])
-
-
-reserve_no_gpu_memory = _leave_gpu_to_workers  # TEMPORARY

@@ -395,15 +395,3 @@ def _draw_curves(
             artist.set_transform(moved)
     scale.mark(ax)
     return handles
-
-
-# TEMPORARY
-def run_study(given, out, make, progress, formats):
-    from bayes_oasm.studies.confirm import as_executor
-
-    study = read_study(given)
-    return run_sweep(study, out, as_executor(make), progress, formats), study
-
-
-def tuning_of(found):
-    return found

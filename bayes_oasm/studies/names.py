@@ -411,19 +411,3 @@ def _parameters(function: Callable[..., object]) -> list[Parameter] | None:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # some callables have none
         return None
-
-
-# TEMPORARY, until the commands have moved
-from bayes_oasm.studies.problems import OPTIONS, build_problem, given_options, source_of  # noqa
-
-
-def policy_named(name: str, options: Any, shared: Any, load: Any) -> BasePolicy:
-    return resolve(name, options, sources=load.__self__, shared=shared).policy
-
-
-def true_norm(states: Any) -> float | None:
-    return float(np.sqrt((states.theta**2).sum())) if isinstance(states, LogisticStates) else None
-
-
-def code_in(references: Any, load: Any) -> Code:
-    return code_named(references)

@@ -27,10 +27,6 @@ class Sources:
         self._defined: dict[Path, dict[str, object]] = {}  # by file
         self._imported: dict[Path, dict[str, ModuleType]] = {}  # by folder
 
-    @classmethod
-    def from_folder(cls, folder: Path) -> "Sources":  # TEMPORARY
-        return cls(folder)
-
     def load(self, reference: str) -> Any:
         """Return what `file.py:name` names."""
         file, _, name = reference.rpartition(":")

@@ -231,6 +231,3 @@ def _outcome(future: Future[Outcome]) -> Outcome:
     if isinstance(error := future.exception(), KeyboardInterrupt):
         raise error
     return future.result() if error is None else explained(error)
-
-
-ExecutorFactory = Any  # TEMPORARY
