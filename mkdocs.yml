@@ -1,4 +1,4 @@
-# Build with `mkdocs build --strict`, or read with `mkdocs serve`. The hook makes the navigation.
+# Build with `mkdocs build --strict`, or read with `mkdocs serve`.
 site_name: bayes-oasm
 site_description: Frequentist and Bayesian exploration for adaptive submodular maximisation
 use_directory_urls: false  # so that the pages also open as plain files
@@ -6,6 +6,37 @@ exclude_docs: |
   /tools/
 hooks: [docs/tools/hooks.py]
 watch: [README.md]
+
+# The hook makes index.md from the README, and a page from each notebook.
+nav:
+  - Home: index.md
+  - Guide:
+      - guide/comparing.md
+      - guide/data.md
+      - guide/logs.md
+      - guide/agents.md
+      - guide/studies.md
+      - guide/extending.md
+      - Notebooks:
+          - notebooks/compare-exploration.md
+          - notebooks/inspect-a-posterior.md
+          - notebooks/invent-an-index.md
+          - notebooks/from-a-log-to-a-policy.md
+          - notebooks/real-users.md
+  - Method:
+      - method/algorithms.md
+      - method/models.md
+      - method/calibration.md
+  - Findings:
+      - findings/paper.md
+      - findings/policies.md
+      - findings/intervals.md
+      - findings/speed.md
+  - Reference:
+      - reference/api.md
+      - reference/cli.md
+      - reference/development.md
+      - changelog.md
 
 validation:
   omitted_files: warn

@@ -9,8 +9,13 @@ import jax.numpy as jnp
 
 import bayes_oasm as bo
 
-PAGE = (Path(__file__).parents[1] / "docs" / "examples.md").read_text("utf-8")
-IMPORTS, *EXAMPLES, _ = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PAGE = (Path(__file__).parents[1] / "docs" / "guide" / "extending.md").read_text("utf-8")
+IMPORTS = "import jax\nimport jax.numpy as jnp\n\nimport bayes_oasm as bo\n"
+EXAMPLES = [
+    code
+    for code in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    if "class SelfTuningRadius" in code or "class BlackJaxHMC" in code
+]
 
 
 def example(name):

@@ -1,7 +1,4 @@
-"""MkDocs hooks: the README as the first page, the notebooks and the navigation.
-
-A new page or notebook reaches the site with no change here.
-"""
+"""MkDocs hooks: the README as the first page, a page for each notebook, and their links."""
 
 import posixpath
 import re
@@ -19,23 +16,6 @@ TEMPLATE = """{% extends 'markdown/index.md.j2' %}
 {% block data_html scoped %}
 <div class="output">{{ output.data['text/html'] }}</div>
 {% endblock data_html %}"""
-
-
-def on_config(config: Any) -> None:
-    """List the pages in the README's order, and then those that it does not link to."""
-    readme, docs = README.read_text("utf-8"), ROOT / "docs"
-
-    def ordered(pattern: str) -> list[str]:
-        names = sorted(path.relative_to(docs).as_posix() for path in docs.glob(pattern))
-        places = {name: readme.rfind(f"(docs/{name})") for name in names}
-        names.sort(key=lambda name: (places[name] < 0, places[name]))
-        return [_page_of(name) for name in names]
-
-    config.nav = [
-        {"Home": "index.md"},
-        {"Manual": ordered("*.md")},
-        {"Notebooks": ordered("notebooks/*.ipynb")},
-    ]
 
 
 def on_files(files: Files, config: Any) -> None:

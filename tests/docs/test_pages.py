@@ -11,7 +11,8 @@ import pytest
 import bayes_oasm as bo
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+MANUAL = {page.relative_to(ROOT).as_posix(): page for page in sorted(ROOT.glob("docs/**/*.md"))}
+PAGES = {"README.md": ROOT / "README.md"} | MANUAL
 
 
 def examples(name):
@@ -33,12 +34,12 @@ def test_links_resolve():
 
 
 def test_every_public_name_is_in_the_reference():
-    reference = PAGES["api.md"].read_text("utf-8")
+    reference = PAGES["docs/reference/api.md"].read_text("utf-8")
     assert [name for name in bo.__all__ if f"`{name}" not in reference] == ["__version__"]
 
 
 def test_the_reference_has_the_real_arguments():
-    calls = re.findall(r"`([\w.]+)\((.*?)\)`", PAGES["api.md"].read_text("utf-8"))
+    calls = re.findall(r"`([\w.]+)\((.*?)\)`", PAGES["docs/reference/api.md"].read_text("utf-8"))
     assert len(calls) > 40
     for name, arguments in calls:
         listed = [part.partition("=")[0] for part in arguments.split(", ") if part not in ("", "*")]
@@ -55,9 +56,9 @@ def defined_in(path):
 
 
 def test_every_equation_leads_to_a_function_in_the_linked_file():
-    page, equations = PAGES["equations.md"], set()
+    page, equations = PAGES["docs/method/algorithms.md"], set()
     for row in page.read_text("utf-8").splitlines():
-        if link := re.search(r"\]\((\S+\.py)\)", row):
+        if row.startswith("|") and (link := re.search(r"\]\((\S+\.py)\)", row)):
             first, *_, functions, _ = row.strip("| ").split(" | ")
             names = set(re.findall(r"`(.+?)`", functions))
             assert names, row

@@ -33,7 +33,7 @@ def test_a_variant_has_a_grid_around_its_default_and_is_in_the_manual(name):
     assert "Source:" in variant.__doc__ or name in FLOORS
     assert all(knob in variant.__doc__ for knob in knobs(variant))
     assert pickle.loads(pickle.dumps((variant, variant()))) == (variant, variant())
-    manual = (Path(__file__).parents[2] / "docs" / "variants.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "method" / "models.md").read_text("utf-8")
     row = next(line for line in manual.splitlines() if line.startswith(f"| `{name}` |"))
     for knob, values in variant.grid.items():
         assert len({variant(**{knob: value}) for value in values}) == len(values)
