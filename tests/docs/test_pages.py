@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import tomllib
 from operator import attrgetter
 from pathlib import Path
 
@@ -31,6 +32,23 @@ def test_links_resolve():
     for page in PAGES.values():
         for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_readme_maps_every_page():
+    _, contents = PAGES["README.md"].read_text("utf-8").split("## Manual")
+    assert [name for name in MANUAL if f"({name})" not in contents] == []
+
+
+def test_the_table_of_layers_is_the_contract():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    contract = project["tool"]["importlinter"]["contracts"][0]
+    expected = [set(re.findall(r"\w+", layer)) - {"__main__"} for layer in contract["layers"]]
+    page, listed = PAGES["docs/reference/development.md"].read_text("utf-8"), []
+    for number, name in re.findall(r"^\| (\d*) ?\| `(\w+)(?:/|\.py)` \|", page, re.MULTILINE):
+        if number:
+            listed.append(set())
+        listed[-1].add(name)
+    assert listed == expected[::-1]
 
 
 def test_every_public_name_is_in_the_reference():
