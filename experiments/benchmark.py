@@ -4,7 +4,7 @@
     python experiments/benchmark.py speed live    # some of them
     python experiments/benchmark.py against --commit 743a5b7
 
-It needs Linux and the `benchmark` extra. `docs/performance.md` has the method and the figures.
+It needs Linux and the `benchmark` extra. `docs/findings/speed.md` has the method and figures.
 """
 
 import argparse

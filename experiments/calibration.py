@@ -1,4 +1,4 @@
-"""The studies behind the findings in `docs/calibration.md`.
+"""The studies behind the findings in `docs/findings/intervals.md`.
 
 python experiments/calibration.py widths    # the generated problem, with and without S
 python experiments/calibration.py band      # the band that holds all items
@@ -87,7 +87,7 @@ def policy(arguments: argparse.Namespace) -> None:
 def main() -> None:
     """Run one study."""
     studies = {study.__name__: study for study in (widths, band, prior, ratings, policy)}
-    parser = argparse.ArgumentParser(description="The studies behind docs/calibration.md.")
+    parser = argparse.ArgumentParser(description="The studies behind docs/findings/intervals.md.")
     parser.add_argument("study", choices=studies)
     parser.add_argument("--ratings", type=Path, help="the file for the ratings study")
     parser.add_argument("--out", type=Path, default=Path("out"), help="the folder for plots")

@@ -13,7 +13,6 @@ from bayes_oasm.calibration.measure import Measurements, measure
 from bayes_oasm.calibration.plan import Plan, PolicyPlan, Truth
 from bayes_oasm.calibration.tables import Findings
 from bayes_oasm.reporting.document import Section
-from bayes_oasm.reporting.sections import CalibrationSection
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, float64, jax_workers
 from bayes_oasm.runtime.system import result_of
@@ -33,14 +32,6 @@ class Calibration:
 
     def _repr_html_(self) -> str:
         return report.view(self._found).view()
-
-    def section(self) -> CalibrationSection:
-        """Return the tables and sentences that `Results.report` shows."""
-        plan = self._found.plan
-        positions = {name: own.position for name, own in plan.policies.items()}
-        lines = self.verdict().splitlines()
-        data = plan.results.data
-        return CalibrationSection(data, self._found.tables, lines, positions, plan.main_level, "")
 
     def section_for(self, data: xr.Dataset) -> Section:
         """Return what `Results.report` adds to the page of the results that have that data."""

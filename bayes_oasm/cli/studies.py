@@ -1,14 +1,13 @@
 """`bayes-oasm sweep` and `benchmark`."""
 
 from argparse import Namespace
-from concurrent.futures import Executor
 
 import bayes_oasm as bo
 from bayes_oasm.cli.output import say
-from bayes_oasm.runtime import checks
 from bayes_oasm.studies.benchmark import benchmark_study, policy_tables, run_benchmark
 from bayes_oasm.studies.grid import run_sweep
 from bayes_oasm.studies.study import read_study
+from bayes_oasm.studies.workers import AnyExecutor
 
 
 def sweep(arguments: Namespace) -> bool:
@@ -53,15 +52,13 @@ def benchmark(arguments: Namespace) -> bool:
     return _finished(board)
 
 
-def _executor(arguments: Namespace) -> Executor | None:
+def _executor(arguments: Namespace) -> AnyExecutor:
     if arguments.workers is None and arguments.scheduler is None:
         return None
     from bayes_oasm.studies import cluster  # which needs Dask
 
     if arguments.workers is not None:
-        return cluster.local(checks.integer("--workers", arguments.workers, 1))
-    if not arguments.scheduler.strip():
-        raise ValueError("--scheduler is empty. Give an address, such as tcp://HOST:8786")
+        return cluster.local(arguments.workers)
     return cluster.joined(arguments.scheduler)
 
 

@@ -1,4 +1,4 @@
-"""The agent's file. `docs/agent.md` describes it."""
+"""The agent's file. `docs/reference/development.md` describes it."""
 
 import io
 import json

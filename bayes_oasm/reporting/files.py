@@ -52,4 +52,5 @@ def _inert(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * formula + visible(cell, keep="\t\n")
+    text = visible(cell, keep="\t\n")
+    return f"'{text}" if formula else text

@@ -3,24 +3,12 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 # Controls, line separators, overrides of the writing direction, and what UTF-8 or XML cannot hold.
 _HIDDEN = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
 )
-
-
-class Table(NamedTuple):
-    """Rows of formatted cells. A row's first cell is its label."""
-
-    columns: list[str]
-    rows: list[list[str]]
-
-    @classmethod
-    def from_columns(cls, columns: dict[str, Any]) -> "Table":
-        """Return the table with these columns of cells, by heading."""
-        return cls(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
 
 
 def visible(text: object, keep: str = "") -> str:
@@ -39,10 +27,10 @@ def decimals(size: float, digits: int) -> int:
     return max(0, digits - 1 - math.floor(math.log10(abs(size)))) if 0 < abs(size) < math.inf else 0
 
 
-def with_error(mean: float, error: float, places: int, sign: str = "", between: str = "±") -> str:
+def with_error(mean: float, error: float, places: int, sign: str = "") -> str:
     """Return a mean, with its error if it has one."""
     text = f"{mean:{sign}.{places}f}"
-    return text if math.isnan(error) else f"{text} {between} {error:.{places}f}"
+    return text if math.isnan(error) else f"{text} ± {error:.{places}f}"
 
 
 def percent(share: float) -> str:

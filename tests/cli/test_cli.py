@@ -97,7 +97,12 @@ def test_calibrate_prints_and_writes_beside_the_results(results, tmp_path, capsy
     written = pd.read_csv(tmp_path / "calibration.csv", keep_default_na=False)
     pd.testing.assert_frame_equal(written, report.table(), check_dtype=False)
     assert (tmp_path / "calibration.txt").read_text() == f"{report}\n"
-    assert str(report) in printed.out
+    heading, *rows = printed.out.split("\n\n")[0].splitlines()
+    assert heading.split()[:3] == ["Interval", "Level", "Coverage"]
+    last = written[written["episode"] == written["episode"].max()]
+    assert [row.split()[:2] for row in rows] == [[method, "80%"] for method in last["method"]]
+    assert f"{last['width'].iloc[-1]:.2f}" in rows[-1].split()
+    assert len(printed.out.splitlines()) < 25
     assert "5/5" in printed.err
     assert len(list(tmp_path.glob("*.png"))) == 4
     assert main(["calibrate", str(tmp_path / "results.nc"), "--level", "95"]) == 2

@@ -103,7 +103,7 @@ def test_results_of_own_code_calibrate_once_it_is_handed_back(tmp_path, capsys):
     assert main(command) == 2
     assert "--code FILE.py:logistic" in capsys.readouterr().err
     assert (tmp_path / "ran").read_text() == "x"
-    assert main([*command, "--model", "mine.py:logistic"]) == 0
+    assert main([*command, "--code", "mine.py:logistic"]) == 0
 
 
 @pytest.mark.parametrize(

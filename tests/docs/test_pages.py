@@ -61,7 +61,8 @@ def test_the_reference_has_the_real_arguments():
     assert len(calls) > 40
     for name, arguments in calls:
         listed = [part.partition("=")[0] for part in arguments.split(", ") if part not in ("", "*")]
-        real = [one for one in inspect.signature(attrgetter(name)(bo)).parameters if one != "self"]
+        parameters = inspect.signature(attrgetter(name)(bo)).parameters
+        real = [one for one in parameters if one != "self" and not one.startswith("_")]
         assert listed == real, name
 
 
