@@ -53,7 +53,7 @@ def catch_up(curve: Any, target: float) -> float:
     short = np.flatnonzero(curve < target)
     if not short.size:
         return 1
-    return np.inf if short[-1] == len(curve) - 1 else short[-1] + 2
+    return np.inf if short[-1] == len(curve) - 1 else int(short[-1]) + 2
 
 
 def between(interval: Interval, low: float = -np.inf, high: float = np.inf) -> str:

@@ -58,7 +58,7 @@ class BasePolicy(Component, abc.ABC):
 
     def starting_from(self, log: Log | None) -> Self:
         """Return a copy that starts from that log."""
-        return evolve(self, _log=log)
+        return self if log is self._log else evolve(self, _log=log)
 
     @property
     def init_depends_on_run(self) -> bool:
