@@ -210,6 +210,13 @@ class PolicyFeatures(NamedTuple):
             at_first_pick=np.asarray(call(_apply, self.transform, self.features, seen))
         )
 
+    def with_intercept(self) -> "PolicyFeatures":
+        """Return the same, with a last column of ones."""
+        first = with_ones(self.at_first_pick)
+        if self.transform is None:
+            return PolicyFeatures(first, None, first)
+        return PolicyFeatures(self.features, Partial(_with_intercept, self.transform), first)
+
     def reads_context(self, context: Floats) -> bool:
         """Tell whether the features at a first pick depend on the context."""
         if (transform := self.transform) is None:
@@ -272,6 +279,15 @@ def column_names(
 def _checked(function: UserFunction, features: Array, seen: Seen) -> Array:
     shape = (len(features), None)
     return function.numbers(function(features, seen), shape, "a row of features for each item")
+
+
+def with_ones(features: Floats) -> Floats:
+    """Return the features with a last column of ones."""
+    return np.column_stack([features, np.ones(len(features))])
+
+
+def _with_intercept(function: Partial, features: Array, seen: Seen) -> Array:
+    return jnp.column_stack([function(features, seen), jnp.ones(len(features))])
 
 
 def _apply(function: Partial, features: Array, seen: Seen) -> Array:

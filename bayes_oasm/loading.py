@@ -1,4 +1,4 @@
-"""Open a file of results or an agent, and hand users' code back to it."""
+"""Open a file of results, an agent or a fit, and hand users' code back to it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,11 +8,14 @@ import xarray as xr
 
 from bayes_oasm import storage
 from bayes_oasm.live.agent import Agent, agent_from_state
-from bayes_oasm.live.saving import read_about, read_agent
+from bayes_oasm.live.saving import read_agent
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import code_of, objective_of
 from bayes_oasm.policies.policy import BasePolicy, check_policy
+from bayes_oasm.posterior.fitted import Fitted, restored
+from bayes_oasm.posterior.saving import read_fit
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.system import PathLike, as_path
 from bayes_oasm.runtime.tracing import name_of
 from bayes_oasm.simulation.results import Results
@@ -25,43 +28,48 @@ from bayes_oasm.storage import (
     unpack_results,
 )
 
-Policies = Mapping[str, BasePolicy] | BasePolicy | None
 
-
-def load(path: PathLike, *, policies: Policies = None, objective: object = None) -> Any:
-    """Read `Results` or an `Agent` saved by this or any earlier release.
+def load(path: PathLike, *, policies: object = None, objective: object = None) -> Any:
+    """Read `Results`, an `Agent` or a `Fitted` saved by this or any earlier release.
 
     A file holds only the names of your functions and classes, and no code is run from it. Results
-    open without them. A posterior needs your inference, model or transform, and an agent all its
-    parts.
+    and a fit's draws open without them. New draws need your inference, model or transform, and an
+    agent all its parts.
 
     Parameters
     ----------
     path : str or Path
     policies : dict from name to policy, or for an agent its one policy, optional
-        Policies with your code in them, with the settings that they were saved with.
+        Policies with your code in them, with the settings that they were saved with. For a fit, its
+        inference, model or transform, or a list of them.
     objective : optional
         Your own objective.
     """
     return load_with(path, {}, policies, objective)
 
 
-def load_with(
-    path: PathLike, code: Code, policies: Policies = None, objective: object = None
-) -> Any:
+def load_with(path: PathLike, code: Code, policies: object = None, objective: object = None) -> Any:
     """Load, with this code in place of the policies' parts of the same names."""
     kind, dataset = storage.read(path := as_path(path))
-    restore = _agent if kind == "agent" else _results
+    restore = {"results": _results, "agent": _agent, "fit": _fit}[kind]
     return restore(path, dataset, code, policies, objective)
 
 
+@float64()
+def _fit(path: Path, dataset: xr.Dataset, code: Code, parts: object, objective: object) -> Fitted:
+    given = [] if parts is None else checks.one_or_more("policies", parts)
+    given = list(parts.values()) if isinstance(parts, Mapping) else given
+    return restored(read_fit(path, dataset, {**code, **storage.code_in(given)}))
+
+
 def _agent(
-    path: Path, dataset: xr.Dataset, code: Code, policies: Policies, objective: object
+    path: Path, dataset: xr.Dataset, code: Code, policies: object, objective: object
 ) -> Agent:
     if isinstance(policies, Mapping) and len(policies) == 1:
         (policies,) = policies.values()
     with storage.unpacking(path):
-        saved = read_about(dataset)["policy"]
+        about, _ = storage.to_arrays(dataset)
+        saved = about["policy"]
         dataset, own = take_objective(dataset)
         policy = restore_policy(saved, code)
     if policies is not None:
@@ -70,7 +78,7 @@ def _agent(
 
 
 def _results(
-    path: Path, dataset: xr.Dataset, code: Code, policies: Policies, objective: object
+    path: Path, dataset: xr.Dataset, code: Code, policies: object, objective: object
 ) -> Results:
     with storage.unpacking(path):
         data, settings, timings, own = unpack_results(dataset)

@@ -7,9 +7,10 @@ matrix of Equation 18.
 """
 
 import abc
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -374,6 +375,8 @@ class Log:
     contexts: Floats | None = None  # a row for each episode
     source: str = "the log"
     columns: str = ""  # which column was taken for what, in words
+    unordered: str = ""  # why the order within the episodes is not known, if it is not
+    inexact: str = ""  # why else they are not as they were played
 
     def __len__(self) -> int:
         return len(self.item)
@@ -403,6 +406,14 @@ class Log:
             contexts=None if self.contexts is None else self.contexts[episodes],
         )
 
+    def require_order(self, needs: str) -> None:
+        """Raise unless the order within the episodes is known. `needs` says what depends on it."""
+        if self.unordered:
+            raise ValueError(
+                f"{needs} the order of each episode's picks, which {self.source} does not tell: "
+                f"{self.unordered}. Sort it from the oldest row, or add a column named pick"
+            )
+
     def split(self, share: float) -> tuple["Log", "Log"]:
         """Return that share of the first episodes, and the others."""
         first = np.arange(self.episodes) < round(share * self.episodes)
@@ -416,12 +427,7 @@ class Log:
     def for_items(self, labels: Iterable[object]) -> "Log":
         """Return the log with `item` as positions among these labels, which are matched as text."""
         ids = [as_id(label) for label in labels]
-        places = {key: place for place, key in enumerate(ids)}
-        folded = Counter(key.casefold() for key in ids)
-        in_any_case = {k.casefold(): at for k, at in places.items() if folded[k.casefold()] == 1}
-        # A table spells the float 7.0 as 7.
-        in_any_case = {k.removesuffix(".0"): at for k, at in places.items()} | in_any_case
-        found = np.array([places.get(k, in_any_case.get(k.casefold(), -1)) for k in self.ids])
+        found = places_among(self.ids, ids)
         if len(unknown := np.unique(self.item[found[self.item] < 0])):
             noun = "item" if len(unknown) == 1 else "items"
             raise ValueError(
@@ -431,6 +437,25 @@ class Log:
                 "positions from 0"
             )
         return replace(self, ids=ids, item=found[self.item].astype(np.int32))
+
+
+def places_among(given: Collection[str], labels: Iterable[object]) -> Integers:
+    """Return the position of each id among the labels, or -1. They are matched as text.
+
+    Failing that, letter case does not count where only one label can be meant, nor does the ".0"
+    that a program adds to a whole number.
+    """
+
+    def plain(key: str) -> str:
+        return re.sub(r"^(-?\d+)\.0+$", r"\1", key.casefold())
+
+    places = {as_id(label): place for place, label in enumerate(labels)}
+    found = np.array([places.get(key, -1) for key in given], int)
+    if (found >= 0).all():
+        return found
+    counts = Counter(map(plain, places))
+    loosely = {plain(key): place for key, place in places.items() if counts[plain(key)] == 1}
+    return np.array([places.get(key, loosely.get(plain(key), -1)) for key in given], int)
 
 
 def as_id(label: object) -> str:

@@ -25,7 +25,7 @@ class Catalogue(NamedTuple):
     @classmethod
     def from_arguments(cls, features: ArrayLike, objective: object, budget: int) -> "Catalogue":
         """Check a user's arguments."""
-        values = checks.real_array("features", features, ("item", "column"))
+        values = checks.feature_array(features)
         items, columns = labels_of("features", features, 0), labels_of("features", features, 1)
         if (picks := checks.integer("budget", budget, 1)) > len(values):
             raise ValueError(

@@ -9,7 +9,7 @@ import functools
 import json
 import re
 import zlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from lzma import LZMAError
 from pathlib import Path
@@ -65,8 +65,8 @@ from bayes_oasm.variants.thompson import (
 
 Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
 
-VERSIONS = {"results": 4, "agent": 3}  # the newest of each kind
-_CHECKED_SINCE = {"results": 3, "agent": 2}
+VERSIONS = {"results": 4, "agent": 3, "fit": 1}  # the newest of each kind
+_CHECKED_SINCE = {"results": 3, "agent": 2, "fit": 1}
 _MAY_BE_CUT = {"policy", "run", "episode"}
 # After it comes the CRC of all that is before. netCDF readers ignore both, and writers drop them.
 _END = b"bayes-oasm CRC"
@@ -133,7 +133,7 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
         ) from error
     name, _, kind = str(dataset.attrs.pop("format", None)).partition(" ")
     if name != "bayes-oasm" or kind not in VERSIONS:
-        raise ValueError(f"{path} is a netCDF file, but not one of bayes-oasm's results or agents")
+        raise ValueError(f"{path} is a netCDF file, but not one that bayes-oasm saved")
     with unpacking(path):
         version = int(dataset.attrs.pop("format_version"))
     if version > VERSIONS[kind]:
@@ -148,6 +148,24 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
         if edit := _first_edit(saved, _checksums(dataset)):
             raise ValueError(f"{path} is damaged or was edited: {edit}")
     return kind, dataset.drop_encoding()
+
+
+def from_arrays(about: Mapping[str, object], arrays: Mapping[str, Any]) -> xr.Dataset:
+    """Return a dataset of plain values, and of those arrays that are not None."""
+    variables = {
+        name: ([f"size{n}_{axis}" for axis, n in enumerate(np.shape(x))], np.asarray(x))
+        for name, x in arrays.items()
+        if x is not None
+    }
+    # Text, so that no label or setting can be of a type that netCDF lacks.
+    text = json.dumps(about, default=lambda value: value.tolist()).encode()
+    return xr.Dataset(variables | {"about": ("about_byte", np.frombuffer(text, np.uint8))})
+
+
+def to_arrays(dataset: xr.Dataset) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Undo `from_arrays`."""
+    arrays = {str(name): x.values for name, x in dataset.items()}
+    return json.loads(arrays.pop("about").tobytes()), arrays
 
 
 def check_labels(labels: Labels | None) -> None:
@@ -361,26 +379,38 @@ def matches_saved(saved: object, given: object) -> bool:
 
 def restore_policy(saved: dict[str, Any], code: Code) -> BasePolicy:
     """Undo `describe`, with `MissingCode` for each of the user's parts that `code` lacks."""
-    if not isinstance(policy := _restore(saved, code), MissingCode):
+    if not isinstance(policy := restore(saved, code), MissingCode):
         return policy
     # A user's subclass of a policy. Its settings still say which inference it had.
     inference: Inference = Counts()
     if "inference" in saved:
-        inference = _restore(saved["inference"], code)
+        inference = restore(saved["inference"], code)
     elif "regularization" in saved:
         inference = Ridge(**{name: saved[name] for name in settings_of(Ridge()) if name in saved})
     elif "prior_scale" in saved:
         inference = Laplace(prior_scale=saved["prior_scale"])
-    return Policy(inference, policy, _restore(saved.get("transform"), code))
+    return Policy(inference, policy, restore(saved.get("transform"), code))
 
 
-def _restore(saved: Any, code: Code) -> Any:
+def code_in(parts: Iterable[object]) -> Code:
+    """Return the functions and components among these, and among their settings, by name."""
+    pending, code = list(parts), dict[str, list[Any]]()
+    while pending:
+        if isinstance(part := pending.pop(), Component):
+            pending += settings_of(part).values()
+        if callable(part) or isinstance(part, Component):
+            code.setdefault(name_of(part), []).append(part)
+    return code
+
+
+def restore(saved: Any, code: Code) -> Any:
+    """Undo `describe` for any part."""
     if not isinstance(saved, dict):
         return saved
     if "type" not in saved:
         return _restore_function(saved, code)
     name = str(saved["type"])
-    settings = {k: _restore(x, code) for k, x in saved.items() if k not in ("type", "own_code")}
+    settings = {k: restore(x, code) for k, x in saved.items() if k not in ("type", "own_code")}
     if name in _BUILT_IN and not saved.get("own_code"):
         return _BUILT_IN[name](**settings)
     if name not in code:
@@ -406,7 +436,7 @@ def _restore_function(saved: dict[str, Any], code: Code) -> Any:
     given = code[name][-1]
     if "keywords" not in saved or matches_saved(saved, describe(given)):
         return given
-    keywords = {k: _restore(x, code) for k, x in saved["keywords"].items()}
+    keywords = {k: restore(x, code) for k, x in saved["keywords"].items()}
     given = functools.partial(given, **{k: x for k, x in keywords.items() if _in_full(keywords, k)})
     if not matches_saved(saved, describe(given)):
         raise ExplainedError(

@@ -175,7 +175,7 @@ def calibrate(
         levels=sorted({checks.number("level", x, 0, 1, strict=True) for x in levels}),
         episodes=sorted({checks.integer("episodes", x, 1, last) for x in listed}),
         norm_bound=norm_bound,
-        draws=checks.integer("draws", draws, 50),
+        draws=checks.integer("draws", draws, 50, 10**5),
         seed=checks.seed(seed),
         truth=Truth.from_data(results.data, norm_bound),
     )

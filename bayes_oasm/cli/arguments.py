@@ -119,6 +119,7 @@ def _fit(command: ArgumentParser) -> None:
         metavar="FILE.py:NAME",
         help="a NumPyro model to fit by NUTS as well. Repeat it for more",
     )
+    add("--no-intercept", action="store_true", help="give the logistic model none of its own")
     add("--draws", type=int, default=500, metavar="N", help="in each of four chains (default: 500)")
     _seed(command)
     _out(command, "out/fit")
@@ -151,7 +152,7 @@ def _evaluate(command: ArgumentParser) -> None:
     _items(add, required=False)
     _of_files(add)("--covers", help="what each item covers (default: the return counts the hits)")
     add("--miss", type=float, metavar="M", help="the share that a miss earns (default: 0)")
-    add("--budget", type=int, metavar="K", help="picks per episode (default: the log's most)")
+    add("--budget", type=int, metavar="K", help="picks per episode (default: as in the log)")
     _policies(command, f"(default: {AGENT_POLICY})")
 
 
@@ -234,7 +235,7 @@ COMMANDS = (
         _fit,
         "fit, check and compare models of a log",
         "Fit models to a log of real episodes. Prints each one's checks and their comparison, and "
-        "writes report.html and tables.",
+        "writes report.html, tables, and each fit as a file for bo.load.",
     ),
     Command(
         "evaluate",
@@ -385,7 +386,8 @@ def _reading(command: ArgumentParser, example: str) -> None:
         action="extend",
         nargs="+",
         metavar="ROLE=NAME",
-        help=f"which column is which, by name or position from 0, as in {example}",
+        help=f"which column is which, by name or position from 0, as in {example}; or "
+        "ROLE=none if there is no such column",
     )
     add("--encoding", metavar="NAME", help="such as cp1250 (default: UTF-8, UTF-16 or cp1252)")
     add("--decimal", metavar="MARK", help="'.' or ','; numbers may then have thousands separators")

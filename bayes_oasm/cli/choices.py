@@ -86,7 +86,7 @@ def inference(spec: str) -> bo.Inference:
     return found
 
 
-def saved(path: Path, code: Sequence[str], specs: Sequence[str] = ()) -> bo.Results | bo.Agent:
+def saved(path: Path, code: Sequence[str], specs: Sequence[str] = ()) -> object:
     """Load a file, with each FILE.py:NAME, also within `specs`, for the function of that name."""
     references = list(code)
     for spec in specs:

@@ -10,11 +10,11 @@ from bayes_oasm.calibration import report as calibration_report
 from bayes_oasm.calibration.calibrate import findings_of
 from bayes_oasm.cli import choices
 from bayes_oasm.cli.arguments import DEFAULT_POLICIES, POPULATION_POLICY
-from bayes_oasm.cli.output import locked_folder, say
+from bayes_oasm.cli.output import protect_inputs, say
 from bayes_oasm.reporting.files import remove
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.status import recorded
-from bayes_oasm.runtime.system import signals_held, writable_folder
+from bayes_oasm.runtime.system import locked_folder, signals_held, writable_folder
 from bayes_oasm.simulation import curves, report
 
 _DERIVED = ("report.html", "summary.csv", "picks.csv")
@@ -30,6 +30,7 @@ def compare(arguments: Namespace) -> bool:
     checks.integer("--episodes", arguments.episodes, 1)
     checks.integer("--runs", arguments.runs, 1)
     checks.seed(arguments.seed)
+    protect_inputs(arguments, arguments.out, ["results.nc", *_DERIVED, *_CALIBRATION])
     with recorded() as warned:
         problem = choices.problem(arguments)
     defaults = list(DEFAULT_POLICIES)
@@ -80,10 +81,11 @@ def calibrate(arguments: Namespace) -> bool:
     path = arguments.results.expanduser()
     if not path.is_file():
         bo.load(arguments.results)  # which says what is wrong with the path
+    protect_inputs(arguments, path.parent, [*_CALIBRATION, "*report.html"])
     with locked_folder(path.parent, "calibrate a copy of the results elsewhere") as out:
         results = choices.saved(arguments.results, arguments.code)
         if not isinstance(results, bo.Results):
-            raise ValueError(f"{path} holds an agent, which has no truth to calibrate on")
+            raise ValueError(f"{path} holds an agent or a fit, which has no truth to calibrate on")
         calibration = bo.calibrate(
             results,
             arguments.level or 0.95,

@@ -1,18 +1,21 @@
 """`bayes-oasm fit` and `evaluate`, which read a log of real episodes."""
 
+import glob
 import math
 import warnings
 from argparse import Namespace
 
+import numpy as np
 import pandas as pd
 
 import bayes_oasm as bo
 from bayes_oasm.cli import choices
 from bayes_oasm.cli.arguments import flag
-from bayes_oasm.cli.output import locked_folder, say
+from bayes_oasm.cli.output import protect_inputs, say
 from bayes_oasm.datasets.from_tables import read_items
-from bayes_oasm.datasets.log import read_features, read_log
-from bayes_oasm.datasets.read import Columns
+from bayes_oasm.datasets.items import read_item_table
+from bayes_oasm.datasets.log import read_log
+from bayes_oasm.datasets.read import Columns, Reading
 from bayes_oasm.evaluation.evaluate import NotedWarning
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Log
@@ -23,30 +26,40 @@ from bayes_oasm.reporting.files import write_csv
 from bayes_oasm.reporting.text import counted, decimals, listed
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
-from bayes_oasm.runtime.system import writable_folder
+from bayes_oasm.runtime.system import locked_folder, writable_folder
 from bayes_oasm.studies.problems import given_options
 from bayes_oasm.studies.sources import Sources
 
 _NEW_AGENT_FLAGS = ("features", "id", "ignore", "covers", "miss", "budget")
+_OF_FIT = ("fit.nc", "fit-[2-9].nc", "checks.csv", "parameters.csv", "chances.csv", "models.csv")
 
 
 @float64()
 def fit(arguments: Namespace) -> bool:
-    """Fit the models, print their checks and their comparison, and write the report."""
+    """Fit the models, keep them, print their checks and their comparison, and write the report."""
+    protect_inputs(arguments, arguments.out, [*_OF_FIT, "report.html"])
     with locked_folder(arguments.out) as out:
-        report = _fit_report(arguments)
+        fits, facts = _fits(arguments)
+        saved = ["fit.nc", *(f"fit-{number}.nc" for number in range(2, len(fits) + 1))]
+        for name, fitted in zip(saved, fits.values(), strict=True):
+            fitted.save(out / name)
+        for path in (path for name in _OF_FIT for path in out.glob(name)):
+            if path.name not in saved:  # they belong to the fits that were replaced
+                path.unlink()
+        report = FitReport(fits, facts)
         print(report.brief().text(), flush=True)
         report.document().write(out / "report.html")
-        (out / "models.csv").unlink(missing_ok=True)  # one episode gives none
         tables = {f"{name}.csv": table for name, table in report.tables().items()}
         for name, table in tables.items():
             write_csv(out / name, table.reset_index())
-    say(f"Wrote report.html, {', '.join(tables)} in {out}")
+    kept = [f"{file} ({name})" for file, name in zip(saved, fits, strict=True)]
+    say(f"Wrote report.html, {', '.join([*kept, *tables])} in {out}")
     return True
 
 
-def _fit_report(arguments: Namespace) -> FitReport:
-    inferences = {spec: choices.inference(spec) for spec in arguments.using or ["laplace"]}
+def _fits(arguments: Namespace) -> tuple[dict[str, bo.Fitted], list[str]]:
+    """Return the fits by name, and how their files were read."""
+    inferences = {_title(spec): choices.inference(spec) for spec in arguments.using or ["laplace"]}
     sources = Sources()
     inferences |= {model: bo.NUTS(model=sources.load(model)) for model in arguments.model}
     (name, first), *others = inferences.items()
@@ -56,6 +69,7 @@ def _fit_report(arguments: Namespace) -> FitReport:
         features,
         first,
         _columns(arguments),
+        intercept=not arguments.no_intercept,
         transform=choices.transform(arguments),
         draws=arguments.draws,
         seed=arguments.seed,
@@ -67,19 +81,31 @@ def _fit_report(arguments: Namespace) -> FitReport:
     rivals: dict[str, bo.Fitted | bo.Inference] = {name: fitted, **dict(others)}
     if not arguments.using and fitted.history.suits_hierarchical:
         rivals["hierarchical"] = bo.Hierarchical()
-    return FitReport(with_rivals(fitted, rivals), facts)
+    return with_rivals(fitted, rivals), facts
+
+
+def _title(spec: str) -> str:
+    """Return the name of the model that --using fits, which an inference's own name is not."""
+    name, _, options = spec.partition(":")
+    if name not in ("laplace", "nuts", "svi") or "model=" in options:
+        return spec
+    return "logistic" if spec == "laplace" else f"logistic ({spec})"
 
 
 def evaluate(arguments: Namespace) -> bool:
     """Print the estimates of an agent's return. Its file is left as it is."""
     if (arguments.agent is None) == (arguments.features is None):
         raise ValueError("give either a saved AGENT before the LOG, or --features for a new one")
-    if arguments.out is not None:
-        writable_folder(arguments.out.parent)
+    if (out := arguments.out and arguments.out.expanduser()) is not None:
+        if out.is_dir():
+            raise ValueError(
+                f"--out {out} is a folder. Name a file, such as {out / 'estimates.csv'}"
+            )
+        protect_inputs(arguments, writable_folder(out.parent), [glob.escape(out.name)])
     columns, contexts = _columns(arguments), None
     reading = {"encoding": arguments.encoding, "decimal": arguments.decimal}
     if arguments.contexts is not None:
-        contexts, _ = read_features(arguments.contexts, **reading)
+        contexts = read_item_table(arguments.contexts, Reading({}, **reading)).features
     log = read_log(arguments.log, columns=columns, contexts=contexts, **reading)
     agent = _saved_agent(arguments) if arguments.agent else _new_agent(arguments, log)
     say(f"Columns of the log: {log.columns}")
@@ -105,8 +131,8 @@ def evaluate(arguments: Namespace) -> bool:
             seed=arguments.seed,
         )
     print(_estimates(table, arguments.level).text())
-    if arguments.out is not None:
-        write_csv(arguments.out, table.reset_index())
+    if out is not None:
+        write_csv(out, table.reset_index())
     return True
 
 
@@ -115,7 +141,7 @@ def _saved_agent(arguments: Namespace) -> bo.Agent:
         raise ValueError(f"{listed(given)} set up a new agent, so give no AGENT with that")
     agent = choices.saved(arguments.agent, arguments.code)
     if not isinstance(agent, bo.Agent):
-        raise ValueError(f"{arguments.agent} holds results, not an agent")
+        raise ValueError(f"{arguments.agent} holds results or a fit, not an agent")
     return agent
 
 
@@ -137,9 +163,21 @@ def _new_agent(arguments: Namespace, log: Log) -> bo.Agent:
         )
         features, objective, facts = items.features, items.objective, items.facts
     say(*facts)
-    longest = min(int(log.pick.max()) + 1, len(features))
-    budget = longest if arguments.budget is None else arguments.budget
+    budget = (
+        min(_usual_length(log), len(features)) if arguments.budget is None else arguments.budget
+    )
     return bo.Agent(features, objective, budget, policy, arguments.seed, horizon=log.episodes)
+
+
+def _usual_length(log: Log) -> int:
+    """Return the length of most episodes, if hardly any is longer."""
+    usual, long = np.quantile(np.bincount(log.episode), [0.5, 0.95], method="higher").tolist()
+    if usual < long:
+        raise ValueError(
+            f"half of the episodes of {log.source} have at most {counted(usual, 'pick')}, and "
+            f"others have {long}. Say how many the agent is to make, with --budget"
+        )
+    return int(usual)
 
 
 def _estimates(table: pd.DataFrame, level: float) -> Document:
@@ -162,10 +200,10 @@ def _estimates(table: pd.DataFrame, level: float) -> Document:
 
 
 def _features(arguments: Namespace) -> tuple[pd.DataFrame, list[str]]:
-    ignore = arguments.ignore or ()
-    return read_features(
-        arguments.features, arguments.id, ignore, arguments.encoding, arguments.decimal
-    )
+    columns = {} if arguments.id is None else {"item": arguments.id}
+    reading = Reading(columns, arguments.encoding, arguments.decimal)
+    items = read_item_table(arguments.features, reading, arguments.ignore or ())
+    return items.features.rename_axis("id"), items.facts
 
 
 def _columns(arguments: Namespace) -> Columns | None:

@@ -10,11 +10,11 @@ import pandas as pd
 import bayes_oasm as bo
 from bayes_oasm.cli import choices
 from bayes_oasm.cli.arguments import flag
-from bayes_oasm.cli.output import locked, say
+from bayes_oasm.cli.output import say
 from bayes_oasm.datasets.from_tables import read_items
 from bayes_oasm.reporting.text import counted, visible
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.system import writable_folder
+from bayes_oasm.runtime.system import locked, writable_folder
 from bayes_oasm.studies.problems import OPTIONS, given_options, source_of
 
 _REPLIES = {"y": "yes", "n": "no", "s": "skip", "q": "quit"}
@@ -73,7 +73,7 @@ def _resumed(arguments: Namespace, path: Path) -> bo.Agent:
     specs = [*(arguments.policy or ()), arguments.model or ""]
     agent = choices.saved(path, arguments.code, specs)
     if not isinstance(agent, bo.Agent):
-        raise ValueError(f"{path} holds results, not an agent; name another file with --agent")
+        raise ValueError(f"{path} holds no agent; name another file with --agent")
     if given := choices.new_agent_flags(arguments, (*OPTIONS, "seed", "forgetting")):
         flags = ", ".join(given)
         say(f"Continuing {path} with its own items and policy. {flags} set up a new agent only.")

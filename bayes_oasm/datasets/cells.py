@@ -6,13 +6,21 @@ from collections import Counter
 from collections.abc import Iterable
 
 MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"}
+MISSING |= {"#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}  # what a spreadsheet leaves of a formula
 USER = "user|uid|customer|person|reviewer|rater|member"
 ITEM = "item|iid|movie|film|product|book|isbn|asin|joke|song|track|anime|game"
 TITLE = "title|name|movietitle|moviename"
 
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _GROUPED = re.compile(r"\D?[1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(\1[0-9]{3})*([.,][0-9]*)?")
-_WORDS = dict.fromkeys(("true", "yes", "t", "y"), 1) | dict.fromkeys(("false", "no", "f", "n"), 0)
+# As spreadsheets and people write them in some languages.
+_YES = "true|yes|t|y|wahr|ja|vrai|oui|verdadero|sí|vero|sì|verdadeiro|sim|waar"
+_NO = "false|no|f|n|falsch|nein|faux|non|falso|não|onwaar|nee"
+_WORDS = dict.fromkeys(_YES.split("|"), 1) | dict.fromkeys(_NO.split("|"), 0)
+# These are states only in a column of answers. Among features they may be a category's values.
+_HITS = "hit|click|clicked|like|liked|success|correct|x|✓|✔"
+_MISSES = "miss|impression|shown|dislike|disliked|failure|incorrect|wrong"
+_ANSWERS = dict.fromkeys(_HITS.split("|"), 1) | dict.fromkeys(_MISSES.split("|"), 0)
 
 
 def number_in(cell: str, decimal: str | None = None) -> float | None:
@@ -54,6 +62,16 @@ def state_in(cell: str) -> int | None:
     return int(value) if value is not None and value in (-1, 0, 1) else None
 
 
+def answer_in(cell: str) -> int | None:
+    """Return the state in a column of answers, which may also be a word such as hit or miss."""
+    return _ANSWERS.get(cell.lower(), state_in(cell))
+
+
+def has_digit(cell: str) -> bool:
+    """Tell whether a cell could be a number or a time, even a faulty one."""
+    return any(map(str.isdecimal, cell))
+
+
 def has_values(cells: Iterable[str]) -> bool:
     """Tell whether any of the cells holds a number or a state."""
     return any(is_number(cell) or state_in(cell) is not None for cell in cells)
@@ -64,9 +82,14 @@ def word(cell: str) -> str:
     return re.sub(r"[^a-z0-9]", "", cell.lower().split(":")[0])
 
 
+def named(names: str) -> str:
+    """Return the pattern of a `word` that is one of those names, in the plural or with "id" too."""
+    return f"(id)?({names})s?(id)?"
+
+
 def is_named(cell: str, names: str) -> bool:
-    """Tell whether a column has one of those names, in the plural or with "id" too."""
-    return bool(re.fullmatch(f"(id)?({names})s?(id)?", word(cell)))
+    """Tell whether a column is so `named`."""
+    return bool(re.fullmatch(named(names), word(cell)))
 
 
 def quoted(*cells: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding a data set's files in a folder or a zip, and turning a file or a DataFrame into text."""
+"""Finding a data set's files in a folder or a zip, and opening one as text or as a DataFrame."""
 
 import io
 import math
@@ -9,33 +9,24 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import charset_normalizer
 import pandas as pd
 from xopen import xopen
 
-from bayes_oasm.datasets.cells import ITEM, TITLE, is_named
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import PathLike, as_path, require_memory
 
 Source: TypeAlias = PathLike | pd.DataFrame
 File = Path | zipfile.Path
 
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_NO_CONTROL = bytes([*range(0x09, 0x0E), *range(0x20, 0x100)])
 _EXTRAS = {".parquet": "parquet", ".pq": "parquet", ".xlsx": "excel", ".xlsm": "excel"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # in order of preference
 _LONGEST_LINE = 2**24  # bytes
 _COPIES = 4  # of a file's bytes, while it is decoded
 _DEEPEST = 3  # a mistaken path such as a home folder must not start a long search
-
-
-class Text(NamedTuple):
-    """A table's lines in UTF-8, with a line feed before the first and after each."""
-
-    data: bytes
-    kind: str  # what it came from: "text", "sheet" or "frame"
-    labelled: bool  # the first line is known to be the header
 
 
 @contextmanager
@@ -92,36 +83,33 @@ def only(folder: File, found: list[File], what: str) -> File:
     return found[0]
 
 
-def read_text(source: File | pd.DataFrame, encoding: str | None, indexed: bool) -> Text:
-    """Return a table as delimited text, so that it means the same in whatever form it came."""
-    if isinstance(source, pd.DataFrame):
-        frame, kind = source, "frame"
-    elif extra := _EXTRAS.get(Path(source.name).suffix.lower()):
-        frame, kind = _read_frame(source, extra), "sheet" if extra == "excel" else "frame"
-    else:
-        return Text(_decoded(source, encoding).encode(), "text", False)
-    # pandas numbers the columns of a table that has no header.
-    labelled = kind == "frame" and (indexed or not isinstance(frame.columns, pd.RangeIndex))
-    index = kind == "frame" and _has_ids_in_index(frame, indexed)
-    frame = frame.set_axis(frame.columns.get_level_values(-1), axis=1)
-    # pandas turns ids into floats beside a gap, and 7.0 is not the id 7.
-    whole = {"float_format": lambda number: str(number).removesuffix(".0")}
-    text = frame.to_csv(header=labelled, index=index, **whole)
-    text = unicodedata.normalize("NFC", _CONTROL.sub(" ", text)).replace("\r", "")
-    return Text(f"\n{text}".encode(errors="replace"), kind, labelled)
+def is_workbook(file: File) -> bool:
+    """Tell whether a file is one, by its ending."""
+    return _extra(file) == "excel"
 
 
-def _has_ids_in_index(frame: pd.DataFrame, indexed: bool) -> bool:
-    if not indexed or frame.empty or frame.index.names != [None]:
-        return any(name is not None and name not in frame.columns for name in frame.index.names)
-    # An index of integers only numbers the rows, if the first column can hold the ids.
-    first, name = frame.iloc[:, 0], str(frame.columns[0])
-    values = first.dtype.kind in "fb" or first.isin([-1, 0, 1]).all() or is_named(name, TITLE)
-    values |= first.dtype.kind in "iu" and not frame.index.equals(pd.RangeIndex(len(frame)))
-    return frame.index.dtype.kind not in "iu" or (values and not is_named(name, f"id|{ITEM}"))
+def contents(file: File, encoding: str | None) -> bytes | pd.DataFrame:
+    """Return a Parquet file's table, a sheet's cells, or text as UTF-8 with line feeds."""
+    if (extra := _extra(file)) is None:
+        return _text(file, encoding)
+    data = io.BytesIO(_read_bytes(file))
+    engine = "pyarrow" if extra == "parquet" else "openpyxl"
+    try:
+        with _reading(file):
+            if extra == "parquet":
+                return pd.read_parquet(data, engine=engine)
+            cells = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
+            book = pd.read_excel(data, sheet_name=None, engine=engine, **cells)
+    except ImportError:
+        raise ValueError(f"{file} needs {engine}: pip install '.[{extra}]' in a clone") from None
+    return _sheet(file, book)
 
 
-def _decoded(file: File, encoding: str | None) -> str:
+def _extra(file: File) -> str | None:
+    return _EXTRAS.get(Path(file.name).suffix.lower())
+
+
+def _text(file: File, encoding: str | None) -> bytes:
     data = _read_bytes(file)
     if encoding is None:
         # With no threshold, no encoding is ruled out because the text looks unlike prose.
@@ -133,37 +121,38 @@ def _decoded(file: File, encoding: str | None) -> str:
     with _reading(file):
         text = data.decode(encoding).removeprefix("\ufeff").removesuffix("\x1a")
     del data
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    text = f"\n{text}" if text.endswith("\n") else f"\n{text}\n"
-    if odd := _CONTROL.search(text):
-        line = text.count("\n", 0, odd.start())
-        raise ValueError(
-            f"{file}, line {line}: it has the control character {odd[0]!r}, so it is damaged or "
-            "not a text file. Save it as CSV in UTF-8, or give --encoding (encoding= in Python)."
-        )
-    if re.match(r'\s*(\[\s*[\[{]|\{\s*"|<[?!])', text):
-        raise ValueError(f"cannot read {file}: it is JSON, XML or HTML; save the table as CSV")
-    if hint := re.match(r'\n"?sep=."?\n', text):  # Excel's
-        text = f"\n\n{text[hint.end() :]}"
-    text = re.sub(r"\n# .*", lambda comment: comment[0].replace('"', ""), text)  # it opens nothing
     # An accented id must match between files, however each spells the accent.
-    return unicodedata.normalize("NFC", text)
+    data = unicodedata.normalize("NFC", text).encode()
+    del text
+    if b"\r" in data:
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if odd := data.translate(None, _NO_CONTROL)[:1]:
+        line = 1 + data.count(b"\n", 0, data.index(odd))
+        raise ValueError(
+            f"{file}, line {line}: it has the control character {odd.decode()!r}, so it is damaged "
+            "or not a text file. Save it as CSV in UTF-8, or give --encoding (encoding= in Python)."
+        )
+    if re.match(rb'\s*(\[\s*[\[{]|\{\s*"|<[?!])', data):
+        raise ValueError(f"cannot read {file}: it is JSON, XML or HTML; save the table as CSV")
+    hint = re.match(rb'"?sep=."?(?=\n)', data)  # Excel's
+    return data[hint.end() :] if hint else data
 
 
-def _read_frame(file: File, extra: str) -> pd.DataFrame:
-    """Return a Parquet file's table, or the cells of a workbook's first sheet with a table."""
-    data = io.BytesIO(_read_bytes(file))
-    engine = "pyarrow" if extra == "parquet" else "openpyxl"
-    try:
-        with _reading(file):
-            if extra == "parquet":
-                return pd.read_parquet(data, engine=engine)
-            cells = {"header": None, "dtype": object, "na_filter": False}
-            book = pd.read_excel(data, sheet_name=None, engine=engine, **cells)
-    except ImportError:
-        raise ValueError(f"{file} needs {engine}: pip install '.[{extra}]' in a clone") from None
+def _sheet(file: File, book: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Return the first sheet with a table, unless that table goes on in another."""
+
+    def headings(sheet: pd.DataFrame) -> set[frozenset[object]]:
+        rows = (row.dropna() for _, row in sheet.head(10).iterrows())
+        return {frozenset(row) for row in rows if len(row) > 1 and set(map(type, row)) == {str}}
+
     filled = [name for name, sheet in book.items() if not sheet.empty] or list(book)[:1]
     name = next((name for name in filled if min(book[name].shape) > 1), filled[0])
+    for other in filled:
+        if other != name and headings(book[other]) & headings(book[name]):
+            raise ValueError(
+                f"{file} has the same header in the sheets {name!r} and {other!r}. Save the rows "
+                "to read as a file of one sheet, or pass them as a DataFrame"
+            )
     if len(filled) > 1:
         warn(f"{file} has {len(filled)} sheets, and only {name!r} is read", DataWarning)
     return book[name]

@@ -1,6 +1,5 @@
 """A problem from (user, item) pairs with no rating."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +8,16 @@ import scipy.sparse
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from bayes_oasm.datasets import values
 from bayes_oasm.datasets.cells import (
     ITEM,
     MISSING,
     USER,
+    answer_in,
     is_named,
     is_number,
     labels,
-    quoted,
+    named,
     state_in,
 )
 from bayes_oasm.datasets.embedding import spectral
@@ -26,36 +27,30 @@ from bayes_oasm.datasets.neighbours import (
     PAPER_MISS,
     checked_reach,
     near,
-    radius_for,
+    nearest,
     with_intercept,
+    worth_of_hits,
 )
-from bayes_oasm.datasets.read import (
-    Cells,
-    Columns,
-    Layout,
-    Places,
-    Reading,
-    Row,
-    Table,
-    by_roles,
-    choose,
-    chosen,
-)
+from bayes_oasm.datasets.read import TIME, Columns, Reading, Role, Rows, choose, doubt, read
+from bayes_oasm.datasets.table import Cells
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Bools, Floats, Integers
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
 from bayes_oasm.states import PopulationStates
 
-_NAMES = {
-    "user": f"{USER}|visitor|session|client|account",
-    "item": f"{ITEM}|sku|article|page|url|video|artist",
-}
 _CLICK = "(is)?click(ed)?|state|label|hit|liked?|reward"
-_PAIR = tuple(_NAMES)
-ROLES = (*_PAIR, "click")
+_ROLES = (
+    Role("user", (named(f"{USER}|visitor|session|client|account"),)),
+    Role("item", (named(f"{ITEM}|sku|article|page|url|video|artist"),)),
+    Role("click", (named(_CLICK),), False, lambda text: is_number(text) or _is_answer(text)),
+    TIME,
+)
+_PAIR = ("user", "item")
+_KINDS = f"{_CLICK}|(event|action|interaction)(type|name)?|outcome|response|feedback|status"
+_AMOUNTS = "count|n|play|view|quantity|purchase"
 
 _WANTED_HITS = 0.05
 _FEWEST_USERS = 200  # that the default min_clicks leaves, before they are halved
@@ -88,7 +83,7 @@ def clicks(
     Each episode meets one of half of the active users, and an item is a hit if that user clicked
     it. The features come from the other users' clicks alone, so they hold no answer that a policy
     is asked for. They are an intercept, the item's popularity, and `rank` coordinates in which
-    items that share users are near each other. An item covers those within `radius` of it there,
+    items that share users are near each other. An item covers its nearest neighbours there,
     and a miss earns 0.1. The problem's `description` says what was chosen.
 
     Parameters
@@ -105,14 +100,15 @@ def clicks(
         A user is active with so many clicks on the kept items. The default is the least that
         makes 5% of the states hits, as far as 200 active users remain.
     radius : float, optional
-        The default is such that an item covers about 3% of all.
+        Let an item cover those within this distance, in place of its nearest. Popular items then
+        cover few others.
     neighbours : float, optional
-        In place of `radius`, the mean number of items that an item covers, itself included.
+        How many items each covers, itself included. The default is about 3% of all.
     titles : bool
         Label the items by the titles in a movies file beside the clicks, if there is one.
     columns : dict, optional
         The columns of "user" and "item", by name or by position from 0. With a column for
-        "click", rows in which it is 0 or no are left out.
+        "click", rows in which it is 0 or no are left out. None for it counts every row.
     encoding : str, optional
         Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
 
@@ -125,12 +121,12 @@ def clicks(
     budget, titles = checks.integer("budget", budget, 1), checks.flag("titles", titles)
     least = None if min_clicks is None else checks.integer("min_clicks", min_clicks, 1)
     radius, neighbours = checked_reach(radius, neighbours)
-    reading = Reading.checked(ROLES, columns, encoding, None)
+    reading = Reading.checked(_ROLES, columns, encoding, None)
     with opened(path) as file:
         if not isinstance(file, pd.DataFrame) and file.is_dir():
             found = find(file, r"clicks?\.(csv|dat|tsv|txt|xlsx|parquet)") or find_ratings(file)
             file = only(file, found, "clicks.csv or ratings.csv")
-        matrix, ids, source, facts = read_clicks(file, reading)
+        matrix, ids, source, facts = _read_clicks(file, reading)
         counts = matrix.sum(axis=0)
         kept = np.sort(np.argsort(-counts, kind="stable")[: min(items, np.count_nonzero(counts))])
         matrix, ids = matrix[:, kept], [ids[place] for place in kept]
@@ -148,8 +144,9 @@ def clicks(
         cure = "Keep fewer items, or raise min_clicks" if share < 0.5 else "Keep more items"
         warn(f"the problem is degenerate: {share:.1%} of states are hits. {cure}.", DataWarning)
     tastes = _tastes(others, rank)
-    radius = radius_for(tastes, neighbours) if radius is None else radius
-    covers = near(tastes, radius)
+    covers = nearest(tastes, neighbours) if radius is None else near(tastes, radius)
+    objective, covered = Coverage(covers, miss=PAPER_MISS), covers.nnz / len(ids)
+    reach = "nearest neighbours" if radius is None else f"radius {radius:g}"
     features = pd.DataFrame(
         with_intercept(np.column_stack([np.log1p(others.sum(axis=0)), tastes])),
         labels(ids, names),
@@ -162,9 +159,10 @@ def clicks(
         f"these items; {share:.1%} are hits",
         f"Features: an intercept, log popularity and {rank} spectral coordinates, from the clicks "
         f"of the other {others.shape[0]:,} users",
-        f"Coverage: radius {radius:g}; an item covers {covers.nnz / len(ids):.1f} on average",
+        f"Coverage: {reach}; an item covers {covered:.1f} on average",
+        *worth_of_hits(objective, budget, states),
     ]
-    objective, population = Coverage(covers, miss=PAPER_MISS), PopulationStates(states)
+    population = PopulationStates(states)
     return Problem(features, objective, budget, population, description="\n".join(facts))
 
 
@@ -206,111 +204,92 @@ def _tastes(matrix: scipy.sparse.csr_array, rank: int) -> Floats:
         return spectral(lambda x: normalised.T @ (normalised @ x) + 1e-3 * x, matrix.shape[1], rank)
 
 
-def read_clicks(file: File | pd.DataFrame, reading: Reading) -> Clicks:
+def _read_clicks(file: File | pd.DataFrame, reading: Reading) -> Clicks:
     """Return the pairs. Repeats count once, and rows marked as no click not at all."""
-    table = Table(file, reading, 2)
-    layout = _layout(table)
-    cells = layout.read(table)
-    user, users = table.ids(cells.take([0]), "user")
-    item, items = table.ids(cells.take([1]), "item")
-    _check_columns(table, layout, users, items, len(user))
-    clicked = _clicked(table, cells) if "click" in layout.columns else np.ones(len(user), bool)
+    table = reading.table(file, 2)
+    if max(row.width for row in table.plain) < 2:
+        raise table.error(table.plain[0].number, "expected at least two cells: user and item")
+    rows = read(table, _ROLES, reading.columns)
+    (user, users), (item, items) = (values.ids(rows[role], role) for role in _PAIR)
+    _check_columns(rows, users, items)
+    if "click" not in rows and "click" not in reading.columns:
+        _refuse_marks(rows, user[:, 0], item[:, 0])
+    clicked = _clicked(rows["click"]) if "click" in rows else np.ones(len(rows), bool)
     entries = clicked[clicked], (user[clicked, 0], item[clicked, 0])
     matrix = scipy.sparse.csr_array(entries, (len(users), len(items)))
     unused = {"repeat a pair": clicked.sum() - matrix.nnz, "are no click": np.sum(~clicked)}
-    others = "; the others are passed over" if table.width > len(layout.columns) else ""
+    others = "; the others are passed over" if table.width > 2 + ("click" in rows) else ""
     facts = [
         f"Clicks: {matrix.nnz:,} by {len(users):,} users on {len(items):,} items, from {table}"
         + "".join(f"; {count:,} more rows {what}" for what, count in unused.items() if count),
-        f"Columns: {layout}{others}",
+        f"Columns: {rows}{others}",
     ]
     return Clicks(matrix, items, table.name, facts)
 
 
-def _layout(table: Table) -> Layout:
-    """Return where the pairs start, and the columns of user, item and any mark of a click."""
-
-    def named(row: Row, given: dict[str, int]) -> Places | None:
-        free = {at: cell for at, cell in enumerate(row.cells) if cell and at not in given.values()}
-        found = {role: [at for at in free if is_named(free[at], _NAMES[role])] for role in _PAIR}
-        known = any(is_named(cell, names) for cell in row.cells for names in _NAMES.values())
-        by_name = any(isinstance(column, str) for column in table.reading.columns.values())
-        found |= {role: [given[role]] for role in _PAIR if role in given}
-        lacking = [role for role in _PAIR if not found[role]]
-        if not (table.labelled or by_name) and (not known or row.has_numbers or _roles(row) < most):
-            return None
-        if len(lacking) == 2 or (lacking and row.comment):
-            return None
-        # If one column is known, the other is the only one left that is neither a time nor a mark.
-        others = [at for at in free if [at] not in found.values()]
-        others = [at for at in others if not re.search("time|date", free[at].lower())]
-        others = [at for at in others if not is_named(free[at], _CLICK)]
-        if lacking and len(others) != 1:
-            cause = f"cannot tell which column is the {lacking[0]}"
-            raise table.error(row.line, f"{cause}. {choose(*lacking)}")
-        return found | dict.fromkeys(lacking, others)
-
-    def is_data(row: Row) -> bool:
-        texts = [at for at in counted if not is_number(row.at(at)) and row.at(at) not in MISSING]
-        return is_number(row.cells[0]) or (row.width >= table.width and not texts)
-
-    # A column of numbers shows which first rows are no pairs.
-    later = table.plain[3:30] or table.plain[-1:]
-    counted = [at for at in range(table.width)[:5] if all(is_number(row.at(at)) for row in later)]
-    most = max(map(_roles, table.plain[:30]))  # a title may name a role, but fewer than the header
-    layout = by_roles(table, _PAIR, named, is_data)
-    if layout.first.width < 2:
-        raise table.error(layout.first.line, "expected at least two cells: user and item")
-    return _with_click(table, layout)
+def _is_answer(text: str) -> bool:
+    return answer_in(text) is not None
 
 
-def _roles(row: Row) -> int:
-    """Return how many of the two roles a row names."""
-    return sum(any(is_named(cell, names) for cell in row.cells[:50]) for names in _NAMES.values())
+def _clicked(marks: Cells) -> Bools:
+    """Return which rows are clicks: those with a yes, or with a count above 0.
+
+    A gap is a no, if the column has no other way to say that.
+    """
+    texts = [text if (state := answer_in(text)) is None else str(state) for text in marks.texts]
+    marks = marks._replace(texts=texts)
+    counts = values.numbers_with_gaps(marks, "the click")
+    if (counts <= 0).any() or np.isnan(counts).all():
+        marks.refuse(np.isnan(counts), "the click is missing. Fill it in, or remove the row")
+    return counts > 0
 
 
-def _with_click(table: Table, layout: Layout) -> Layout:
-    """Add the column that tells clicks from items that were only shown, if there is one."""
-    place, first = chosen(table)[1].get("click"), layout.first
-    rows = [row for row in table.plain if row.line >= first.line + layout.headed]
-    others = [at for at in range(first.width) if at not in layout.columns.values()]
-    states = {at: {state_in(row.at(at)) for row in rows} for at in others[:50]}
-    marks = [at for at, seen in states.items() if None not in seen and seen - {1}]
-    if place is None and len(marks) > 2 and layout.guessed:
+def _refuse_marks(rows: Rows, user: Integers, item: Integers) -> None:
+    """Refuse a column without a role, if it may tell the clicks from the other rows."""
+    below = [row for row in rows.table.plain if row.number >= rows.cells.rows[0]]
+    for place, name in list(rows.others())[:50]:
+        is_kind, is_amount = is_named(name, _KINDS), is_named(name, _AMOUNTS)
+        if not (is_kind or is_amount or len({row.at(place).lower() for row in below}) <= 3):
+            continue
+        cells = rows.column(place)
+        texts = {text.lower() for text in cells.distinct().values()}
+        filled = texts - {text.lower() for text in MISSING}
+        states = [answer_in(text) for text in filled]
+        ticked = len(filled) == 1 < len(texts) and len(min(filled)) <= 3
+        has_a_no = (0 in states or -1 in states) and (is_amount or len(filled) <= 2)
+        marks = (
+            ticked
+            or has_a_no
+            or (1 in states and None in states and not any(map(is_number, filled)))
+        )
+        # What is the same for all rows of a user, or of an item, describes those.
+        codes = cells.codes[:, 0]
+        describes = any(_is_function_of(ids, codes) for ids in (user, item))
+        if (marks or (is_kind and len(texts) <= 10)) and not describes:
+            raise doubt(rows, place, name, "click", "tell the clicks from the other rows")
+
+
+def _is_function_of(ids: Integers, codes: Integers) -> bool:
+    of_id = np.zeros(ids.max() + 1, codes.dtype)
+    of_id[ids] = codes
+    return bool((of_id[ids] == codes).all())
+
+
+def _check_columns(rows: Rows, users: list[str], items: list[str]) -> None:
+    """Refuse columns that make no sense as users and items."""
+    table, below = rows.table, rows.table.plain[1:]
+    marks = [at for at, _ in rows.others() if None not in {state_in(row.at(at)) for row in below}]
+    if rows.guessed and len(marks) > 2:
         raise ValueError(
             f"{table} looks like a matrix of users by items. Give a row per click, with its user "
             f"and item: pandas.melt does that. Or are these such rows? {choose(*_PAIR)}"
         )
-    if place is None and layout.headed:
-        named = [at for at in states if is_named(first.at(at), _CLICK)]
-        place = next((at for at in named if states[at] != {None}), None)
-    if place is None and marks:
-        name = quoted(first.at(marks[0])) if layout.headed else marks[0]
-        warn(
-            f"{table}: every row counts as a click, although column {name} holds yes or no. If "
-            f"it tells clicks from other rows, say so. {choose('click')}",
-            DataWarning,
-        )
-    return layout if place is None else layout._replace(columns=layout.columns | {"click": place})
-
-
-def _clicked(table: Table, cells: Cells) -> NDArray[np.bool_]:
-    """Return which rows are clicks: those with a yes, or with a count above 0."""
-    marks = cells.take([2])
-    texts = [text if (state := state_in(text)) is None else str(state) for text in marks.texts]
-    return table.numbers(marks._replace(texts=texts), ["the click"])[:, 0] > 0
-
-
-def _check_columns(
-    table: Table, layout: Layout, users: list[str], items: list[str], rows: int
-) -> None:
-    """Refuse columns that make no sense as users and items."""
-    if len(users) == rows >= 10:
+    if len(users) == len(rows) >= 10:
         raise ValueError(
             f"{table}: every row has its own user, so nothing shows which items go together. "
             f"Does that column hold row numbers? {choose(*_PAIR)}"
         )
-    if len(items) == rows >= 10 and layout.guessed:
+    if len(items) == len(rows) >= 10 and rows.guessed:
         raise ValueError(
             f"{table}: every row has its own item. Does that column hold times? {choose(*_PAIR)}"
         )

@@ -1,16 +1,17 @@
 """The paper's face detection problem (Section 4.2), from labelled boxes."""
 
 import itertools
-import re
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayes_oasm.datasets.cells import quoted, word
+from bayes_oasm.datasets import values
+from bayes_oasm.datasets.cells import is_number, quoted
 from bayes_oasm.datasets.files import File, Source, find, matches, only, opened, parent
-from bayes_oasm.datasets.neighbours import PAPER_MISS
-from bayes_oasm.datasets.read import Columns, Places, Reading, Row, Table, by_roles, choose
+from bayes_oasm.datasets.neighbours import PAPER_MISS, worth_of_hits
+from bayes_oasm.datasets.read import Columns, Reading, Role, choose, claim, read
+from bayes_oasm.datasets.table import Row, Table
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
 from bayes_oasm.runtime import checks
@@ -38,6 +39,10 @@ _SQUARE = {
     "x": ("cx|xc|cent(re|er)x|xcent(re|er)", "x|xpos"),
     "y": ("cy|yc|cent(re|er)y|ycent(re|er)", "y|ypos"),
     "side": ("side|diameter", "size"),
+}
+_ROLES = {
+    name: Role(name, tuple(f"(face|b?box)?({one})(px)?" for one in patterns), holds=is_number)
+    for name, patterns in (_SIZE | _CORNERS | _SQUARE).items()
 }
 
 
@@ -81,7 +86,7 @@ def faces(
     """
     budget = checks.integer("budget", budget, 1, len(_CENTRES))
     unit = checks.positive("unit", unit)
-    reading = Reading.checked([*_SIZE, *_CORNERS, *_SQUARE], columns, encoding, decimal)
+    reading = Reading.checked(list(_ROLES.values()), columns, encoding, decimal)
     boxes, source, taken = read_boxes(path, reading)
     hits = _hits(boxes)
     if hits.all() or not hits.any():
@@ -102,6 +107,7 @@ def faces(
         f"Items: {len(_CENTRES)} regions of 20 x 20 pixels on a 100 x 100 image",
         f"Hits: a face fills at least a quarter of the region, {hits.mean():.0%} of the time",
         f"Features: distances from the centre, in units of {unit:g} {pixels}",
+        *worth_of_hits(_area(), budget, hits),
     ]
     return Problem(features, _area(), budget, PopulationStates(hits), description="\n".join(facts))
 
@@ -134,7 +140,7 @@ def read_boxes(path: Source, reading: Reading) -> tuple[Floats, str, str]:
     """
     with opened(path) as place:
         if isinstance(place, pd.DataFrame) or not (place.is_dir() or matches(place, _LABELS)):
-            return _from_table(Table(place, reading, 5))
+            return _from_table(place, reading)
         folder = place if place.is_dir() else parent(place)
         labels = find(folder, _LABELS) if place.is_dir() else [place]
         if labels and (images := _images(only(folder, labels, "labels"))):
@@ -146,43 +152,25 @@ def read_boxes(path: Source, reading: Reading) -> tuple[Floats, str, str]:
                 "named 'files' beside or above it. Give the whole release, or a CSV of boxes."
             )
         named = [table for table in tables if matches(table, r"(faces|boxes)\.\w+")]
-        return _from_table(Table(only(folder, named or tables, "table of boxes"), reading, 5))
+        return _from_table(only(folder, named or tables, "table of boxes"), reading)
 
 
-def _from_table(table: Table) -> tuple[Floats, str, str]:
-    def named(row: Row, given: dict[str, int]) -> Places | None:
-        for roles in (_SIZE | _CORNERS, _SIZE | _SQUARE):
-            found = {role: _places(row, patterns) for role, patterns in roles.items()}
-            found |= {role: [place] for role, place in given.items()}
-            distinct = all(found.values()) and len({at[0] for at in found.values()}) == len(found)
-            if distinct and len(found) == len(roles) and not (given and row.has_numbers):
-                return found
-        return None
-
-    def is_data(row: Row) -> bool:
-        return row.width >= table.width and row.has_numbers
-
-    given = table.reading.columns
-    if not given and not any(named(row, {}) for row in table.head):
-        raise table.error(
-            next(row.line for row in table.plain if row.width >= table.width),
-            "expected a header with the image's width and height, and the face's left, top, right "
-            f"and bottom, or its centre x, y and side. {choose('width', 'left')}",
-        )
-    box = _CORNERS if given.keys() & _CORNERS else _SQUARE
-    layout = by_roles(table, [*_SIZE, *box], named, is_data)
-    cells = layout.read(table)
-    values = table.numbers(cells, [f"the {role}" for role in layout.columns])
-    return _resized(table, cells.lines, values[:, :2], values[:, 2:]), table.name, str(layout)
-
-
-def _places(row: Row, patterns: tuple[str, ...]) -> list[int]:
-    words = [word(cell) for cell in row.cells]
-    for pattern in patterns:
-        full = f"(face|b?box)?({pattern})(px)?"
-        if places := [place for place, one in enumerate(words) if re.fullmatch(full, one)]:
-            return places
-    return []
+def _from_table(file: File | pd.DataFrame, reading: Reading) -> tuple[Floats, str, str]:
+    table, given = reading.table(file, 5), reading.columns
+    for box in (_CORNERS, _SQUARE):
+        roles = [_ROLES[name] for name in _SIZE | box]
+        lacking = (_SIZE | box).keys() - given.keys()
+        is_named = any(lacking <= claim(table, row, roles, {}).keys() for row in table.head)
+        if given.keys() & box or (is_named and given.keys() <= _SIZE.keys()):
+            rows = read(table, roles, given, positional=False)
+            numbers = values.numbers(rows.cells, [f"the {role.name}" for role in roles])
+            boxes = _resized(table, rows.cells.rows, numbers[:, :2], numbers[:, 2:])
+            return boxes, table.name, str(rows)
+    raise table.error(
+        next(row.number for row in table.plain if row.width >= table.width),
+        "expected a header with the image's width and height, and the face's left, top, right "
+        f"and bottom, or its centre x, y and side. {choose('width', 'left')}",
+    )
 
 
 def _images(labels: File) -> dict[str, File]:
@@ -197,19 +185,19 @@ def _from_release(file: File, images: dict[str, File], reading: Reading) -> tupl
         raise ValueError(f"{file} needs GENKI-SZSL_Images.txt beside it")
     if reading.columns:
         raise ValueError(f"columns does not apply to {file}, whose columns are fixed")
-    listed, labels = Table(beside[0], reading, 1), Table(file, reading, 3)
+    listed, labels = reading.table(beside[0], 1), reading.table(file, 3)
     names = listed.body(listed.plain[0], [0], headed=False)
-    cells = labels.body(Row(labels.plain[0].line, list(_SQUARE)), [0, 1, 2], headed=False)
-    if (count := len(cells.lines)) != len(names.lines):
-        raise ValueError(f"{labels} has {count} rows, and {listed} has {len(names.lines)}")
+    cells = labels.body(Row(labels.plain[0].number, list(_SQUARE)), [0, 1, 2], headed=False)
+    if (count := len(cells.rows)) != len(names.rows):
+        raise ValueError(f"{labels} has {count} rows, and {listed} has {len(names.rows)}")
     sizes = []
-    for number, (line, name) in enumerate(zip(names.lines, names.column(0), strict=True), 1):
+    for number, (row, name) in enumerate(zip(names.rows, names.column(0), strict=True), 1):
         # The subset's own folder names its links by their line.
         if (image := images.get(name.lower()) or images.get(f"file{number:04}.jpg")) is None:
-            raise listed.error(line, f"there is no image {quoted(name)}")
+            raise listed.error(row, f"there is no image {quoted(name)}")
         sizes.append(_size(image))
-    squares = labels.numbers(cells, [f"the {role}" for role in _SQUARE])
-    boxes = _resized(labels, cells.lines, np.array(sizes, float), squares)
+    squares = values.numbers(cells, [f"the {role}" for role in _SQUARE])
+    boxes = _resized(labels, cells.rows, np.array(sizes, float), squares)
     return boxes, labels.name, "x, y and side, in that order"
 
 
@@ -223,7 +211,7 @@ def _size(image: File) -> tuple[int, int]:
         raise ValueError(f"cannot read {image}: it is damaged, or not an image") from error
 
 
-def _resized(table: Table, lines: NDArray[np.integer], sizes: Floats, boxes: Floats) -> Floats:
+def _resized(table: Table, rows: NDArray[np.integer], sizes: Floats, boxes: Floats) -> Floats:
     """Return boxes, given by their corners or by a centre and a side, on the resized image."""
     if boxes.shape[1] == 3:
         boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
@@ -237,6 +225,6 @@ def _resized(table: Table, lines: NDArray[np.integer], sizes: Floats, boxes: Flo
             row = wrong.any(axis=1).argmax()
             edges = "left {:g}, top {:g}, right {:g}, bottom {:g}".format(*boxes[row])
             size = "{:g} by {:g}".format(*sizes[row])
-            raise table.error(lines[row], cause.format(size=size, edges=edges))
+            raise table.error(rows[row], cause.format(size=size, edges=edges))
     sizes = np.tile(sizes, 2)
     return _SIDE * np.clip(boxes, 0, sizes) / sizes

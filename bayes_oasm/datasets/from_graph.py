@@ -9,12 +9,14 @@ import scipy.sparse
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from bayes_oasm.datasets.cells import MISSING, is_named, is_number, labels, number_in, quoted, word
+from bayes_oasm.datasets import values
+from bayes_oasm.datasets.cells import labels, named, number_in, quoted, word
 from bayes_oasm.datasets.embedding import spectral
 from bayes_oasm.datasets.files import Source, opened
 from bayes_oasm.datasets.from_tables import ItemIds, read_states
-from bayes_oasm.datasets.neighbours import PAPER_MISS, with_intercept
-from bayes_oasm.datasets.read import Columns, Layout, Places, Reading, Row, Table, by_roles, choose
+from bayes_oasm.datasets.neighbours import PAPER_MISS, with_intercept, worth_of_hits
+from bayes_oasm.datasets.read import Columns, Reading, Role, Rows, choose, read
+from bayes_oasm.datasets.table import Row, Table
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.problem import Problem
 from bayes_oasm.protocols import States
@@ -39,12 +41,10 @@ _THETA = {
 _COORDINATES = 4
 
 _NODE = "(node|vertex|user|person|id|nodeid|userid|numericid)"
-_EITHER = f"{_NODE}|name|friend|neighbou?r|contact|follow(er|ee|ed|ing)"
-_ENDS = (
-    f"(source|src|from|sender|start|origin){_NODE}?|{_NODE}(1|a|from)",
-    f"(target|dst|dest|destination|to|receiver|recipient|end){_NODE}?|{_NODE}(2|b|to)",
-)
-_ROLES = ("source", "target")
+_EITHER = named(f"{_NODE}|name|friend|neighbou?r|contact|follow(er|ee|ed|ing)")
+_SOURCE = f"(source|src|from|sender|start|origin){_NODE}?|{_NODE}(1|a|from)"
+_TARGET = f"(target|dst|dest|destination|to|receiver|recipient|end){_NODE}?|{_NODE}(2|b|to)"
+_ROLES = Role("source", (named(_SOURCE), _EITHER)), Role("target", (named(_TARGET), _EITHER))
 # The comments by which SNAP, KONECT and Matrix Market declare a graph undirected.
 _DIRECTION = r"(?<!not )\b((?:un)?directed)\b(?!\W*(?:false|no)\b)|^\W*(sym)\b|matrixm.*(sym)metric"
 
@@ -87,8 +87,8 @@ def graph(
     undirected = checks.flag("undirected", undirected)
     reading = Reading.checked(_ROLES, columns, encoding, None)
     with opened(path) as place:
-        file = Table(place, reading, 2, edges=True)
-    edges, ids, facts = _read_edges(file, undirected)
+        file = reading.table(place, 2, edges=True)
+    edges, ids, facts = _read_edges(file, reading.columns, undirected)
     if budget > len(ids):
         raise ValueError(f"budget is {budget}, but {file} has only {len(ids)} people")
     if not edges.nnz:
@@ -100,81 +100,71 @@ def graph(
         (PopulationStates(observed[0]), observed[1]) if observed else _simulated(features)
     )
     covers = edges + scipy.sparse.eye_array(len(ids), dtype=bool)
+    objective = Coverage(covers, miss=miss)
+    chances = observed[0] if observed else expit(features @ list(_THETA.values()))
     facts += [
         f"Coverage: a person and their neighbours, {covers.nnz / len(ids):.1f} on average; "
         f"a miss earns {miss:g}",
         f"Features: an intercept, log degrees and {_COORDINATES} spectral coordinates",
         acceptance,
+        *worth_of_hits(objective, budget, chances),
     ]
     table = pd.DataFrame(features, index=labels(ids), columns=list(_THETA))
-    return Problem(table, Coverage(covers, miss=miss), budget, world, description="\n".join(facts))
+    return Problem(table, objective, budget, world, description="\n".join(facts))
 
 
-def _read_edges(table: Table, undirected: bool) -> tuple[Sparse, list[str], list[str]]:
+def _read_edges(
+    table: Table, columns: Columns, undirected: bool
+) -> tuple[Sparse, list[str], list[str]]:
     """Return who reaches whom without loops and repeats, the sorted ids, and how it was read."""
-    layout = _layout(table)
-    places, ids = table.ids(layout.read(table), "person")
+    if "matrixmarket" in word(table.head[0].cells[0]) and len(table.plain) > 1:
+        table.head.remove(table.plain.pop(0))  # it holds the sizes
+    if (widest := max(table.plain, key=lambda row: row.width)).width < 2:
+        raise table.error(widest.number, "expected two ids, but it has 1 cell")
+    rows = read(table, _ROLES, columns)
+    if rows.guessed:
+        _check_columns(rows)
+    places, ids = values.ids(rows.cells, "person")
     source, target = places.astype(np.int64).T
     apart = source != target
     entries = np.ones(apart.sum(), bool), (source[apart], target[apart])
     matrix = scipy.sparse.csr_array(entries, (len(ids), len(ids)))
-    if undirected := undirected or _is_undirected(table, layout.first):
+    if undirected := undirected or _is_undirected(table, rows.first):
         matrix = matrix + matrix.T
     count, kind = (matrix.nnz // 2, "undirected") if undirected else (matrix.nnz, "directed")
     start = f"{quoted(ids[source[0]])} to {quoted(ids[target[0]])}"
     others = "; no others, so all edges count alike" if table.width > 2 else ""
     facts = [
         f"Graph: {len(ids):,} people and {count:,} {kind} edges, from {table}",
-        f"Columns: {layout}{others}",
+        f"Columns: {rows}{others}",
         f"Rows: {len(source):,}, starting with {start}; "
         f"{np.sum(~apart):,} self-loops and {apart.sum() - count:,} repeats add nothing",
     ]
     return matrix, ids, facts
 
 
-def _layout(table: Table) -> Layout:
-    """Return where the edges start, and the columns of their ends."""
-
-    def named(row: Row, given: dict[str, int]) -> Places | None:
-        ends = [[at for at, cell in enumerate(row.cells) if is_named(cell, end)] for end in _ENDS]
-        if not all(ends) and all(is_named(cell, _EITHER) for cell in row.cells[:2]):
-            ends = [[0], [1]]
-        found = {"source": ends[0][:1], "target": ends[1][:1]}
-        found |= {role: [place] for role, place in given.items()}
-        # People may be called user1 and user2, but then they appear again.
-        below = (one for one in table.plain if one.line > row.line)
-        again = any(one.cells[0] in filter(None, row.cells) for one in below)
-        prose = row.comment and row.width != table.width
-        return found if any(ends) and all(found.values()) and not (again or prose) else None
-
-    def is_data(row: Row) -> bool:
-        texts = [at for at in numeric if not is_number(row.at(at)) and row.at(at) not in MISSING]
-        return is_number(row.cells[0]) or (row.width == width and not texts)
-
-    if "matrixmarket" in word(table.head[0].cells[0]) and len(table.plain) > 1:
-        del table.plain[0]  # it holds the sizes
-    # A column of numbers shows which first rows are no edges. A few targets are too few to tell.
-    width = table.plain[-1].width
-    later = [row for row in table.plain[3:30] if row.width == width] or table.plain[-1:]
-    columns = [at for at in range(width)[:5] if at != 1 or len(later) >= 10]
-    numeric = [at for at in columns if all(is_number(row.at(at)) for row in later)]
-    layout = by_roles(table, _ROLES, named, is_data)
-    line, count = layout.first.line, layout.first.width
-    if count < 2 or (layout.guessed and count > 4):
-        cause = f"expected two ids, but it has {counted(count, 'cell')}"
-        raise table.error(line, f"{cause}. {choose(*_ROLES)}")
-    starts = [number_in(row.cells[0]) or 0 for row in table.plain if row.line > line]
-    if layout.guessed and count > 2 and len(starts) >= 10 and (np.diff(starts) == 1).all():
-        table.warn(line, f"the sources count up, so they may be row numbers. {choose(*_ROLES)}")
-    return layout
+def _check_columns(rows: Rows) -> None:
+    """Refuse to take the first two of several columns, if the edges may be in others."""
+    table, first, cure = rows.table, rows.first, choose("source", "target")
+    if first.width > 4:
+        cause = f"expected two ids, but it has {counted(first.width, 'cell')}"
+        raise table.error(first.number, f"{cause}. {cure}")
+    if first.width > 2 and len(rows) >= 10:
+        starts = rows["source"].map(lambda key: number_in(key) or 0, float)[:, 0]
+        third = set(rows.column(2).distinct().values())
+        could_be_ids = len(third) > 1 and not any((number_in(key) or 0) % 1 for key in third)
+        if could_be_ids and (np.diff(np.sort(starts)) == 1).all():
+            cause = "the sources count up, so they may be row numbers"
+            raise table.error(first.number, f"{cause}. {cure}")
 
 
 def _is_undirected(table: Table, first: Row) -> bool:
     """Tell whether a comment or title says so, or a column "type" does, as Gephi writes it."""
-    above = "\n".join(" ".join(row.cells) for row in table.head if row.line < first.line)
+    above = "\n".join(" ".join(row.cells) for row in table.head if row.number < first.number)
     said = {"".join(found) for found in re.findall(_DIRECTION, above.lower(), re.MULTILINE)}
     types = [place for place, cell in enumerate(first.cells) if word(cell) == "type"]
-    said |= {row.at(at).lower() for row in table.plain if row.line > first.line for at in types}
+    below = [row for row in table.plain if row.number > first.number]
+    said |= {row.at(at).lower() for row in below for at in types}
     return bool(said & {"undirected", "sym"}) and "directed" not in said
 
 

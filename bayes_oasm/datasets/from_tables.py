@@ -1,31 +1,16 @@
 """A problem from a user's own tables of items and states, matched by id."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from numpy.typing import NDArray
 
-from bayes_oasm.datasets.cells import (
-    ITEM,
-    MISSING,
-    TITLE,
-    USER,
-    has_values,
-    is_amount,
-    is_named,
-    labels,
-    loose,
-    number_in,
-    quoted,
-    state_in,
-    word,
-)
+from bayes_oasm.datasets import values
+from bayes_oasm.datasets.cells import ITEM, USER, answer_in, is_named, loose, named, quoted, word
 from bayes_oasm.datasets.files import Source, opened
+from bayes_oasm.datasets.items import ROLES, read_item_table
 from bayes_oasm.datasets.neighbours import (
     PAPER_MISS,
     checked_reach,
@@ -33,27 +18,17 @@ from bayes_oasm.datasets.neighbours import (
     radius_for,
     standardized,
     with_intercept,
+    worth_of_hits,
 )
-from bayes_oasm.datasets.read import (
-    Cells,
-    Columns,
-    Layout,
-    Places,
-    Reading,
-    Row,
-    Table,
-    by_roles,
-    choose,
-    chosen,
-    free_header,
-)
+from bayes_oasm.datasets.read import Columns, Reading, Role, described, free_header, read
+from bayes_oasm.datasets.table import Cells, Row, Table
 from bayes_oasm.objectives.coverage import Coverage
+from bayes_oasm.observations import places_among
 from bayes_oasm.problem import Problem
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Bools
 from bayes_oasm.runtime.status import DataWarning, warn
-from bayes_oasm.runtime.system import require_memory
 from bayes_oasm.states import PopulationStates
 
 Sparse: TypeAlias = scipy.sparse.csr_array
@@ -63,13 +38,9 @@ _LOG = (
     "It is a log, with a row per answer, but the states are every user's answer to every item. "
     "If the log has them all, pivot it, to a row per user and a column per item."
 )
+_COUNTS = "count|freq|frequency|n|weight"
 _ID_NAMES = ("id", "item", "itemid")
 _FORMS = "Give a row per item and a column per element, or two columns: item and element."
-
-Features = dict[str, NDArray[np.float64]]
-
-_IDS = ("id|itemid", f"id({ITEM})|({ITEM})id", "item")  # the first that finds a column decides
-_MOST_VALUES = 50  # of a column of text
 
 
 class ItemIds:
@@ -83,11 +54,12 @@ class ItemIds:
         known = set(given)
         return [key for key in self.places if key not in known]
 
-    def respelt(self, header: list[str]) -> list[str]:
-        """Return a header with ids in the items' letter case, where only one item can be meant."""
-        counts = Counter(key.casefold() for key in self.places)
-        keys = {key.casefold(): key for key in self.lacking(header) if counts[key.casefold()] == 1}
-        return [keys.get(name.casefold(), name) for name in header]
+    def respelt(self, given: list[str]) -> list[str]:
+        """Return ids as the items spell them, where only one item can be meant."""
+        lacking = self.lacking(given)
+        places = places_among(given, lacking).tolist()
+        pairs = zip(given, places, strict=True)
+        return [key if at < 0 or key in self.places else lacking[at] for key, at in pairs]
 
     def misspelt(self, given: Collection[str]) -> str:
         """Return a hint if an item is among `given` in another spelling only, or else nothing."""
@@ -194,7 +166,7 @@ def tables(
     if budget > len(items.features):
         raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
     table, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
-    description = "\n".join([*items.facts, fact])
+    description = "\n".join([*items.facts, fact, *worth_of_hits(items.objective, budget, table)])
     return Problem(
         items.features, items.objective, budget, PopulationStates(table), description=description
     )
@@ -220,11 +192,10 @@ def read_items(
     if covers is not None and (radius, neighbours) != (None, None):
         name = "neighbours" if radius is None else "radius"
         raise ValueError(f"{name} does not apply with covers, which says what each item covers")
-    reading = Reading.checked(("item", "title"), columns, encoding, decimal)
+    reading = Reading.checked(ROLES, columns, encoding, decimal)
     ignored, titles = _names(ignore), checks.flag("titles", titles)
-    with opened(features) as file:
-        source = Table(file, reading, 2, name="the features", indexed=True)
-    table, ids, facts = features_in(source, ignored, titles)
+    table, keys, source, facts = read_item_table(features, reading, ignored, titles)
+    ids = ItemIds(keys, source)
     if covers is None:
         points = standardized(table.to_numpy())
         radius = radius_for(points, neighbours) if radius is None else radius
@@ -245,26 +216,29 @@ def read_items(
 def read_states(source: Source, items: ItemIds, reading: Reading) -> tuple[Bools, str]:
     """Return the states as (users, items) in the items' order, and a line that describes them."""
     with opened(source) as file:
-        table = Table(file, reading._replace(columns={}), 2, indexed=True, name="the states")
+        table = reading.table(file, 2, "the states", indexed=True)
     header = free_header(table, lambda row: not items.lacking(items.respelt(row.cells)), _is_states)
     names = items.respelt(header.cells)
     lacking = items.lacking(names)
     if lacking and _is_log(table, header, items):
-        raise table.error(header.line, f"the header is {quoted(*header.cells)}. {_LOG}")
+        raise table.error(header.number, f"the header is {quoted(*header.cells)}. {_LOG}")
     # Users that are numbered like the items would let a transposed table match.
     if lacking or (is_named(names[0], ITEM) and names[0] not in items.places):
-        absent = items.lacking(table.body(header, [0], headed=True).texts)
+        absent = items.lacking(table.body(header, [0], headed=True).column())
         if len(absent) < max(len(lacking), 1) and not is_named(names[0], USER):
-            raise table.error(header.line, _TRANSPOSED)
+            raise table.error(header.number, _TRANSPOSED)
     if lacking:
         hint = "The header must have each item's id, above one row per user."
-        raise table.error(header.line, f"the header {items.shortfall(names, hint)}")
+        raise table.error(header.number, f"the header {items.shortfall(names, hint)}")
     table.refuse_repeats(header, [name for name in names if name in items.places])
     others = [name for name in names[1:] if name and not is_named(name, f"{USER}|id")]
+    if counts := [name for name in names if name not in items.places and is_named(name, _COUNTS)]:
+        cause = f"column {quoted(counts[0])} may say how many users each row stands for"
+        raise table.error(header.number, f"{cause}. Repeat the rows so often, or remove it.")
     items.warn_of_others(table, others, "column")
     column = {name: place for place, name in enumerate(names)}
     cells = table.body(header, [column[key] for key in items.places], headed=True)
-    states = _yes_or_no(table, cells, list(items.places))
+    states = _yes_or_no(cells, items.places)
     if not 0 < (share := states.mean()) < 1:
         warn(f"the problem is degenerate: {share:.0%} of the cells in {table} are yes", DataWarning)
     return states, f"States: {len(states):,} rows from {table}, with {share:.0%} hits"
@@ -272,42 +246,30 @@ def read_states(source: Source, items: ItemIds, reading: Reading) -> tuple[Bools
 
 def _is_log(table: Table, header: Row, items: ItemIds) -> bool:
     """Tell a table with a row per answer: by its names, or by a column in which items repeat."""
-    rows = [row for row in table.plain if row.line > header.line]
+    rows = [row for row in table.plain if row.number > header.number]
     events = f"{USER}|episode|session|round|outcome|state|click|reward|response|answer"
     if all(any(is_named(cell, names) for cell in header.cells) for names in (ITEM, events)):
         return True
     if len(items.lacking(header.cells)) < len(items.places) / 2 or header.width > 20:
         return False
     columns = ({row.at(place) for row in rows} for place in range(header.width))
-    repeated = (ids for ids in columns if len(ids) < len(rows) and None in map(state_in, ids))
+    repeated = (ids for ids in columns if len(ids) < len(rows) and None in map(answer_in, ids))
     return any(ids <= items.places.keys() for ids in repeated)
 
 
 def _is_states(row: Row) -> bool:
     """Tell a row of states, which may start with an id, from a header."""
-    return all(state_in(cell) is not None for cell in row.cells[1:])
+    return all(answer_in(cell) is not None for cell in row.cells[1:])
 
 
-def _yes_or_no(table: Table, cells: Cells, names: Sequence[str]) -> Bools:
-    """Return the cells' states. A table that has both 0 and -1 is refused."""
-    states = cells.map(lambda text: 2 if (state := state_in(text)) is None else state, np.int8)
-    if (states == 2).any():
-        line, column, text = cells.first(states == 2)
-        cause = f"column {quoted(names[column])} has {quoted(text) if text else 'no value'}"
-        raise table.error(line, f"{cause}. Every cell must be 0/1, -1/1, true/false or yes/no.")
-    if (states == 0).any() and (states == -1).any():
-        zero, minus = (table.place(cells.first(states == state)[0]) for state in (0, -1))
-        raise ValueError(
-            f"{table} has both 0 or no ({zero}) and -1 ({minus}). Every cell must be known: use "
-            "one of the two for a no."
-        )
-    return states == 1
+def _yes_or_no(cells: Cells, names: Iterable[str]) -> Bools:
+    return values.states(cells, [f"column {quoted(name)} has" for name in names], ", in every cell")
 
 
 def read_covers(source: Source, items: ItemIds, reading: Reading) -> tuple[Sparse, str]:
     """Return (items, elements) in the items' order, and their origin. Two columns list pairs."""
     with opened(source) as file:
-        table = Table(file, reading._replace(columns={}), 2, indexed=True, name="the covers")
+        table = reading.table(file, 2, "the covers", indexed=True)
     wide = 2 * sum(row.width > 2 for row in table.plain) > len(table.plain)
     name = word(name) or "id" if isinstance(name := reading.columns.get("item"), str) else "id"
     covers, layout = (_covers_table if wide else _covers_pairs)(table, items, name)
@@ -316,7 +278,7 @@ def read_covers(source: Source, items: ItemIds, reading: Reading) -> tuple[Spars
     return covers, f"{covers.shape[1]:,} elements from {table} ({layout})"
 
 
-def _covers_table(table: Table, items: ItemIds, name: str) -> tuple[Sparse, Layout]:
+def _covers_table(table: Table, items: ItemIds, name: str) -> tuple[Sparse, str]:
     def keys(row: Row) -> list[int]:
         return [at for at, cell in enumerate(row.cells) if word(cell) in (name, *_ID_NAMES)]
 
@@ -324,40 +286,38 @@ def _covers_table(table: Table, items: ItemIds, name: str) -> tuple[Sparse, Layo
     table.refuse_repeats(header, header.cells[1:])
     key = [*keys(header), 0][0]
     cells = table.body(header, range(header.width), headed=True)
-    rows = table.distinct(cells, key, f". {_FORMS}")
-    elements = [place for place in range(header.width) if place != key]
-    covers = _yes_or_no(table, cells.take(elements), [header.cells[place] for place in elements])
+    rows = items.respelt(values.unique_ids(cells.take([key]), f". {_FORMS}"))
+    elements = [at for at, cell in enumerate(header.cells) if at != key and (at or cell)]
+    covers = _yes_or_no(cells.take(elements), [header.cells[place] for place in elements])
     if items.lacking(rows):
         hint = f"It needs a header too. {_FORMS}" if header.cells[0] in items.places else _FORMS
         if not items.lacking(header.cells):
             hint = "The items are in its header: transpose it, to one row per item."
         raise ValueError(f"the column of items in {table} {items.shortfall(rows, hint)}")
     items.warn_of_others(table, rows, "row")
-    covers = covers[[rows[item] for item in items.places]]
-    return scipy.sparse.csr_array(covers), Layout(header, True, {"item": key})
+    covers = covers[places_among(items.places, rows)]
+    return scipy.sparse.csr_array(covers), described(header, {"item": key})
 
 
-def _covers_pairs(table: Table, items: ItemIds, name: str) -> tuple[Sparse, Layout]:
-    def named(row: Row, given: dict[str, int]) -> Places | None:
-        keys = [at for at, cell in enumerate(row.cells) if is_named(cell, f"{name}|id|{ITEM}")]
-        header = keys and row.width == 2 and items.places.keys().isdisjoint(row.cells)
-        return {"item": keys[:1], "element": [1 - keys[0]]} if header else None
-
-    layout = by_roles(table, ("item", "element"), named, lambda row: row.cells[0] in items.places)
-    cells = layout.read(table)
-    if (gaps := cells.map(MISSING.__contains__, bool)).any():
-        raise table.error(cells.first(gaps)[0], "an id is missing")
-    given = dict.fromkeys(cells.column(0))
-    item = cells.take([0]).map(lambda key: items.places.get(key, -1), np.int32)[:, 0]
-    if (item < 0).all() or items.misspelt(given):
-        raise ValueError(f"the column of items in {table} {items.shortfall(given, _FORMS)}")
-    items.warn_of_others(table, given, "id")
-    if lacking := items.lacking(given):
+def _covers_pairs(table: Table, items: ItemIds, name: str) -> tuple[Sparse, str]:
+    roles = Role("item", (named(f"{name}|id|{ITEM}"),)), Role("element")
+    rows = read(table, roles, {}, is_data=lambda row: items.respelt(row.cells)[0] in items.places)
+    rows.cells.refuse(values.gaps(rows.cells), "an id is missing")
+    if rows.header and rows.header.cells[0] in items.places:
+        raise table.error(rows.header.number, "the labels may be data. Read it with header=None")
+    spellings = list(rows["item"].distinct().values())
+    given = dict(zip(spellings, items.respelt(spellings), strict=True))
+    item = rows["item"].map(lambda key: items.places.get(given[key], -1), np.int32)[:, 0]
+    if (item < 0).all() or items.misspelt(given.values()):
+        cause = items.shortfall(given.values(), _FORMS)
+        raise ValueError(f"the column of items in {table} {cause}")
+    items.warn_of_others(table, given.values(), "id")
+    if lacking := items.lacking(given.values()):
         cause = f"has no row for {len(lacking):,} of the items, first {quoted(lacking[0])}"
         warn(f"{table} {cause}, so they cover nothing", DataWarning)
-    element, elements = pd.factorize(cells.codes[item >= 0, 1])
+    element, elements = pd.factorize(rows["element"].codes[item >= 0, 0])
     entries = np.ones(len(element), bool), (item[item >= 0], element.astype(np.int32))
-    return scipy.sparse.csr_array(entries, (len(items.places), len(elements))), layout
+    return scipy.sparse.csr_array(entries, (len(items.places), len(elements))), str(rows)
 
 
 def _names(ignore: str | Iterable[str]) -> list[str]:
@@ -371,146 +331,7 @@ def _names(ignore: str | Iterable[str]) -> list[str]:
 def _scaling(table: pd.DataFrame, standardize: bool) -> str:
     norm = np.hypot.reduce(table.to_numpy(), axis=1, initial=0).max()
     how = "standardised, with an intercept" if standardize else "as given, with no intercept added"
-    hint = " (the policies' defaults suit norms near 1: see standardize)"
-    far = not standardize and not 0.1 <= norm <= 10
-    return f"Features: {table.shape[1]:,}, {how}; the largest norm is {norm:.4g}{hint * far}"
-
-
-def features_in(
-    table: Table, ignore: list[str], titles: bool
-) -> tuple[pd.DataFrame, ItemIds, list[str]]:
-    """Return the features under the items' labels, the items' ids, and how they were read."""
-    header, given = chosen(table)
-    header = header or _header(table)
-    names = [" ".join(name.split()) for name in header.cells]
-    table.refuse_repeats(header, [name for name in names if name])
-    cells = table.body(header, range(header.width), headed=True)
-    places = [at for at in _kept(table, header, names, ignore) if at not in given.values()]
-    roles = {"item": given["item"] if "item" in given else _id_column(names, places, cells)}
-    ids = _ids(table, cells, roles["item"], names[roles["item"]], guessed="item" not in given)
-    places = [place for place in places if place != roles["item"]]
-    title = given.get("title", next((at for at in places if is_named(names[at], TITLE)), None))
-    if titles and title is not None:
-        roles["title"] = title
-    kept = {place: names[place] for place in places if place != title}
-    taken = f"{Layout(header, True, roles)}; features = {quoted(*filter(None, kept.values()))}"
-    facts = [f"Items: {len(ids):,} from {table}", f"Columns: {taken}"]
-    if ignore:
-        facts.append(f"Ignored: {', '.join(map(repr, ignore))}")
-    columns = _features(table, header, cells, kept, facts)
-    index = labels(ids, cells.column(roles["title"]) if "title" in roles else None)
-    where = f"column {quoted(name)}" if (name := names[roles["item"]]) else "the first column"
-    return pd.DataFrame(columns, index=index), ItemIds(ids, f"{where} of {table}"), facts
-
-
-def _header(table: Table) -> Row:
-    def is_data(row: Row) -> bool:  # in a header that names the ids, features may be numbered
-        named = not row.cells[0] or any(is_named(cell, f"id|{ITEM}|{TITLE}") for cell in row.cells)
-        return not named and row.has_numbers
-
-    def names_ids(row: Row) -> bool:
-        return any(re.fullmatch("|".join(_IDS), word(cell)) for cell in row.cells)
-
-    def is_text(row: Row) -> bool:
-        words = not row.has_numbers and None in map(state_in, row.cells[1:])
-        return words and has_values(table.plain[-1].cells)
-
-    header = free_header(table, lambda row: names_ids(row) and is_text(row), is_data)
-    if is_data(header):  # it may be a title with a number in it
-        header = free_header(table, is_text, is_data)
-    if is_data(header):
-        raise table.error(header.line, "expected a header that names the id and the features")
-    return header
-
-
-def _kept(table: Table, header: Row, names: list[str], ignore: list[str]) -> list[int]:
-    folded, unwanted = [name.casefold() for name in names], {name.casefold() for name in ignore}
-    for name in ignore:
-        if name.casefold() not in folded:
-            cause = f"there is no column {name!r} to ignore, among {quoted(*names)}"
-            raise table.error(header.line, cause)
-    return [place for place, name in enumerate(folded) if name not in unwanted]
-
-
-def _id_column(names: list[str], places: list[int], cells: Cells) -> int:
-    for pattern in _IDS:
-        if found := [place for place in places if re.fullmatch(pattern, word(names[place]))]:
-            return found[0]
-    # Unlike the names above, "product" or "film" may as well head a category.
-    named = (place for place in places if is_named(names[place], ITEM))
-    unique = (place for place in named if len(set(cells.column(place))) == len(cells.lines))
-    return next(unique, places[0] if places else 0)
-
-
-def _ids(table: Table, cells: Cells, place: int, name: str, guessed: bool) -> list[str]:
-    doubtful = guessed and not is_named(name, f"id|{ITEM}")
-    hint = f". Another column may have the ids. {choose('item')}" if doubtful else ""
-    for line, key in zip(cells.lines, cells.column(place), strict=True):
-        if doubtful and (number_in(key) or 0) % 1:
-            cause = f"{quoted(key)} in column {quoted(name)} does not look like an id"
-            raise table.error(line, cause + hint)
-    return list(table.distinct(cells, place, hint))
-
-
-def _features(
-    table: Table, header: Row, cells: Cells, names: dict[int, str], facts: list[str]
-) -> Features:
-    """Return the features of the named columns, and add to `facts` how they were encoded."""
-    columns: Features = {}
-    numeric: dict[str, int] = {}
-    for place, name in names.items():
-        if not name:
-            if place and any(cells.column(place)):
-                raise table.error(header.line, f"column {place}, counted from 0, has no name")
-            facts.append(f"Ignored: column {place}, which has no name")
-            continue
-        new, how = _encoded(table, cells.lines, cells.column(place), name)
-        if how:
-            facts.append(f"Encoded: {name!r} {how}")
-        else:
-            numeric[name] = place
-        table.refuse_repeats(header, [one for one in new if one in columns] * 2)
-        columns |= new
-    if not columns:
-        raise table.error(header.line, "there is no column of features")
-    described = [f"in column {quoted(name)}," for name in numeric]
-    values = table.numbers(cells.take([*numeric.values()]), described)
-    return columns | dict(zip(numeric, values.T, strict=True))
-
-
-def _encoded(
-    table: Table, lines: NDArray[np.integer], cells: list[str], name: str
-) -> tuple[Features, str]:
-    """Return a column's features and how they were encoded. Numbers are left to be read later."""
-    hint = f"leave the column out with --ignore {quoted(name)} (ignore= in Python)"
-    known = [cell for cell in cells if cell not in MISSING]
-    numeric = 2 * sum(map(is_amount, known)) >= len(known)
-    listed = sum("|" in cell for cell in known) > numeric  # among numbers, one bar is a slip
-    yes_or_no = any(map(str.isalpha, known)) and all(state_in(cell) is not None for cell in known)
-    for line, cell in zip(lines, cells, strict=True):
-        if not listed and cell in MISSING and (numeric or yes_or_no or not cell):
-            raise table.error(line, f"column {quoted(name)} has no value. Fill it in, or {hint}.")
-    if yes_or_no:
-        return {name: np.array([float(state_in(cell) == 1) for cell in cells])}, "as 0/1"
-    if numeric and not listed:
-        return {name: np.empty(0)}, ""
-    parts = [
-        [] if listed and cell in MISSING else [*filter(None, map(str.strip, cell.split("|")))]
-        for cell in cells
-    ]
-    # Letter case does not make another value; the features take the first spelling.
-    spelt = {part.casefold(): part for row in parts[::-1] for part in row}
-    values = [{part.casefold() for part in row} for row in parts]
-    if len(spelt) > _MOST_VALUES or len(spelt) == sum(map(len, values)) > 2:
-        raise ValueError(
-            f"{table}: column {quoted(name)} is text with {len(spelt):,} different values in "
-            f"{len(cells):,} rows, such as {quoted(known[0])}, too many to encode. Name it 'title' "
-            f"if it labels the items, or {hint}."
-        )
-    size = f"{len(cells):,} items with {len(spelt):,} features"
-    require_memory(size, 48 * len(cells) * len(spelt))
-    columns = {
-        f"{name}={spelt[level]}": np.array([float(level in found) for found in values])
-        for level in sorted(spelt)
-    }
-    return columns, f"{'multi' if listed else 'one'}-hot, as {len(spelt)} features"
+    fact = f"Features: {table.shape[1]:,}, {how}; the largest norm is {norm:.4g}"
+    if standardize or 0.1 <= norm <= 10:
+        return fact
+    return f"{fact} (the policies' defaults suit norms near 1: see standardize)"

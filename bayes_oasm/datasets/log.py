@@ -1,50 +1,67 @@
-"""From a long table, with a row for each answer, to a `Log`."""
+"""From a long table, with a row for each answer, to a `Log`: which rows go together, and when."""
 
-from collections.abc import Hashable, Iterable
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from bayes_oasm.datasets.cells import ITEM, MISSING, is_named, number_in, quoted, state_in
-from bayes_oasm.datasets.files import File, Source, opened
-from bayes_oasm.datasets.from_tables import features_in
-from bayes_oasm.datasets.read import (
-    Cells,
-    Columns,
-    Layout,
-    Places,
-    Reading,
-    Row,
-    Table,
-    by_roles,
-    choose,
-)
-from bayes_oasm.observations import Log, as_id
+from bayes_oasm.datasets import values
+from bayes_oasm.datasets.cells import ITEM, MISSING, USER, answer_in, named, number_in, word
+from bayes_oasm.datasets.files import Source, opened
+from bayes_oasm.datasets.items import with_ids_as_index
+from bayes_oasm.datasets.read import TIME, Columns, Reading, Role, Rows, doubt, read
+from bayes_oasm.datasets.table import Cells
+from bayes_oasm.observations import Log, places_among, places_within
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats, Integers
+from bayes_oasm.runtime.checks import Bools, Floats, Integers
+from bayes_oasm.runtime.system import require_memory
 
-# Other names of each role's column. One that has the role's own name comes before them.
-_NAMES = {
-    "item": f"{ITEM}|action|arm",
-    "state": "hit|click|clicked|like|liked|outcome|answer|response|reward",
-    "episode": "session",
-    "pick": "step",
-    "propensity": "propensityscore|pscore",
+_STATES = "hit|click|clicked|like|liked|outcome|answer|response|reward"
+_USERS = f"{USER}|visitor|client|account|respondent|participant|subject|student|player"
+ROLES = (
+    Role("item", (named("item"), named(f"{ITEM}|action|arm"))),
+    Role("state", (named("state"), named(_STATES)), holds=lambda text: answer_in(text) is not None),
+    Role("episode", (named("episode"), named("session"), "visit(id)?"), required=False),
+    Role("pick", (named("pick"), named("step")), required=False),
+    Role("propensity", (named("propensity"), named("propensityscore|pscore")), required=False),
+    TIME,
+    Role("count", ("counts?", "freq(uency)?"), required=False),
+    Role("user", tuple(map(named, _USERS.split("|"))), required=False),
+)
+# Names that may stand for a role, and what the column would then do.
+_PERHAPS = {
+    "episode": (named("round|game|trial|request|query|basket|conversation"), "group the rows"),
+    "pick": ("order|position|rank|turn|round|trial|seq(uence)?|slot", "order an episode's rows"),
+    "count": ("n|num|weights?|impressions|views|trials|times|total|quantity", "count answers"),
 }
-ROLES, _REQUIRED = tuple(_NAMES), ("item", "state")
+_BYTES = 100  # for each answer, while the log is read and fitted
+
+
+class _Episodes(NamedTuple):
+    """The rows in order of time, and the episode of each."""
+
+    order: Integers
+    episode: Integers
+    ids: list[str] | None = (
+        None  # of the episodes, if they have any. It is empty if users share them.
+    )
+    unordered: str = ""
+    inexact: str = ""
 
 
 def read_log(
     source: Source,
-    labels: Iterable[Hashable] | None = None,
     *,
     columns: Columns | None = None,
     contexts: pd.DataFrame | ArrayLike | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
 ) -> Log:
-    """Return the log in a file or a DataFrame, with its items among the `labels` if given.
+    """Return the log in a file or a DataFrame.
 
     `contexts` has a row for each episode: a DataFrame by the episodes' ids, or an array in order.
     """
@@ -52,185 +69,333 @@ def read_log(
         raise ValueError(f"log must be a DataFrame or a file's path, not {type(source).__name__}")
     reading = Reading.checked(ROLES, columns, encoding, decimal)
     with opened(source) as file:
-        table = Table(_narrowed(file, reading.columns), reading, 2, name="the log")
-    layout = _layout(table)
-    cells = layout.read(table)
-    column = {role: cells.take([place]) for place, role in enumerate(layout.columns)}
-    episode, episode_ids = _episodes(column.get("episode"), len(cells.lines))
-    order = _order(table, episode, column.get("pick"))
-    item, ids = _items(table, column["item"])
-    log = Log(
-        ids,
-        item[order],
-        _states(table, column["state"])[order],
-        episode[order],
-        _propensities(table, column["propensity"])[order] if "propensity" in column else None,
-        None if contexts is None else _contexts(contexts, episode_ids, episode),
-        table.name,
-        str(layout),
+        rows = read(reading.table(file, 2, "the log"), ROLES, reading.columns, positional=False)
+    cells = {role.name: rows[role.name] for role in ROLES if role.name in rows}
+    cells = {role: own for role, own in cells.items() if role in ("item", "state") or _filled(own)}
+    cells["item"].refuse(cells["item"].map("".__eq__, bool), "the item is missing")
+    advice = ": turn a rating into a hit or a miss, and leave out rows without an answer"
+    hit = values.states(cells["state"], ["the state has"], advice)[:, 0]
+    propensity = _propensities(cells["propensity"]) if "propensity" in cells else None
+    time = _time(rows, cells["time"], "time" in reading.columns) if "time" in cells else None
+    episodes = _settled(rows, cells, time, reading.columns)
+    if "count" in cells:
+        episodes = _counted(episodes, cells, hit, time)
+    elif "pick" not in cells:
+        _refuse_duplicates(episodes, cells, hit, time)
+    order = episodes.order
+    item, codes = pd.factorize(cells["item"].codes[order, 0])
+    return Log(
+        ids=[cells["item"].texts[code] for code in codes.tolist()],
+        item=item,
+        hit=hit[order],
+        episode=episodes.episode,
+        propensity=None if propensity is None else propensity[order],
+        contexts=None if contexts is None else _contexts(contexts, episodes),
+        source=rows.table.name,
+        columns=str(rows),
+        unordered=episodes.unordered,
+        inexact=episodes.inexact,
     )
-    return log if labels is None else log.for_items(labels)
 
 
-def read_features(
-    source: Source,
-    ids: str | None = None,
-    ignore: Iterable[str] = (),
-    encoding: str | None = None,
-    decimal: str | None = None,
-) -> tuple[pd.DataFrame, list[str]]:
-    """Return a table of items under the ids that a log uses, and how it was read."""
-    reading = Reading.checked(("item",), None if ids is None else {"item": ids}, encoding, decimal)
-    with opened(source) as file:
-        table = Table(file, reading, 2, name="the features", indexed=True)
-    features, _, facts = features_in(table, list(ignore), titles=False)
-    return features, facts
+def _filled(cells: Cells) -> bool:
+    return not MISSING.issuperset(cells.distinct().values())
 
 
-def _narrowed(source: File | pd.DataFrame, columns: Columns) -> File | pd.DataFrame:
-    """Drop a wide DataFrame's other columns, which would take long to turn into text."""
-    names = {str(name).casefold() for name in columns.values()}
-    by_name = all(isinstance(column, str) for column in columns.values())
-    if (
-        not isinstance(source, pd.DataFrame)
-        or not by_name
-        or not names <= set(map(_folded, source.columns))
-    ):
-        return source
-    roles = "|".join([*_NAMES, *_NAMES.values()])
-    kept = [_folded(name) in names or is_named(str(name), roles) for name in source.columns]
-    return source.loc[:, kept] if sum(kept) > 1 and source.size > 100_000 else source
+def _propensities(cells: Cells) -> Floats:
+    numbers = values.numbers_with_gaps(cells, "the propensity")
+    cells.refuse(
+        (numbers <= 0) | (numbers > 1 + 1e-6),
+        "the propensity is {text}. It is the chance with which that item was picked, so it must be "
+        "above 0 and at most 1",
+    )
+    return np.minimum(numbers, 1)
 
 
-def _folded(name: Hashable) -> str:
-    return str(name).casefold()
+def _time(rows: Rows, cells: Cells, chosen: bool) -> Integers:
+    """Return each row's rank in time. A time of day in a column of its own is part of it."""
+    ranks, texts = values.times(cells), list(cells.distinct().values())
+    for place, name in rows.others():
+        if re.fullmatch("time(ofday)?|clock|hour|zeit|uhrzeit", word(name)):
+            clock = rows.column(place)
+            if word(name) == "hour" or all(map(_is_clock, clock.distinct().values())):
+                ranks = ranks * len(ranks) + values.times(clock)
+    if chosen or word(rows.heading("time")) != "time" or _is_monotonic(ranks):
+        return ranks
+    # Under that name it may as well be how long an answer took, or the time on any day.
+    numbers = np.array(list(map(number_in, texts)), float)
+    counts_up = len(numbers) > len(ranks) / 20 and _count_up(numbers) and numbers.min() <= 1
+    if (numbers.max() < 1e8 and not counts_up) or all(map(_is_clock, texts)):
+        raise doubt(rows, 0, rows.heading("time"), "time", "give the order of the rows")
+    return ranks
 
 
-def _layout(table: Table) -> Layout:
-    def named(row: Row, given: dict[str, int]) -> Places | None:
-        free = {at: cell for at, cell in enumerate(row.cells) if at not in given.values()}
-        found = {
-            role: [at for at in free if is_named(free[at], role)]
-            or [at for at in free if is_named(free[at], others)]
-            for role, others in _NAMES.items()
-        }
-        by_name = any(found.values()) or any(isinstance(x, str) for x in asked.values())
-        found |= {role: [place] for role, place in given.items()}
-        header = all(found[role] for role in _REQUIRED) and (by_name or table.labelled)
-        return {role: places for role, places in found.items() if places} if header else None
-
-    def is_data(row: Row) -> bool:
-        return any(state_in(cell) is not None for cell in row.cells)
-
-    asked, first = table.reading.columns, max(table.plain[:10], key=lambda row: row.width)
-    candidates = table.head[:30]
-    lacking = [
-        role
-        for role in _REQUIRED
-        if role not in asked
-        and not any(is_named(c, f"{role}|{_NAMES[role]}") for x in candidates for c in x.cells)
-    ]
-    if lacking:
-        cause = f"cannot tell which column is the {lacking[0]}, among {quoted(*first.cells)}"
-        raise table.error(first.line, f"{cause}. {choose(*lacking)}")
-    layout = by_roles(table, list(dict.fromkeys([*_REQUIRED, *asked])), named, is_data)
-    if layout.guessed:
-        raise ValueError(f"{table} has no header with both item and state. {choose(*_REQUIRED)}")
-    return layout
+def _is_clock(text: str) -> bool:
+    return bool(re.fullmatch(r"(?i)\d\d?:\d\d(:[\d.]+)? ?([ap]m)?", text))
 
 
-def _items(table: Table, cells: Cells) -> tuple[Integers, list[str]]:
-    if (empty := cells.map("".__eq__, bool)).any():
-        raise table.error(cells.first(empty)[0], "the item is missing")
-    item, codes = pd.factorize(cells.codes[:, 0])
-    return item, [cells.texts[code] for code in codes]
+def _is_monotonic(numbers: Integers | Floats) -> bool:
+    return values.is_sorted(numbers) or values.is_sorted(-numbers)
 
 
-def _states(table: Table, cells: Cells) -> NDArray[np.bool_]:
-    states = cells.map(lambda text: 2 if (state := state_in(text)) is None else state, np.int8)
-    if (states == 2).any():
-        line, _, text = cells.first(states == 2)
-        cause = f"the state is {quoted(text) if text else 'missing'}"
-        raise table.error(
-            line,
-            f"{cause}. It must be 0/1, -1/1, true/false or yes/no: turn a rating into a hit or a "
-            "miss, and leave out rows without an answer",
+def _count_up(numbers: Integers | Floats) -> bool:
+    """Tell numbers such as 1, 2, 4 or 20, 40, 60, in any order, from those that are arbitrary."""
+    if not np.isfinite(numbers).all() or (numbers % 1).any():
+        return False
+    steps = (numbers - numbers.min()).astype(np.int64)
+    return bool(steps.max() <= 10 * len(steps) * np.gcd.reduce(steps))
+
+
+# Episodes and their order
+
+
+def _settled(
+    rows: Rows, cells: Mapping[str, Cells], time: Integers | None, chosen: Columns
+) -> _Episodes:
+    """Return the episodes, unless a column that has no role would make others of the rows."""
+    cells, perhaps = dict(cells), []
+    if "user" in cells and "episode" not in cells:
+        user = cells.pop("user")
+        restarts = "pick" in cells and len(cells["pick"].distinct()) < len(rows)
+        if "episode" not in chosen and ("user" in chosen or restarts):
+            cells["episode"] = user
+        else:
+            perhaps.append((0, rows.heading("user"), "episode", user))
+    found = _episodes(cells, time)
+    for place, name in rows.others():
+        for role, (pattern, _) in _PERHAPS.items():
+            if role not in cells and re.fullmatch(pattern, word(name)):
+                perhaps.append((place, name, role, rows.column(place)))
+    for place, name, role, own in perhaps:
+        if role in chosen:
+            continue
+        changes = False
+        if role == "count":
+            changes = bool(set(map(number_in, own.distinct().values())) - {1, None})
+        else:
+            with suppress(ValueError):  # and so it cannot have that role
+                other = _episodes(cells | {role: own}, time)
+                changes = (other.order != found.order).any() or (
+                    other.episode != found.episode
+                ).any()
+        if changes:
+            raise doubt(rows, place, name, role, _PERHAPS[role][1])
+    return found
+
+
+def _episodes(cells: Mapping[str, Cells], time: Integers | None) -> _Episodes:
+    """Put the rows in order: the episodes by time or by id, and their rows by pick or by time."""
+    pick = values.numbers_with_gaps(cells["pick"], "the pick") if "pick" in cells else None
+    if "episode" not in cells:
+        return _single_answers(cells, time, pick)
+    group, ids = _groups(cells, pick)
+    rows = np.arange(len(group))
+    first, last = (pd.Series(rows).groupby(group).agg(end).to_numpy() for end in ("min", "max"))
+    sizes = np.bincount(group)
+    between = (last - first + 1 - sizes)[sizes > 1]  # the other rows among an episode's own
+    scattered = len(between) > 0 and bool(np.median(between) > len(rows) / 10)
+    place = _order_of_ids(ids, scattered) if ids else np.arange(len(sizes))
+    backwards = len(place) > 2 and values.is_sorted(-place)
+    if time is not None:
+        start = pd.Series(time).groupby(group).min().to_numpy()
+        backwards = values.is_sorted(-start) and start[0] > start[-1]
+        scattered &= not values.is_sorted(time)
+        as_they_stand = values.is_sorted(place)
+        place = np.argsort(np.lexsort((-place if backwards and as_they_stand else place, start)))
+    keys = [key for key in (time, pick) if key is not None]
+    order = np.lexsort([*map(np.nan_to_num, keys), place[group]])
+    episode = place[group][order]
+    found = _Episodes(order, episode, ids and [ids[at] for at in np.argsort(place)])
+    if pick is not None:
+        return found._replace(
+            inexact=_check_picks(cells["pick"].select(order), pick[order], episode)
         )
-    if (states == 0).any() and (states == -1).any():
-        zero, minus = (table.place(cells.first(states == state)[0]) for state in (0, -1))
-        raise ValueError(
-            f"{table} has both 0 or no ({zero}) and -1 ({minus}). Use one of the two for a miss, "
-            "and leave out rows without an answer"
+    by_time = rows if time is None else np.argsort(time, kind="stable")
+    _refuse_joined(cells["episode"].select(by_time), place[group][by_time])
+    tied = (np.diff(episode) == 0) & (True if time is None else np.diff(time[order]) == 0)
+    if tied.any() and (backwards or (scattered and len(rows) > 100)):
+        how = "newest first" if backwards else "in no order of time"
+        return found._replace(unordered=f"its rows are {how}, and no column orders an episode's")
+    return found
+
+
+def _single_answers(
+    cells: Mapping[str, Cells], time: Integers | None, pick: Floats | None
+) -> _Episodes:
+    """Return the rows as episodes of one answer. A pick that never repeats counts the rows."""
+    rows = np.arange(len(cells["item"].rows))
+    if pick is not None and len(cells["pick"].distinct()) > 1:
+        cells["pick"].refuse(
+            pd.Index(pick).duplicated() | np.isnan(pick),
+            "the pick {text} is blank or repeats, and no column tells the episodes. Give --columns "
+            "episode=NAME, or pick=none if each row is one (columns= in Python).",
         )
-    return states[:, 0] == 1
+        time = np.argsort(np.argsort(pick)) if time is None else time
+    if time is None:
+        return _Episodes(rows, rows)
+    backwards = values.is_sorted(-time) and time[0] > time[-1]
+    return _Episodes(rows[::-1] if backwards else np.argsort(time, kind="stable"), rows)
 
 
-def _episodes(cells: Cells | None, rows: int) -> tuple[Integers, list[str] | None]:
-    """Return each row's episode, and their ids. A row without one is an episode of its own.
-
-    Ids that count up, such as 1, 2, 3, give the order in time. Otherwise the rows do.
-    """
-    if cells is None:
-        return np.arange(rows), None
-    absent = cells.map(MISSING.__contains__, bool)[:, 0]
-    episode, codes = pd.factorize(np.where(absent, -1 - np.arange(rows), cells.codes[:, 0]))
-    ids = [cells.texts[code] if code >= 0 else "" for code in codes.tolist()]
-    if all(key.isdecimal() and len(key) < 19 for key in ids):
-        numbers = np.array([int(key) for key in ids])
-        if np.ptp(numbers) <= 10 * len(ids):
-            order = np.argsort(numbers, kind="stable")
-            return np.argsort(order)[episode], [ids[place] for place in order]
-    return episode, ids
-
-
-def _order(table: Table, episode: Integers, cells: Cells | None) -> Integers:
-    """Return the rows by episode, and within each by pick or else as they stand."""
-    pick = np.zeros(len(episode)) if cells is None else _numbers(table, cells, "the pick")
-    return np.lexsort((np.nan_to_num(pick), episode))
-
-
-def _numbers(table: Table, cells: Cells, name: str) -> Floats:
-    """Return a column's numbers, with NaN for its gaps."""
-    values, filled = np.full(len(cells.lines), np.nan), ~cells.map(MISSING.__contains__, bool)[:, 0]
-    some = Cells(cells.lines[filled], cells.codes[filled], cells.texts)
-    values[filled] = table.numbers(some, [name])[:, 0]
-    return values
+def _groups(cells: Mapping[str, Cells], pick: Floats | None) -> tuple[Integers, list[str]]:
+    """Return each row's episode in order of appearance, and their ids unless users share some."""
+    own = cells["episode"]
+    alone, rows = values.gaps(own)[:, 0], np.arange(len(own.rows))
+    if pick is not None:
+        continues = alone & (pick > np.nanmin(pick))
+    else:  # as merged cells leave it, with each id on its first row only
+        continues = alone & (len(own.distinct()) - 1 == np.sum(~alone) > 1) & ~alone[0]
+    own.refuse(continues, "the episode is missing. Fill it in on every row")
+    group, codes = pd.factorize(np.where(alone, -1 - rows, own.codes[:, 0]))
+    ids = [own.texts[code] if code >= 0 else "" for code in codes.tolist()]
+    if "user" not in cells:
+        return group, ids
+    user = cells["user"]
+    pairs, _ = pd.factorize(group * len(user.texts) + user.codes[:, 0])
+    if pairs.max() == group.max():
+        return group, ids
+    shared = pd.Series(pairs).groupby(group).transform("nunique").to_numpy() > 1
+    user.refuse(
+        shared & values.gaps(user)[:, 0],
+        "the user is missing, in an episode that has one elsewhere. Fill it in, or give --columns "
+        "user=none (columns= in Python) if the episode's id alone tells it.",
+    )
+    return pairs, []
 
 
-def _propensities(table: Table, cells: Cells) -> Floats:
-    values = _numbers(table, cells, "the propensity")
-    if (wrong := (values <= 0) | (values > 1 + 1e-6)).any():
-        line, _, text = cells.first(wrong[:, None])
-        raise table.error(
-            line,
-            f"the propensity is {quoted(text)}. It is the chance with which that item was picked, "
-            "so it must be above 0 and at most 1",
+def _order_of_ids(ids: list[str], scattered: bool) -> Integers:
+    """Return each episode's place: by its id where that tells the time, and else as it appears."""
+    if all(re.fullmatch(r"\d{1,18}(\.0)?", key) for key in ids):
+        numbers = np.array([int(key.removesuffix(".0")) for key in ids])
+        if scattered or _count_up(numbers) or _is_monotonic(numbers):
+            return np.argsort(np.argsort(numbers, kind="stable"))
+    elif all(re.match(r"\d{4}-\d\d-\d\d\b", key) for key in ids):
+        return np.argsort(np.argsort(ids, kind="stable"))
+    return np.arange(len(ids))
+
+
+def _check_picks(cells: Cells, pick: Floats, episode: Integers) -> str:
+    """Refuse picks that do not order their episode, and return what any gaps among them mean."""
+    follows, step = np.append(False, np.diff(episode) == 0), np.diff(pick, prepend=np.nan)
+    cells.refuse(
+        np.isnan(pick) & (np.bincount(episode)[episode] > 1),
+        "the pick is missing. Fill it in, or give --columns pick=none (columns= in Python).",
+    )
+    cells.refuse(
+        follows & (step == 0),
+        "its episode has the pick {text} twice. Drop rows that are there twice, and give the "
+        "episodes of joined logs ids of their own, or name a column that tells them apart with "
+        "--columns user=NAME (columns= in Python).",
+    )
+    # Picks that start again in each episode count its answers. Others, such as times, only order.
+    counting = pd.Index(pick[~np.isnan(pick)]).has_duplicates and not (pick % 1 > 0).any()
+    if not counting or 2 * np.sum(step[follows] == 1) < follows.sum():
+        return ""
+    if (late := pick > min(np.nanmin(pick), 1) + places_within(episode)).any():
+        row, _, text = cells.first(late)
+        return f"{cells.table.place(row)} has the pick {text}, and its episode lacks an earlier one"
+    return ""
+
+
+def _refuse_joined(cells: Cells, episode: Integers) -> None:
+    """Refuse episodes that are gone through twice, as those of two joined logs are."""
+    changes = np.append(True, np.diff(episode) != 0)
+    blocks = episode[changes]
+    again = pd.Index(blocks).duplicated()[np.cumsum(changes) - 1]
+    turns = min(np.sum(np.diff(blocks) < 0), np.sum(np.diff(blocks) > 0))
+    if 4 * turns <= again.sum() and turns < 10:
+        cells.refuse(
+            again & (turns > 0),
+            "the episodes start again, at {text}. If logs were joined, give their episodes ids of "
+            "their own. If each episode goes on, number its rows in a column named pick.",
         )
-    return np.minimum(values, 1)
 
 
-def _contexts(
-    contexts: pd.DataFrame | ArrayLike, ids: list[str] | None, episode: Integers
-) -> Floats:
-    episodes = episode.max() + 1
-    values = checks.real_array("contexts", contexts, ("episode", "column"))
-    if isinstance(contexts, pd.DataFrame | pd.Series) and ids is not None:
-        labels = checks.labels_of("contexts", contexts, 0)
-        places = {as_id(label): at for at, label in enumerate(() if labels is None else labels)}
-        if not (lacking := [key for key in ids if key not in places]):
-            return values[[places[key] for key in ids]]
-        if not contexts.index.equals(pd.RangeIndex(episodes)):
+# Rows that stand for several answers, or for the same one
+
+
+def _counted(
+    episodes: _Episodes, cells: Mapping[str, Cells], hit: Bools, time: Integers | None
+) -> _Episodes:
+    """Return each row as often as its count says."""
+    own = cells["count"]
+    counts = values.numbers(own, ["the count"])[:, 0]
+    own.refuse((counts < 0) | (counts % 1 > 0), "the count {text} is not a whole number from 0")
+    require_memory(
+        f"the {counts.sum():,.0f} answers that {own.table} counts", _BYTES * counts.sum()
+    )
+    if not counts.any():
+        raise ValueError(f"{own.table} has no answers, since every count is 0")
+    if (counts == 1).all():
+        return episodes
+    order, times = episodes.order, counts[episodes.order].astype(int)
+    if "episode" in cells or episodes.episode[-1] < len(order) - 1:
+        kept, episode = np.unique(np.repeat(episodes.episode, times), return_inverse=True)
+        ids = episodes.ids and [episodes.ids[at] for at in kept]
+        inexact = episodes.inexact or "an episode has rows that are counted more than once"
+        return _Episodes(np.repeat(order, times), episode, ids, episodes.unordered, inexact)
+    # Totals do not say when each answer came. In blocks, they would look like a change over time.
+    item = np.argsort(np.argsort(cells["item"].texts))[cells["item"].codes[:, 0]]
+    order = np.lexsort((counts, hit, item))
+    order = np.random.default_rng(0).permutation(np.repeat(order, counts[order].astype(int)))
+    if time is not None:
+        order = order[np.argsort(time[order], kind="stable")]
+    return _Episodes(order, np.arange(len(order)))
+
+
+def _refuse_duplicates(
+    episodes: _Episodes, cells: Mapping[str, Cells], hit: Bools, time: Integers | None
+) -> None:
+    """Refuse repeats of an item on one occasion, if their answers agree too well to be new."""
+    order, grouped = episodes.order, episodes.episode[-1] < len(episodes.order) - 1
+    if not grouped and time is None:
+        return
+    table = pd.DataFrame({"item": cells["item"].codes[order, 0]})
+    table["episode"] = episodes.episode if grouped else 0
+    table["time"] = 0 if time is None else time[order]
+    again = table.duplicated().to_numpy()
+    if not again.any() or (again != table.assign(hit=hit[order]).duplicated()).any():
+        return
+    # The chance that two answers about an item agree, with the share of hits drawn towards a half.
+    share = (pd.Series(hit[order]).groupby(table["item"]).transform("mean") * 0.98 + 0.01)[again]
+    by_chance = np.log(share**2 + (1 - share) ** 2).sum()
+    each_has_a_time = grouped and table["time"].nunique() > 1.5 * table["episode"].nunique()
+    if each_has_a_time or by_chance < np.log(1e-4):
+        cells["item"].select(order).refuse(
+            again,
+            f"the answer about {{text}} is there twice, as {again.sum():,} are in all. Drop such "
+            "rows or, if each is a new answer, number the rows in a column named pick.",
+        )
+
+
+def _contexts(contexts: pd.DataFrame | ArrayLike, episodes: _Episodes) -> Floats:
+    ids, count = episodes.ids, episodes.episode[-1] + 1
+    if ids == []:
+        raise ValueError("contexts needs an id for each episode, but users share those of the log")
+    if isinstance(contexts, pd.DataFrame) and ids is not None:
+        by_name = [
+            name for name in contexts if re.fullmatch(named("episode|session"), word(str(name)))
+        ]
+        contexts = contexts.set_index(by_name[0]) if by_name else contexts
+        contexts, _ = with_ids_as_index(contexts, ids, Reading(), "the contexts")
+    numbers = checks.real_array("contexts", contexts, ("episode", "column"))
+    if isinstance(contexts, pd.DataFrame) and ids is not None:
+        checks.labels_of("contexts", contexts, 0)  # which refuses repeats
+        if -1 not in (places := places_among(ids, contexts.index)):
+            return numbers[places]
+        if not contexts.index.equals(pd.RangeIndex(count)):
             raise ValueError(
-                f"contexts is matched by label, and lacks {len(lacking):,} of the episodes, first "
-                f"{lacking[0]!r}"
+                f"contexts is matched by label, and lacks {np.sum(places < 0):,} of the episodes, "
+                f"first {ids[places.argmin()]!r}"
             )
-    numbers = pd.Index([number_in(key) for key in ids or ()], dtype=float)
-    by_id = pd.Index(ids) if numbers.hasnans else numbers
-    if not by_id.is_monotonic_increasing or (np.diff(pd.unique(episode)) < 0).any():
+    by_number = pd.Index([number_in(key) for key in ids or ()], dtype=float)
+    by_id = pd.Index(ids) if by_number.hasnans else by_number
+    first_rows = pd.Series(episodes.order).groupby(episodes.episode).min().to_numpy()
+    if not by_id.is_monotonic_increasing or not values.is_sorted(first_rows):
         raise ValueError(
-            "contexts could be in the order of the log's rows or in that of the episodes' ids, "
-            "which differ. Pass a DataFrame whose index is the episodes' ids"
+            "contexts could be in the order of the log's rows or in that of the episodes' ids or "
+            "times, which differ. Pass a DataFrame whose index is the episodes' ids"
         )
-    if len(values) != episodes:
-        raise ValueError(f"contexts has {len(values):,} rows, but the log {episodes:,} episodes")
-    return values
+    if len(numbers) != count:
+        raise ValueError(f"contexts has {len(numbers):,} rows, but the log {count:,} episodes")
+    return numbers

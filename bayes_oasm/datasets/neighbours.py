@@ -1,14 +1,17 @@
-"""Coverage by similarity: an item covers the items near it."""
+"""Coverage by similarity, in which an item covers those near it, and what hits add to it."""
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
+from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Bools, Floats
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
 
@@ -18,6 +21,7 @@ _SHARE = 0.03  # of the items that one covers on MovieLens 1M, at the paper's ra
 _FEWEST, _MOST = 2, 300  # neighbours that a chosen radius aims at
 _MOST_DISTANCES = 20_000_000
 _PAIR_BYTES = 64  # at the peak, with the objective's own copies
+_MOST_USERS, _EPISODES, _AS_GOOD = 2000, 20, 0.6  # in judging what hits are worth
 
 
 def within(points: Floats, radius: float) -> scipy.sparse.csr_array:
@@ -32,6 +36,31 @@ def within(points: Floats, radius: float) -> scipy.sparse.csr_array:
     own = np.arange(count)
     rows, columns = np.concatenate([left, right, own]), np.concatenate([right, left, own])
     return scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (count, count))
+
+
+def nearest(points: Floats, neighbours: float | None) -> scipy.sparse.csr_array:
+    """Return each point's nearest, itself included: so many, or else about 3% of all."""
+    count = len(points)
+    if neighbours is None:
+        neighbours = 1 + min(_usual_neighbours(count), (count - 1) / 2)
+    _require_items(neighbours, count)
+    size = round(neighbours)
+    require_memory(f"{count:,} items that each cover {size:,}", _PAIR_BYTES * count * size)
+    _, found = KDTree(points).query(points, k=np.arange(1, size + 1))
+    # Among points that coincide, its own may not have been found.
+    own = np.arange(count)
+    found[:, -1] = np.where((found == own[:, None]).any(axis=1), found[:, -1], own)
+    entries = np.ones(found.size, bool), (np.repeat(own, size), found.ravel())
+    return scipy.sparse.csr_array(entries, (count, count))
+
+
+def _usual_neighbours(count: int) -> float:
+    return float(np.clip(_SHARE * (count - 1), _FEWEST, _MOST))
+
+
+def _require_items(neighbours: float, count: int) -> None:
+    if neighbours > count:
+        raise ValueError(f"neighbours is {neighbours:g}, but there are only {count:,} items")
 
 
 def checked_reach(
@@ -54,8 +83,7 @@ def radius_for(points: Floats, neighbours: float | None) -> float:
     """
     count = len(points)
     if neighbours is not None:
-        if neighbours > count:
-            raise ValueError(f"neighbours is {neighbours:g}, but there are only {count:,} items")
+        _require_items(neighbours, count)
         distances = cdist(_sample(points, max(_MOST_DISTANCES // count, 50)), points)
         rank = round(neighbours * len(distances)) - 1
         reach = np.partition(distances.ravel(), rank)[rank]
@@ -66,7 +94,7 @@ def radius_for(points: Floats, neighbours: float | None) -> float:
         return min(radii, key=lambda radius: abs(np.count_nonzero(distances <= radius) - rank - 1))
     if count == 1:
         return 0.0
-    share = min(np.clip(_SHARE * (count - 1), _FEWEST, _MOST) / (count - 1), 0.5)
+    share = min(_usual_neighbours(count) / (count - 1), 0.5)
     return _rounded_up(np.quantile(pdist(_sample(points, 2000)), share, method="lower"), 3)
 
 
@@ -92,6 +120,42 @@ def near(points: Floats, radius: float) -> scipy.sparse.csr_array:
     return covers
 
 
+def worth_of_hits(objective: Coverage, budget: int, states: Bools | Floats) -> list[str]:
+    """Return a line, and warn, if never getting a hit would earn about as much as the oracle.
+
+    `states` is a population's table, or the items' chances if they are independent.
+    """
+    table, random = _sample(np.atleast_2d(states), _MOST_USERS), np.random.default_rng(0)
+    users = table[random.integers(len(table), size=_EPISODES)]
+    answers = random.random(users.shape) < users
+    oracle = np.mean([_greedy_return(objective, budget, table, user) for user in answers])
+    never = np.zeros((1, table.shape[1]), bool)
+    floor = _greedy_return(objective, budget, never, never[0])
+    if not floor or floor < _AS_GOOD * oracle:
+        return []
+    fact = f"{budget} misses would earn {floor:.3g}, and the oracle only about {oracle:.3g}"
+    cure = "so there is little to learn. Let items cover alike, or let a miss earn less"
+    warn(f"the problem is degenerate: {fact}, {cure}.", DataWarning)
+    return [f"Hits hardly matter: {fact}"]
+
+
+def _greedy_return(objective: Coverage, budget: int, table: Bools | Floats, user: Bools) -> float:
+    """Return the sum of the oracle's expected gains (Equations 5 and 6), for one user."""
+    covers, miss, total = objective.matrix, objective.miss, 0.0
+    unpicked, unhit = objective.weights.copy(), objective.weights.copy()
+    available = np.ones(covers.shape[0], bool)
+    for _ in range(budget):
+        gains = miss * (covers @ unpicked) + (1 - miss) * table.mean(axis=0) * (covers @ unhit)
+        item = int(np.where(available, gains, -1).argmax())
+        elements = covers.indices[covers.indptr[item] : covers.indptr[item + 1]]
+        total, available[item], unpicked[elements] = total + gains[item], False, 0
+        if user[item]:
+            unhit[elements] = 0
+        if table.dtype == bool:
+            table = table[table[:, item] == user[item]]
+    return total
+
+
 def standardized(columns: Floats) -> Floats:
     """Return the columns with mean 0 and variance 1. A constant column becomes zero."""
     scaled = columns / np.maximum(np.abs(columns).max(axis=0), 1e-300)
@@ -105,7 +169,7 @@ def with_intercept(columns: Floats) -> Floats:
     return features / math.sqrt(features.any(axis=0).sum())
 
 
-def _sample(points: Floats, most: int) -> Floats:
+def _sample(points: NDArray[Any], most: int) -> NDArray[Any]:
     if len(points) <= most:
         return points
     return points[np.random.default_rng(0).choice(len(points), most, replace=False)]

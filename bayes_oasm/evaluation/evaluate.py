@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from bayes_oasm.datasets.files import Source
 from bayes_oasm.datasets.log import read_log
@@ -96,6 +97,14 @@ def evaluate(
     read = state.checked_log(log)
     if read.propensity is not None and np.isnan(read.propensity).all():
         read = replace(read, propensity=None)
+    if read.propensity is not None:
+        read.require_order("the weights depend on")
+        if read.inexact:
+            raise ValueError(
+                f"the weights need each episode's picks as they were made, but in {read.source} "
+                f"{read.inexact}. Leave out such episodes, or for the model's estimate alone give "
+                "--columns propensity=none (columns= in Python)"
+            )
     episodes = Episodes.from_log(read, agent.budget)
     fit = partial(fit_answers, state, using, seed=seed)
     posterior, target = fit(read), Target(state)
@@ -103,13 +112,16 @@ def evaluate(
 
     returns = target.returns()
     rows = {"direct": _direct(target, episodes, posterior, first, draws, level).within(returns)}
-    remarks, ess = _notes_on_lengths(episodes, read.episodes), np.nan
+    remarks, ess = _notes_on_lengths(episodes, read.episodes), dict[str, float]()
     if read.propensity is None:
         remarks["direct"] = ["The log has no propensities, so this rests on the model alone."]
     else:
         remarks["direct"].insert(0, "This rests on the model alone.")
         weighted = Weighted(_cross_fitted(target, episodes, fit, read, second, draws, seed))
-        unseen, ess = min(abs(weighted.missing_weight()), 1), weighted.ess
+        unseen, whole = min(abs(weighted.missing_weight()), 1), episodes.length >= agent.budget
+        # Where the model fills in picks, only whole episodes correct all of it.
+        complete = effective_size(weighted.terms.weight[whole, -1])
+        ess = {"direct": complete, "ips": weighted.ess, "snips": weighted.ess, "dr": complete}
         rows["ips"] = weighted.importance_sampling(returns, level).within(returns, unseen)
         rows["snips"] = weighted.self_normalised(returns, level).within(returns, unseen)
         rows["dr"] = weighted.doubly_robust(returns, level).within(returns, unseen)
@@ -117,6 +129,15 @@ def evaluate(
             warn(doubt := f"The log cannot tell: {'; '.join(reasons)}.", NotedWarning)
             for row in _WEIGHTED:
                 remarks[row].insert(0, doubt)
+        elif complete < _LEAST_EPISODES:
+            doubt = (
+                f"The log cannot tell: its episodes with all {agent.budget} picks count as only "
+                f"{complete:.3g} of the agent's. Give the agent a smaller budget."
+            )
+            warn(doubt, NotedWarning)
+            remarks["dr"].insert(0, doubt)
+            unlogged = 1 - np.minimum(episodes.length / agent.budget, 1).mean()
+            rows["dr"] = rows["dr"].within(returns, unlogged)
     if learned := _has_learned(state, read):
         warn(f"{_LEARNED} Evaluate it on episodes that it has not seen.", NotedWarning)
     for row, estimate in rows.items():
@@ -128,7 +149,10 @@ def evaluate(
             remarks[row].append("More draws would narrow the interval.")
     warn_of_status("evaluate", target.status)
     return pd.DataFrame(
-        [(one.value, one.low, one.high, ess, " ".join(remarks[row])) for row, one in rows.items()],
+        [
+            (one.value, one.low, one.high, ess.get(row, np.nan), " ".join(remarks[row]))
+            for row, one in rows.items()
+        ],
         pd.Index(list(rows), name="estimator"),
         ["estimate", "low", "high", "ess", "note"],
     )
@@ -228,10 +252,20 @@ def _notes_on_lengths(episodes: Episodes, logged: int) -> dict[str, list[str]]:
 
 
 def _has_learned(agent: AgentState, log: Log) -> bool:
-    """Tell whether the agent's history is a stretch of the log, or the log one of its history."""
+    """Tell whether a stretch of the agent's history has the log's answers, or the reverse.
+
+    They may be in any order, where answers drawn afresh would hardly be just as many of each kind.
+    """
     if getattr(agent.policy, "epsilon", None) == 1:  # which picks alike whatever it has learned
         return False
     history = agent.history.columns()
     pairs = (history["item"], history["state"]), (log.item, log.hit)
-    short, long = sorted(((2 * i + hit).astype(np.int32).tobytes() for i, hit in pairs), key=len)
-    return len(short) >= 4 * _LEAST_OVERLAP and short in long
+    short, long = sorted(((2 * item + hit).astype(np.int32) for item, hit in pairs), key=len)
+    if len(short) < _LEAST_OVERLAP:
+        return False
+    sums = np.append(np.uint64(0), np.cumsum(pd.util.hash_array(long)))
+    stretches = sums[len(short) :] - sums[: -len(short)]
+    _, counts = np.unique(short, return_counts=True)
+    by_chance = len(stretches) * stats.multinomial.pmf(counts, len(short), counts / len(short))
+    same_answers = by_chance < 1e-3 and pd.util.hash_array(short).sum() in stretches
+    return same_answers or short.tobytes() in long.tobytes()

@@ -1,8 +1,8 @@
 """The model of the users' answers, on which the direct and doubly robust estimates rest."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from jax import Array
 
 from bayes_oasm.evaluation.target import World
@@ -38,14 +38,11 @@ def fit_answers(agent: AgentState, using: Using | None, log: Log, seed: int) -> 
     features, transform = agent.catalogue.features, agent.policy.transform
     if inference.reads_episodes and agent.steps.features_change:
         transform = None  # latent types follow the answers in its place
-    has_intercept = ((np.ptp(features, axis=0) == 0) & (features[0] != 0)).any()
-    logistic = isinstance(inference, Laplace) and inference.model is None
-    if using is None and logistic and transform is None and not has_intercept:
-        features = np.column_stack([features, np.ones(len(features))])
     budget = None if transform is None else agent.catalogue.budget
     history = History.from_log_alone(log, features, transform, budget, seed).labelled(transform)
+    history = replace(history, wants_intercept=True)
     fitted = Fitted(history, inference, Sampling(_CHAINS, _DRAWS, seed), new_features=True)
-    return Posterior(posterior_states(fitted.draws, fitted.name), history.setup)
+    return Posterior(posterior_states(fitted.draws, fitted.name), fitted.history.setup)
 
 
 def _like(own: Inference) -> Inference:

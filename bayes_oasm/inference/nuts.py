@@ -114,8 +114,8 @@ class NUTS(BayesianInference):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(
-            steps=checks.integer("steps", self.steps, 1),
-            window=None if self.window is None else checks.integer("window", self.window, 2),
+            steps=checks.integer("steps", self.steps, 1, 10**6),
+            window=None if self.window is None else checks.integer("window", self.window, 2, 10**6),
         )
 
     def prepare(self, setup: Setup) -> Self:

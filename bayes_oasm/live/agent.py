@@ -54,8 +54,8 @@ class Agent:
         Any that `compare` takes. `LinOASM(rho="theory")` needs its `horizon`, or the agent's.
     seed : int
     forgetting : float, from 0 to 1
-        The share of its weight that every observation loses with each finished episode, so that
-        about the last 1 / `forgetting` episodes count. The prior is not discounted.
+        The share of its weight that every observation loses with each episode, finished or in a
+        log, so that about the last 1 / `forgetting` episodes count. The prior is not discounted.
     horizon : int, optional
         The number of episodes that you expect, which an index reads as `step.horizon`.
     propensities : bool, or int of at least 10
@@ -185,7 +185,7 @@ class Agent:
 
         `learn(items, states)` takes some answers. Their order does not matter, and items may
         repeat. With latent types, or features that change, one call is one user's episode, in
-        order. `learn(log)` takes many episodes, as one call for each would.
+        order. `learn(log)` takes many episodes, and forgets with each as with one of its own.
 
         Parameters
         ----------
@@ -308,7 +308,7 @@ class Agent:
         state, log = self.state, self.state.checked_log(log)
         name = f"the items under each episode of {log.source}"
         state.steps.require_episodes(name, log.item, log.episode)
-        state.learned, features = state.steps.observe_log(state.learned, log)
+        state.learned, features = state.steps.observe_log(state.learned, log, state.forgetting)
         state.history.extend_by_log(log, state.finished, features)
 
     @functools.cached_property

@@ -22,7 +22,7 @@ _COLUMNS = {
     "item": "i",
     "state": "b",
     "predicted": "d",
-    "finished": "q",  # the episodes that were finished when it was learned
+    "finished": "q",  # the episodes finished by now, less all that have aged it
     "propensity": "d",
     "features": "d",  # rows end to end, and only where they change
 }
@@ -67,13 +67,15 @@ class Answers:
 
     def extend_by_log(self, log: Log, finished: int, features: Floats | None) -> None:
         """Add the episodes of a log, with each answer's features if they change."""
+        earlier = np.array(self._columns["finished"]) - log.episodes
+        self._columns["finished"] = array(_COLUMNS["finished"], earlier.tobytes())
         new = {
             "episode": np.min(self._columns["episode"], initial=0) - 1 - log.episode,
             "pick": log.pick + 1,
             "item": log.item,
             "state": log.hit,
             "predicted": np.full(len(log), np.nan),
-            "finished": np.full(len(log), finished),
+            "finished": finished - (log.episodes - 1 - log.episode),
             "propensity": np.full(len(log), np.nan),
             "features": np.zeros(0) if features is None else features,
         }

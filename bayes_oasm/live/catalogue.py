@@ -115,7 +115,7 @@ class AgentCatalogue:
 
     def extended(self, features: ArrayLike, objective: object) -> "AgentCatalogue":
         """Return the catalogue with more items."""
-        values = checks.real_array("features", features, ("item", "column"))
+        values = checks.feature_array(features)
         labels = _labels(features)
         if values.shape[1] != self.features.shape[1]:
             raise ValueError(

@@ -1,11 +1,9 @@
 """The agent's file. `docs/reference/development.md` describes it."""
 
 import io
-import json
 import lzma
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -55,21 +53,10 @@ def write_agent(path: Path, agent: AgentState) -> None:
     learned = _arrays(agent.learned) if agent.ready else {}
     arrays = {f"history.{name}": values for name, values in agent.history.columns().items()}
     arrays |= {f"knowledge.{name}": values for name, values in learned.items()}
-    variables = {
-        name: ([f"size{n}_{axis}" for axis, n in enumerate(x.shape)], x)
-        for name, x in arrays.items()
-    }
-    dataset = xr.Dataset({"features": (("candidate", "feature"), catalogue.features), **variables})
-    # Text, so that no label or setting can be of a type that netCDF lacks.
-    text = json.dumps(about, default=np.ndarray.tolist).encode()
-    dataset["about"] = ("about_byte", np.frombuffer(text, np.uint8))
+    dataset = storage.from_arrays(about, arrays)
+    dataset["features"] = ("candidate", "feature"), catalogue.features
     dataset["open"] = ("open_byte", np.frombuffer(_open_archive(episodes, learned), np.uint8))
     storage.write(path, "agent", with_objective(dataset, catalogue.objective))
-
-
-def read_about(dataset: xr.Dataset) -> dict[str, Any]:
-    """Return the file's settings and counts."""
-    return json.loads(dataset["about"].values.tobytes())
 
 
 @float64()
@@ -78,7 +65,7 @@ def read_agent(
 ) -> AgentState:
     """Return the agent in a file of any format version."""
     with storage.unpacking(path):
-        about, arrays = read_about(dataset), {str(name): x.values for name, x in dataset.items()}
+        about, arrays = storage.to_arrays(dataset)
         if "open" in arrays:  # version 1 has the open episodes' arrays as variables
             with np.load(io.BytesIO(lzma.decompress(arrays["open"].tobytes()))) as archive:
                 arrays |= archive

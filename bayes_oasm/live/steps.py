@@ -188,14 +188,17 @@ class AgentSteps:
             state = self._call(_observe, self._policy.inference, state, batch)
         return state
 
-    def observe_log(self, state: PolicyState, log: Log) -> tuple[PolicyState, Floats | None]:
+    def observe_log(
+        self, state: PolicyState, log: Log, forgetting: float
+    ) -> tuple[PolicyState, Floats | None]:
         """Return the state after a log's episodes, and each answer's features if they change."""
         from bayes_oasm.posterior.history import History, observe_all
 
         history = History.from_log(log, self.prepared.setup, self.prepared.features)
         rows = log.episodes * self._budget if self.reads_episodes else len(log)
         state = self._with_room(state, rows)
-        return observe_all(self.prepared, state, history), history.features
+        keep = 1 - forgetting if forgetting else None
+        return observe_all(self.prepared, state, history, keep), history.features
 
     def discount(self, state: PolicyState, keep: float) -> PolicyState:
         """Return the state with every answer's weight multiplied by `keep`."""

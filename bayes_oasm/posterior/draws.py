@@ -28,8 +28,10 @@ from bayes_oasm.runtime.compiler import TRACING
 from bayes_oasm.runtime.component import overrides
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import NumericalWarning, warn
-from bayes_oasm.runtime.tracing import name_of
+from bayes_oasm.runtime.system import require_memory
+from bayes_oasm.runtime.tracing import MissingCode, name_of
 
+_MOST_CHAINS, MOST_DRAWS = 1000, 10**6
 _MOST_REPEATS = 4  # of each distinct draw, before a warning
 _MOST_NUMBERS = 10_000_000  # in the predictions of one chunk of draws
 
@@ -45,7 +47,8 @@ class Sampling(NamedTuple):
     @classmethod
     def from_arguments(cls, chains: int, draws: int, seed: int, run: int = 0) -> Self:
         """Check a user's numbers."""
-        chains, draws = checks.integer("chains", chains, 1), checks.integer("draws", draws, 1)
+        chains = checks.integer("chains", chains, 1, _MOST_CHAINS)
+        draws = checks.integer("draws", draws, 1, MOST_DRAWS)
         return cls(chains, draws, checks.seed(seed), run)
 
     @property
@@ -74,15 +77,21 @@ class PosteriorDraws:
     points: Floats
     statistics: dict[str, Numbers]
     prior: HasPrior | None  # the model whose prior they rest on, if the inference declares it
+    # Draws that were loaded without the user's model have only what that model said of them.
+    missing: MissingCode | None = None
+    saved_sites: dict[str, Floats] | None = None
 
     @classmethod
     def from_inference(cls, prepared: Prepared, history: History, sampling: Sampling) -> Self:
         """Return the inference's own sample, or else draws from its belief after all answers."""
         inference = prepared.policy.inference
         check_site_names(inference)
+        count, (items, width) = sampling.chains * sampling.draws, history.at_first_pick.shape
+        size = 8 * items if inference.reads_episodes else width
+        require_memory(f"{count:,} draws", 40 * count * (size + 10))
         drawn = _by_sample(prepared, history, sampling) or _by_belief(prepared, history, sampling)
         _warn_of_failures(name_of(inference), drawn)
-        prior = _prior(inference, drawn.model)
+        prior = prior_of(inference, drawn.model)
         return cls(history, sampling, drawn.model, drawn.points, drawn.statistics, prior)
 
     @property
@@ -93,10 +102,12 @@ class PosteriorDraws:
     @property
     def predicts_answers(self) -> bool:
         """Whether it has each answer's chance. Without a model it lacks those at later picks."""
-        return self.model is not None or self.history.features is None
+        return self.model is not None or (self.history.features is None and not self.missing)
 
     def require_predictions(self, refusal: str) -> None:
         """Raise unless it has each answer's chance."""
+        if self.missing:
+            raise self.missing.error()
         if not self.predicts_answers:
             raise ValueError(
                 f"{refusal}: it draws only chances at a first pick, and the features change. Give "
@@ -148,7 +159,7 @@ class PosteriorDraws:
     def sites(self) -> dict[str, Floats]:
         """Return the draws of the model's latent and deterministic sites."""
         if self.model is None:
-            return {}
+            return self.saved_sites or {}
         return self.model.sites_on_host(self.points, self.history.at_first_pick)
 
     def axes(self, sites: Mapping[str, Floats]) -> dict[str, dict[str, Labels]]:
@@ -262,7 +273,13 @@ def _by_belief(prepared: Prepared, history: History, sampling: Sampling) -> Mode
     return ModelDraws(model, by_chain, {})
 
 
-def _prior(inference: Inference, model: Predictor | None) -> HasPrior | None:
+def declared_model(inference: Inference) -> Predictor | None:
+    """Return the model that a prepared inference declares, if it does."""
+    return getattr(inference, "prepared_model", None)
+
+
+def prior_of(inference: Inference, model: Predictor | None) -> HasPrior | None:
+    """Return the model whose prior draws of that model rest on, if the inference declares it."""
     if isinstance(model, HierarchicalModel):
         return HierarchicalModel(model.design)
     if isinstance(inference, BayesianInference) and isinstance(model, Model):

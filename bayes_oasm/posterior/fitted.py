@@ -11,22 +11,25 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_oasm.datasets.files import Source
-from bayes_oasm.datasets.log import read_features, read_log
-from bayes_oasm.datasets.read import Columns
+from bayes_oasm.datasets.items import read_item_table, with_ids_as_index
+from bayes_oasm.datasets.log import read_log
+from bayes_oasm.datasets.read import Columns, Reading
 from bayes_oasm.features import AnyTransform, check_transform
-from bayes_oasm.inference.bayesian import BayesianInference
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
+from bayes_oasm.inference.nuts import NUTS
+from bayes_oasm.inference.svi import SVI
 from bayes_oasm.policies.bayesian import inference_for
 from bayes_oasm.policies.policy import BasePolicy, check_policy
-from bayes_oasm.policies.prepare import check_scale
+from bayes_oasm.policies.prepare import Prepared, check_scale
 from bayes_oasm.posterior.checks import CHECKS, Finding, run_checks
 from bayes_oasm.posterior.comparison import BASELINE, compare_models
 from bayes_oasm.posterior.draws import PosteriorDraws, Sampling
-from bayes_oasm.posterior.groups import ArvizData, Contents, posterior_data
+from bayes_oasm.posterior.groups import ArvizData, Contents, as_arviz, posterior_data, within_memory
 from bayes_oasm.posterior.history import History, Using
+from bayes_oasm.posterior.saving import SavedFit, write_fit
 from bayes_oasm.posterior.states import posterior_states
-from bayes_oasm.protocols import States
+from bayes_oasm.protocols import Inference, States
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
@@ -57,12 +60,11 @@ class Fitted:
         new_features: bool = False,
     ) -> None:
         """Fit the history. Unlike a problem's or an agent's, `new_features` are yet unchecked."""
-        self.history, self.inference = history, snapshot(inference_for("using", inference))
-        self.name = name_of(self.inference)
-        if isinstance(self.inference, BayesianInference) and self.inference.model:
-            self.name += f" ({name_of(self.inference.model)})"
+        self._given, self.inference = history, snapshot(inference_for("using", inference))
+        if history.wants_intercept and _is_logistic(self.inference) and not history.has_intercept:
+            history = history.with_intercept()
+        self.history = history
         with recorded() as warnings:
-            self._prepared = history.prepare(self.inference)
             if new_features:
                 check_scale([self._prepared])
             sampling = sampling or Sampling()
@@ -73,6 +75,27 @@ class Fitted:
 
     def __repr__(self) -> str:
         return f"Fitted({self.name}, {self.history.size})"
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_prepared"}
+
+    @property
+    def name(self) -> str:
+        """What tables call the model, with its inference unless that is the usual one."""
+        inference = name_of(self.inference)
+        if (model := getattr(self.inference, "model", None)) is not None:
+            return f"{inference} ({name_of(model)})"
+        names = {Laplace: "logistic", NUTS: "logistic (NUTS)", SVI: "logistic (SVI)"}
+        return names.get(type(self.inference), inference)
+
+    @functools.cached_property
+    def _prepared(self) -> Prepared:
+        return self.history.prepare(self.inference)
+
+    @float64()
+    def save(self, path: PathLike) -> None:
+        """Write a file with the draws, which `load` reads. A failure leaves the last one whole."""
+        write_fit(as_path(path), SavedFit(self._given, self.inference, self.draws, self.warnings))
 
     @float64()
     def posterior(
@@ -98,8 +121,9 @@ class Fitted:
             own.run,
         )
         contents = Contents.from_arguments(episode, self.history.last_episode, leave_out, pointwise)
-        drawn = self.draws if sampling == own else None
-        return posterior_data(self._prepared, self.history, sampling, contents, drawn)
+        if sampling != own or contents.episodes != [self.history.last_episode]:
+            return posterior_data(self._prepared, self.history, sampling, contents)
+        return as_arviz([self.draws], within_memory(self.draws.typed, self.history, own, contents))
 
     @float64()
     def summary(self, kind: str = "parameters") -> pd.DataFrame:
@@ -249,6 +273,24 @@ class Fitted:
         return [places[item] for item in wanted]
 
 
+def restored(saved: SavedFit) -> Fitted:
+    """Return the fit that was read from a file."""
+    fitted = Fitted.__new__(Fitted)
+    vars(fitted).update(
+        _given=saved.given,
+        history=saved.draws.history,
+        inference=saved.inference,
+        draws=saved.draws,
+        warnings=saved.warnings,
+    )
+    return fitted
+
+
+def _is_logistic(inference: Inference) -> bool:
+    """Tell the logistic model from those that declare their own terms."""
+    return not isinstance(inference, Hierarchical) and getattr(inference, "model", None) is None
+
+
 def with_rivals(own: Fitted, others: Rivals | None) -> dict[str, Fitted]:
     """Return the fit and its rivals by name. An inference is fitted to the same history."""
     if others is None:
@@ -266,7 +308,7 @@ def with_rivals(own: Fitted, others: Rivals | None) -> dict[str, Fitted]:
             fits[name] = other
         else:
             inference = inference_for(f"others[{name!r}], if it is not from bo.fit,", other)
-            fits[name] = Fitted(own.history, inference, own.draws.sampling)
+            fits[name] = Fitted(own._given, inference, own.draws.sampling)  # noqa: SLF001
     if own in fits.values():
         return fits
     name = own.name
@@ -282,6 +324,7 @@ def fit(
     using: Using | None = None,
     columns: Columns | None = None,
     *,
+    intercept: bool = True,
     transform: AnyTransform = None,
     contexts: ArrayLike | None = None,
     chains: int = 4,
@@ -295,18 +338,22 @@ def fit(
     Parameters
     ----------
     log : DataFrame, str or Path
-        A row for each answer, with the columns `item` and `state`. Rows with the same `episode`
-        are one user's, in the order of `pick` or else as they stand. Without that column, each row
-        is an episode.
+        A row for each answer, with the columns `item` and `state`. Rows with the same `episode` and
+        `user` are one visit's, in the order of `pick`, or of `time`, or else as they stand. Without
+        episodes, each row is one. A row with a `count` stands for so many answers.
     features : array, DataFrame, str or Path
-        A row for each item. The log's items are a DataFrame's index, an array's positions, or the
-        ids of a file that is read as by `datasets.tables`. No intercept is added.
+        A row for each item, as `datasets.tables` reads them. The log's items are their ids: those
+        in a column such as "id", or else a DataFrame's index or an array's positions.
     using : Laplace, NUTS, SVI, Hierarchical or an Inference of your own, optional
         The default is `Laplace()`. A NumPyro model alone stands for `NUTS(model=)`.
     columns : dict, optional
-        The log's column for each of the roles above, by name or by position from 0.
+        The log's column for each of the roles above, by name or by position from 0. None says that
+        no column has that role.
+    intercept : bool
+        Whether the logistic model gets a last feature named "intercept", unless some features
+        already add up to a constant. A NumPyro model of your own declares its own.
     transform : optional
-        As for `Policy`. `AdaptiveFeatures(dependence=False)` scales and adds an intercept.
+        As for `Policy`. `AdaptiveFeatures(dependence=False)` scales the features.
     contexts : array or DataFrame, shape (episodes, c), optional
         What the transform reads as `seen.context`. A DataFrame is indexed by the episodes' ids.
     chains, draws, seed : int
@@ -317,15 +364,17 @@ def fit(
     using = inference_for("using", Laplace() if using is None else using)
     check_transform(transform)
     sampling, of_features = Sampling.from_arguments(chains, draws, seed), list[str]()
+    read = read_log(log, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal)
+    reading = Reading(encoding=encoding, decimal=decimal)
     if isinstance(features, str | os.PathLike):
-        features, of_features = read_features(features, encoding=encoding, decimal=decimal)
+        features, _, _, of_features = read_item_table(features, reading)
+    elif isinstance(features, pd.DataFrame):
+        features, of_features = with_ids_as_index(features, read.ids, reading)
     values = checks.real_array("features", features, ("item", "column"))
     items, names = (checks.labels_of("features", features, axis) for axis in (0, 1))
-    ids = range(len(values)) if items is None else items
-    read = read_log(
-        log, ids, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal
-    )
+    read = read.for_items(range(len(values)) if items is None else items)
     history = History.from_log_alone(read, values, transform, None, sampling.seed)
+    history = replace(history, wants_intercept=checks.flag("intercept", intercept))
     about = f"{len(np.unique(read.item)):,} of the {counted(len(read.ids), 'item')}"
     facts = (
         f"Log: {history.size} from {read.source}, about {about}, with "

@@ -46,23 +46,22 @@ class Contents(NamedTuple):
 
 
 def posterior_data(
-    prepared: Prepared,
-    history: History,
-    sampling: Sampling,
-    contents: Contents,
-    drawn: PosteriorDraws | None = None,
+    prepared: Prepared, history: History, sampling: Sampling, contents: Contents
 ) -> ArvizData:
-    """Fit the history and return ArviZ data. `drawn` is the fit to all of it, if there is one."""
+    """Fit the history after each episode that is asked for, and return ArviZ data."""
+    shown, typed = history.after(contents.episodes[-1]), prepared.policy.inference.reads_episodes
+    contents = within_memory(typed, shown, sampling, contents)
+    histories = map(history.after, contents.episodes)
+    return as_arviz(
+        [PosteriorDraws.from_inference(prepared, x, sampling) for x in histories], contents
+    )
+
+
+def as_arviz(fits: Sequence[PosteriorDraws], contents: Contents) -> ArvizData:
+    """Return the fits after those episodes as ArviZ data."""
     from bayes_oasm.runtime import arviz  # which is slow to import
 
-    shown = history.after(contents.episodes[-1])
-    contents = _within_memory(prepared, shown, sampling, contents)
-    fits = [
-        drawn
-        if drawn and episode == history.last_episode
-        else PosteriorDraws.from_inference(prepared, history.after(episode), sampling)
-        for episode in contents.episodes
-    ]
+    shown = fits[-1].history
     each = [_of_posterior(fit, shown, contents) for fit in fits]
     groups = each[-1] | _of_prior(fits[-1], contents) | _of_answers(shown)
     stacked = _stacked(each) if contents.over_time else {}
@@ -93,12 +92,12 @@ def log_likelihoods(predicted: AnswerLogits, hits: Numbers) -> Floats:
     return either.take(predicted.columns + predicted.logits.shape[-1] * hits, axis=-1)
 
 
-def _within_memory(
-    prepared: Prepared, history: History, sampling: Sampling, contents: Contents
+def within_memory(
+    typed: bool, history: History, sampling: Sampling, contents: Contents
 ) -> Contents:
     """Settle whether there are groups with an entry for each answer, and refuse what is too big."""
     items, draws = len(history.at_first_pick), sampling.chains * sampling.draws
-    if prepared.policy.inference.reads_episodes:
+    if typed:
         for_items, for_answers = 200 * items, 40 * history.padded_size  # bytes for each draw
     else:
         for_items, for_answers = 40 * items, (11 if history.features is None else 40) * len(history)

@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.features import AnyTransform, PolicyFeatures, column_names
+from bayes_oasm.features import AnyTransform, PolicyFeatures, column_names, with_ones
 from bayes_oasm.observations import (
     Batch,
     EpisodeLog,
@@ -33,7 +33,7 @@ from bayes_oasm.protocols import Inference, Setup, State, UpdateInfo
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime.checks import Bools, Floats, Integers, Labels
 from bayes_oasm.runtime.compiler import call, capacity_for
-from bayes_oasm.runtime.component import select
+from bayes_oasm.runtime.component import cast_like, select
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
@@ -63,7 +63,9 @@ class History:
         What an inference is prepared for.
     at_first_pick : array, shape (items, width)
         The features on which all items are predicted, for the first user's context.
-    item_labels, feature_labels : arrays
+    wants_intercept : bool
+        Whether the logistic model gets one, if the features lack it.
+    transform, item_labels, feature_labels
         Only a history that is shown to a user needs them: see `labelled`.
     columns : dict of arrays, shape (answers,), or None
         What a posterior shows of each answer, if not its episode and pick from 1.
@@ -87,7 +89,9 @@ class History:
     setup: Setup
     policy_features: PolicyFeatures
     at_first_pick: Floats
+    wants_intercept: bool = False
 
+    transform: AnyTransform = None
     item_labels: Labels = field(default_factory=lambda: np.zeros(0))
     feature_labels: Labels = field(default_factory=lambda: np.zeros(0))
     columns: Mapping[str, Numbers] | None = None
@@ -134,6 +138,8 @@ class History:
         )
         if policy_features.transform is None:
             return history
+        if log.unordered and policy_features.reads_answers(setup.context):
+            log.require_order("features that follow the answers depend on")
         history._require_room()
         batches, places, contexts = history.batches(), history.places, None
         if log.contexts is not None:
@@ -194,7 +200,28 @@ class History:
         if contexts is None:
             contexts = np.arange(0 if self.setup.context is None else len(self.setup.context))
         names = column_names(transform, self.at_first_pick.shape[1], features, contexts)
-        return replace(self, item_labels=items, feature_labels=names)
+        return replace(self, transform=transform, item_labels=items, feature_labels=names)
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether some of the features add up to a constant, as those of a category do."""
+        rows = self.at_first_pick if self.features is None else self.features
+        rows = rows / np.maximum(np.abs(rows).max(axis=0), np.finfo(float).tiny)
+        weights, *_ = np.linalg.lstsq(rows, np.ones(len(rows)))
+        return bool(np.allclose(rows @ weights, 1, atol=1e-6))
+
+    def with_intercept(self) -> Self:
+        """Return it with a last feature of ones."""
+        names = [*map(str, self.feature_labels)]
+        return replace(
+            self,
+            features=None if self.features is None else with_ones(self.features),
+            policy_features=self.policy_features.with_intercept(),
+            at_first_pick=with_ones(self.at_first_pick),
+            feature_labels=np.array(
+                [*names, "(intercept)" if "intercept" in names else "intercept"]
+            ),
+        )
 
     def after(self, episode: int) -> Self:
         """Return the history as it was after that episode. Logged ones are not counted."""
@@ -345,21 +372,56 @@ def first_states(
     return [learned[id(state)] for state in states]
 
 
-def observe_all(prepared: Prepared, state: PolicyState, history: History) -> PolicyState:
-    """Return the state after these answers, for which its observations must have room."""
-    batches = history.batches()
-    count = len(batches.item)
-    batches = _padded(batches, 0, capacity_for(count, _CHUNK) - count)
+def observe_all(
+    prepared: Prepared, state: PolicyState, history: History, keep: float | None = None
+) -> PolicyState:
+    """Return the state after these answers, for which its observations must have room.
+
+    With `keep`, each episode leaves that share of all earlier answers' weight.
+    """
+    batches, forgetting = history.batches(), None
+    count, last = len(batches.item), len(history.starts) - 1
+    spare = capacity_for(count, _CHUNK) - count
+    if keep is not None:
+        episode = history.episodes[history.places % history.setup.budget == 0]
+        shares = np.where(np.diff(episode, prepend=-1) > 0, keep, 1.0), keep ** (last - episode)
+        forgetting = _Forgetting(keep ** (last + 1), *(np.pad(x, (0, spare)) for x in shares))
     inference, features = prepared.policy.inference, prepared.setup.features
-    return call(_observe_all, inference, features, state, batches, count)
+    batches = _padded(batches, 0, spare)
+    return call(_observe_all, inference, features, state, batches, count, forgetting)
+
+
+class _Forgetting(NamedTuple):
+    """The shares of their weight that answers keep."""
+
+    earlier: Numbers  # those from before the batches, at the end
+    before: Numbers  # (batches,) all so far, before each batch
+    own: Numbers  # (batches,) each batch's, at the end
 
 
 def _observe_all(
-    inference: Inference, features: Array, state: PolicyState, batches: Batch, count: Array
+    inference: Inference,
+    features: Array,
+    state: PolicyState,
+    batches: Batch,
+    count: Array,
+    forgetting: _Forgetting | None,
 ) -> PolicyState:
     def observe(place: Array, state: PolicyState) -> PolicyState:
-        return algorithm.observe(inference, state, _batch_at(batches, place, features))
+        batch = _batch_at(batches, place, features)
+        if forgetting is None:
+            return algorithm.observe(inference, state, batch)
+        faded = inference.discount(state.inference, forgetting.before[place])
+        fit = cast_like(
+            inference.observe(cast_like(faded, state.inference), batch), state.inference
+        )
+        # The rows get their last weight at once, since to discount them all takes long.
+        weight, rows = forgetting.own[place], state.observations
+        added = rows.add(batch._replace(pulls=weight * batch.pulls, wins=weight * batch.wins))
+        return PolicyState(replace(added, total=rows.total + batch.pulls.sum()), fit, state.index)
 
+    if forgetting is not None:
+        state = state._replace(observations=state.observations.discounted(forgetting.earlier))
     return lax.fori_loop(0, count, observe, state)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 
 from bayes_oasm.runtime.checks import Floats, Labels
 
@@ -93,8 +94,12 @@ def pareto_k(log_weights: Floats) -> float:
 
 def loo(log_likelihoods: Floats) -> tuple[Floats, Floats]:
     """Return each column's elpd and Pareto k by PSIS-LOO, given independent draws as rows."""
-    elpd, shape = log_likelihoods[0].copy(), np.full(log_likelihoods.shape[1], -np.inf)
-    varies = ~(np.ptp(log_likelihoods, axis=0) < 1e-9)  # equal weights have no tail to fit
+    count = len(log_likelihoods)
+    elpd = np.log(count) - logsumexp(-log_likelihoods, axis=0)  # without smoothing
+    shape = np.where(np.ptp(log_likelihoods, axis=0) < 1e-9, -np.inf, np.inf)
+    # A tail can be fitted only to weights that differ, and the draws of an ensemble repeat.
+    tail = np.sort(log_likelihoods, axis=0)[: int(min(count / 5, 3 * np.sqrt(count))) + 1]
+    varies = (shape > 0) & (np.sum(np.diff(tail, axis=0) > 0, axis=0) >= max(len(tail) / 2, 5))
     if varies.any():
         values: dict[str, ArrayLike] = {"state": log_likelihoods[None, :, varies]}
         data = build({"log_likelihood": Group(values, {}, {"state": ["episode"]})})

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import re
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -194,6 +195,29 @@ def labels_of(name: str, value: Any, axis: int) -> Labels | None:
         raise ValueError(f"{name} has the label {unique[counts.argmax()].item()!r} more than once")
     labels.flags.writeable = False
     return labels
+
+
+def names_ids(column: object) -> bool:
+    """Tell a column's name such as id, item_id or movieId, or pandas' for one without a name."""
+    pattern = r"(?i:(item|movie|product)?id|item|sku|.*[\W_]id|unnamed: [\d.]+)|.*[a-z]I[Dd]"
+    return isinstance(column, str) and bool(re.fullmatch(pattern, column.strip()))
+
+
+def id_column(value: Any) -> str | None:
+    """Return the name of a DataFrame's column that holds its rows' ids, if one does."""
+    columns = value.items() if is_pandas(value) and value.ndim == 2 and len(value) > 1 else ()
+    found = (name for name, cells in columns if names_ids(name) and cells.is_unique)
+    return next(found, None)
+
+
+def feature_array(value: Any) -> Floats:
+    """Return the items' features as a `real_array`. A column of ids must not pass for one."""
+    if (name := id_column(value)) is not None:
+        raise ValueError(
+            f"features has the column {name!r}, whose ids would be taken for a feature. Make it "
+            f"the index, with set_index({name!r}), or drop or rename it"
+        )
+    return real_array("features", value, ("item", "column"))
 
 
 def user_labels(table: Any) -> Labels | None:

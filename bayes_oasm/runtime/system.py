@@ -1,4 +1,4 @@
-"""What the package asks of the machine: atomic writes, the memory limit, threads and signals."""
+"""What the package asks of the machine: atomic writes, locks, memory, threads and signals."""
 
 import math
 import os
@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -39,6 +39,41 @@ def writable_folder(folder: Path) -> Path:
         cause = "it is a file" if folder.is_file() else error.strerror
         raise ValueError(f"cannot write in {folder}: {cause}") from error
     return folder
+
+
+def protect(inputs: Iterable[Path], folder: Path, patterns: Iterable[str]) -> None:
+    """Refuse to write files of those names in the folder, if one is an input under any name."""
+    there = [path for pattern in patterns for path in folder.expanduser().glob(pattern)]
+    for source in filter(Path.exists, map(Path.expanduser, inputs)):
+        if taken := [path for path in there if path.exists() and path.samefile(source)]:
+            raise ValueError(
+                f"{taken[0]} is an input, and would be written over. Give another --out"
+            )
+
+
+@contextmanager
+def locked_folder(folder: Path, cure: str = "give another --out") -> Iterator[Path]:
+    """Provide a folder to write in, which nothing else of the package may use meanwhile."""
+    folder = writable_folder(folder)
+    with locked(folder / ".bayes-oasm.lock", f"the folder {folder}", cure):
+        yield folder
+
+
+@contextmanager
+def locked(lock: Path, what: str, cure: str) -> Iterator[None]:
+    """Hold a lock file, or refuse at once. The system frees it even if the process is killed."""
+    import filelock
+
+    try:
+        held = filelock.FileLock(lock).acquire(timeout=0)
+    except filelock.Timeout:
+        raise ValueError(f"{what} is in use by another command. Wait for it, or {cure}") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock tries again if it has locked a file that is gone
+                lock.unlink()
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from bayes_oasm.datasets.suite import suite
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.system import PathLike, workers
 from bayes_oasm.studies.board import Board, confirm
-from bayes_oasm.studies.grid import run_grid
+from bayes_oasm.studies.grid import run_grid, study_folder
 from bayes_oasm.studies.names import CONTEXTUAL, option_owners, split, value_in
 from bayes_oasm.studies.sources import Sources
 from bayes_oasm.studies.study import Point, Study, read_study, trial_policy
-from bayes_oasm.studies.workers import AnyExecutor, OnDemand
+from bayes_oasm.studies.workers import AnyExecutor, OnDemand, check_executor
 
 Names = str | Iterable[str] | None
 Options = dict[str, object]  # a policy's table in a study
@@ -143,12 +143,16 @@ def run_benchmark(
 ) -> Board:
     """Sweep and confirm. Ctrl-C before the settings are chosen is raised, with the cells kept."""
     executor = _TWO_THREADS if executor is None else executor
-    tuning = run_grid(study, out, executor, progress)
-    tuning.warn("table.csv")
-    if tuning.interrupted:
-        raise KeyboardInterrupt
-    fresh = study.fresh(SIZES[size].fresh_runs, seed=None)
-    return confirm(tuning, fresh, executor, per_problem=True, progress=progress, formats=formats)
+    check_executor(executor)
+    with study_folder(study, out) as folder:
+        tuning = run_grid(study, folder, executor, progress)
+        tuning.warn("table.csv")
+        if tuning.interrupted:
+            raise KeyboardInterrupt
+        fresh = study.fresh(SIZES[size].fresh_runs, seed=None)
+        return confirm(
+            tuning, fresh, executor, per_problem=True, progress=progress, formats=formats
+        )
 
 
 def policy_tables(specs: Iterable[str]) -> dict[str, Options]:

@@ -24,6 +24,10 @@ from bayes_oasm.studies.report import BASELINE, BETTER, TIED, UNDECIDED, WORSE
 from bayes_oasm.studies.study import Point, Study, spelt, title
 from bayes_oasm.studies.workers import AnyExecutor
 
+BOARD_FILES = (
+    *(f"board.{suffix}" for suffix in ("csv", "tex", "html", "png", "pdf", "svg")),
+    *("ranking.csv", "ranking.tex", "board-regret.tex", "fresh-runs.csv"),
+)
 _RESAMPLES, _AT_ONCE = 2000, 50
 _MOST_RUNS = 10**9
 

@@ -1,6 +1,7 @@
 """A sweep: a study's whole grid, with its tables and a plot along each axis."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,9 +20,9 @@ from bayes_oasm.reporting.files import remove, write_csv, write_figure
 from bayes_oasm.reporting.plots import colour, legend, plain
 from bayes_oasm.reporting.text import decimals, shortened, with_error
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.system import PathLike, as_path
+from bayes_oasm.runtime.system import PathLike, as_path, locked_folder, protect
 from bayes_oasm.statistics import LEVEL
-from bayes_oasm.studies.board import Board, confirm
+from bayes_oasm.studies.board import BOARD_FILES, Board, confirm
 from bayes_oasm.studies.cells import Cells, Columns, groups
 from bayes_oasm.studies.identity import plan
 from bayes_oasm.studies.study import Label, Study, read_study, title
@@ -91,25 +92,35 @@ def run_sweep(
     formats: Sequence[str] = (),
 ) -> "Sweep":
     """Sweep, and write the plots as PNG and in those formats."""
-    cells = run_grid(study, out, executor, progress)
-    found, summary = Sweep(cells, progress, formats), cells.summary()
-    if cells.notes:
-        for metric in _METRICS:
+    check_executor(executor)
+    with study_folder(study, out) as folder:
+        cells = run_grid(study, folder, executor, progress)
+        found, summary = Sweep(cells, progress, formats), cells.summary()
+        for metric in _METRICS if cells.notes else ():
             for axis in found.axes or ["policy"]:
                 figure = _draw(Figure(layout="constrained"), cells.columns, summary, axis, metric)
-                write_figure(figure, cells.out, f"{metric}-by-{axis}", formats, dpi=120)
+                write_figure(figure, folder, f"{metric}-by-{axis}", formats, dpi=120)
     cells.warn("table.csv")
     return found
 
 
-def run_grid(study: Study, out: PathLike | None, executor: AnyExecutor, progress: bool) -> Cells:
+def study_folder(study: Study, out: PathLike | None) -> AbstractContextManager[Path]:
+    """Provide the study's folder, unless it is in use or a table would replace an input there."""
+    name = study.path.stem if study.path else "study"
+    folder = Path("out", name) if out is None else as_path(out)
+    protect(study.files, folder, ["table.csv", "summary.csv", *BOARD_FILES])
+    return locked_folder(folder)
+
+
+def run_grid(study: Study, folder: Path, executor: AnyExecutor, progress: bool) -> Cells:
     """Run the study's missing cells, and write their tables."""
-    check_executor(executor)
-    folder = (
-        Path("out", study.path.stem if study.path else "study") if out is None else as_path(out)
-    )
     cells = Cells.run(study, plan(study, progress), folder, executor, progress)
-    write_csv(folder / "table.csv", cells.table)
+    table = folder / "table.csv"
+    before = table.read_bytes() if table.is_file() else None
+    write_csv(table, cells.table)
+    if table.read_bytes() != before:  # a board of other cells would mislead
+        for path in (path for name in BOARD_FILES for path in folder.glob(name)):
+            path.unlink()
     write_csv(folder / "summary.csv", cells.summary())
     for metric in _METRICS:
         remove(folder, f"{metric}-by-*")  # an earlier grid's plots would mislead
@@ -210,14 +221,15 @@ class Sweep:
         """
         check_executor(executor)
         fresh = self._cells.study.against(baseline).fresh(runs, seed)
-        return confirm(
-            self._cells,
-            fresh,
-            executor,
-            per_problem=checks.flag("per_problem", per_problem),
-            progress=self._progress,
-            formats=self._formats,
-        )
+        with study_folder(fresh, self.out):
+            return confirm(
+                self._cells,
+                fresh,
+                executor,
+                per_problem=checks.flag("per_problem", per_problem),
+                progress=self._progress,
+                formats=self._formats,
+            )
 
     def plot(self, axis: str | None = None, metric: str = "regret") -> Figure:
         """Draw a figure at the last episode against an axis, with 95% confidence intervals.

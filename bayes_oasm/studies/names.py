@@ -29,7 +29,7 @@ from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.component import Component, constructor_settings, settings_of, with_settings
 from bayes_oasm.runtime.tracing import UserFunction, name_of
 from bayes_oasm.states import LogisticStates
-from bayes_oasm.storage import Code
+from bayes_oasm.storage import Code, code_in
 from bayes_oasm.studies.sources import Sources
 
 _POLICIES: dict[str, BasePolicy] = {
@@ -167,13 +167,7 @@ def code_named(references: Iterable[str]) -> Code:
             # It may also be a schedule or a model, whose keywords have defaults.
             with suppress(ValueError):
                 pending.append(resolve(name, options, sources=sources).policy)
-    code: dict[str, list[object]] = {}
-    while pending:
-        if isinstance(part := pending.pop(), Component):
-            pending += settings_of(part).values()
-        if callable(part) or isinstance(part, Component):
-            code.setdefault(name_of(part), []).append(part)
-    return code
+    return code_in(pending)
 
 
 def split(spec: str) -> tuple[str, dict[str, Any]]:

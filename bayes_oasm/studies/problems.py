@@ -61,7 +61,8 @@ def given_options(options: Mapping[str, Any], spelt: Callable[[str], str]) -> di
             if not column or role in given["columns"]:
                 form = "takes each role once, as in user=uid,item=sku"
                 raise ValueError(f"{spelt('columns')} {form}, not {text!r}")
-            given["columns"][role] = int(column) if column.isdecimal() else column
+            place = int(column) if column.isdecimal() else column
+            given["columns"][role] = None if column.lower() == "none" else place
     return given
 
 

@@ -88,6 +88,13 @@ class Study:
         """Where its relative paths start."""
         return Path() if self.path is None else self.path.parent
 
+    @property
+    def files(self) -> list[Path]:
+        """Its own file, and the data files that its problems name."""
+        given = [x for entry in self.problems for name in FILES for x in entry.values.get(name, ())]
+        paths = [self.folder / Path(x).expanduser() for x in given if isinstance(x, str | Path)]
+        return paths if self.path is None else [self.path, *paths]
+
     def against(self, baseline: str | None) -> "Study":
         """Return the study with that baseline, if one is given."""
         if baseline is None:

@@ -185,7 +185,7 @@ class InformationDirected(ScaledIndex):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(draws=checks.integer("draws", self.draws, 2))
+        self._set(draws=checks.integer("draws", self.draws, 2, 10**5))
 
     def __call__(self, state: None, belief: bo.Belief, step: bo.Step) -> Array:
         keys = jax.random.split(step.episode_key, self.draws)

@@ -143,7 +143,7 @@ class PerturbedEnsemble(Sampler):
         super().__post_init__()
         self._set(
             noise=checks.number("noise", self.noise, 0),
-            members=checks.integer("members", self.members, 2),
+            members=checks.integer("members", self.members, 2, 10**5),
         )
 
     def init(self, setup: bo.Setup, key: Array) -> EnsembleState:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -50,8 +52,33 @@ def test_a_new_agent_learns_one_part_and_is_evaluated_on_the_other(log):
         ("agent.nc log.csv --policy oasm", "--policy set up a new agent"),
         ("agent.nc log.csv --split 0.00001", "leaves none"),
         ("agent.nc log.csv --using nothing", "--using nothing"),
+        ("agent.nc log.csv --out log.csv", "log.csv is an input"),
+        ("agent.nc log.csv --out ./link.csv", "link.csv is an input"),
+        ("log.csv --features items.csv --out items.csv", "items.csv is an input"),
+        ("agent.nc log.csv --out .", "is a folder"),
     ],
 )
 def test_bad_flags(log, words, message, capsys):
+    Path("link.csv").symlink_to("agent.nc")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
     assert run(*words.split()) == 2
-    assert message in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert message in printed.err
+    assert not printed.out
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.slow
+def test_one_long_episode_does_not_set_the_budget(log, capsys):
+    def lengths(long):
+        short = log[(log["episode"] < long) | (log.index % 3 == 0)]
+        short.rename(columns={"state": "bought"}).to_csv("log.csv", index=False)
+        return run("log.csv", "--features", "items.csv", "--policy", "epsilon-greedy:epsilon=1")
+
+    assert lengths(1) == 0
+    printed = capsys.readouterr()
+    assert "a budget of 1 " in printed.err
+    estimate = next(line for line in printed.out.splitlines() if line.startswith("dr "))
+    assert float(estimate.split()[1]) == pytest.approx(0.42, abs=0.03)
+    assert lengths(600) == 2
+    assert "with --budget" in capsys.readouterr().err

@@ -47,7 +47,8 @@ def test_a_comparison_loses_no_work_to_another_or_to_signals(tmp_path):
     assert not (out / "calibration.csv").exists()
     complete = (out / "results.nc").read_bytes()
 
-    assert (entries := list((tmp_path / "cache").glob("*/*-cache")))
+    entries = list((tmp_path / "cache").glob("*/*-cache"))
+    assert entries
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:50])  # as a full disk leaves it
     stops = ((143, [signal.SIGTERM]), (130, [signal.SIGINT] * 2))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 
 import bayes_oasm as bo
 from bayes_oasm.cli.main import main
@@ -83,13 +84,57 @@ def test_every_form_of_a_file_gives_the_same_problem(clicked, tmp_path, form):
     assert_same(build(tmp_path), build(pairs_of(clicked)))
 
 
-def test_an_unknown_column_of_yes_and_no_is_announced(clicked):
+def impressions(clicked, name, yes, no):
     users, items = np.indices(clicked.shape).reshape(2, -1)
-    shown = pd.DataFrame({"user": users, "item": items, "bought": clicked.ravel()})
-    with pytest.warns(bo.DataWarning) as told:
-        build(shown)
-    assert "column 'bought' holds yes or no" in str(told[0].message)
-    assert_same(build(shown, columns={"click": "bought"}), build(pairs_of(clicked)))
+    marks = np.where(clicked.ravel(), yes, no)
+    return pd.DataFrame({"user": users, "item": items, name: marks}).sort_values(name)
+
+
+@pytest.mark.parametrize(
+    ("yes", "no"),
+    [("hit", "miss"), ("WAHR", "FALSCH"), ("x", ""), ("1", ""), ("click", "impression"), (1, -1)],
+)
+@pytest.mark.parametrize("name", ["clicked", "purchased", "event"])
+def test_marks_are_used_or_refused_until_their_column_is_named(clicked, tmp_path, name, yes, no):
+    impressions(clicked, name, yes, no).to_csv(path := tmp_path / "shown.csv", index=False)
+    columns = None
+    if name != "clicked":
+        with pytest.raises(ValueError, match=f"--columns click={name}, and if not.*click=none"):
+            build(path)
+        columns = {"click": name}
+    assert_same(build(path, columns=columns), build(pairs_of(clicked)))
+
+
+@pytest.mark.parametrize("name", ["clicked", "state", "action"])
+def test_marks_in_unknown_words_are_refused(clicked, name):
+    with pytest.raises(ValueError, match="may tell the clicks"):
+        build(impressions(clicked, name, "igen", "nem"))
+
+
+def test_columns_that_are_no_marks_are_passed_over(clicked):
+    pairs = pairs_of(clicked)
+    rows = np.arange(len(pairs))
+    more = pairs.assign(
+        premium=pairs["user"] % 2,
+        state=[f"S{user % 30}" for user in pairs["user"]],
+        device=np.where(rows % 2, "phone", "desktop"),
+    )
+    assert_same(build(more), build(pairs))
+    assert_same(build(pairs.assign(mobile=rows % 2), columns={"click": None}), build(pairs))
+
+
+def test_every_item_covers_its_nearest_however_popular(real_data):
+    baskets = pd.read_csv(real_data / "answers" / "groceries.csv.gz")
+    problem = bo.datasets.clicks(pairs_of(baskets.to_numpy()), neighbours=6)
+    covers, apart = problem.objective.covers.toarray(), cdist(*[problem.features[:, 2:]] * 2)
+    assert (covers.sum(axis=1) == 6).all()
+    assert covers.diagonal().all()
+    assert np.median(np.argsort(np.argsort(apart))[covers]) <= 3
+    with pytest.warns(bo.DataWarning, match="5 misses would earn"):
+        assert (
+            "Hits hardly"
+            in bo.datasets.clicks(pairs_of(baskets.to_numpy()), radius=0.3).description
+        )
 
 
 @pytest.mark.parametrize(

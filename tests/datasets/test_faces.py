@@ -121,6 +121,7 @@ def test_a_bad_table_is_refused(write, content, message):
         bo.datasets.faces(write(content))
 
 
+@pytest.mark.filterwarnings("ignore:.*little to learn")
 def test_boxes_in_fractions_are_announced(write):
     with pytest.warns(bo.DataWarning, match="must be in pixels"):
         bo.datasets.faces(write("width,height,x,y,side\n200,100,0.5,0.5,0.2\n"))

@@ -115,8 +115,13 @@ def test_a_workbook_names_its_rows_and_its_other_sheets(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "r.xlsx") as book:
         pd.DataFrame({"Notes": ["See May"]}).to_excel(book, sheet_name="Cover", index=False)
         RATINGS.assign(rating=[1, "x", 2]).to_excel(book, sheet_name="May", startrow=2)
-        RATINGS.to_excel(book, sheet_name="June")
+        ITEMS.to_excel(book, sheet_name="Items")
     with pytest.warns(bo.DataWarning, match="only 'May'"), pytest.raises(ValueError, match="row 5"):
+        contents("ratings", path)
+    with pd.ExcelWriter(path) as book:
+        RATINGS[:2].to_excel(book, sheet_name="May", startrow=2)
+        RATINGS[2:].to_excel(book, sheet_name="June")
+    with pytest.raises(ValueError, match="same header in the sheets 'May' and 'June'"):
         contents("ratings", path)
 
 

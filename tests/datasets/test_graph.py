@@ -34,6 +34,8 @@ def load(tmp_path):
         ",weight,target,source\n0,1,2,1\n1,1,10,1\n2,1,2,10\n",
         ",,source,target\n,,1,2\n,,1,10\n,,10,2\n",
         "node1 node2\n" + CLEAN,
+        "from to\n1 2\n1 10\nfrom to\n10 2.0\n",
+        "1,2\n# 1,3\n1,10\n# then, more\n10,2\n",
         "1 2 {}\n1 10 {}\n10 2 {}\n",
         CLEAN.replace("\n", " {'weight': 2, 'k': 1}\n"),
         "1 2 {}\n1 10 {'a': 'x; y', 'b': {'c': 1}}\n10 2 {'weight': 2}\n",
@@ -69,14 +71,22 @@ def test_a_file_may_declare_itself_undirected(load, content):
     assert "3 undirected edges" in load(content).description
 
 
+def test_a_doubtful_first_row_is_settled_by_the_columns(load):
+    edges = "manager,employee\nann,bob\nbob,cy\n"
+    named = load(edges, columns={"source": "manager", "target": "employee"})
+    assert named.item_labels.tolist() == ["ann", "bob", "cy"]
+    assert len(load(edges, columns={"source": 0, "target": 1}).features) == 5
+    assert len(load("u1,u2\nu3,u4\nu4,u5\n").features) == 5
+
+
 def test_attributes_are_no_part_of_a_name(load):
     problem = load("a b {'weight': 2, 'k': 1}\nb c {'weight': 3, 'k': 1}\n")
     assert problem.item_labels.tolist() == ["a", "b", "c"]
 
 
-def test_row_numbers_are_announced_and_columns_can_be_chosen(load):
+def test_row_numbers_are_refused_and_columns_can_be_chosen(load):
     rows = "".join(f"{i},{i % 3},{i % 4}\n" for i in range(12))
-    with pytest.warns(bo.DataWarning, match="may be row numbers"):
+    with pytest.raises(ValueError, match="may be row numbers"):
         load(rows)
     assert len(load(rows, columns={"source": 1, "target": 2}).features) == 4
     named = load("b,a\n2,1\n10,1\n2,10\n", columns={"source": "a", "target": "b"})
@@ -120,7 +130,7 @@ def test_features_are_degrees_and_eigenvectors(load):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("3 #REF!", "'#REF!' counts as a person"), ("1 02", "'02' and '2' are two")],
+    [("3 1O", "'1O' counts as a person"), ("1 02", "'02' and '2' are two")],
 )
 def test_a_mistyped_id_is_announced(load, row, message):
     with pytest.warns(bo.DataWarning, match=message):
@@ -140,6 +150,10 @@ def test_a_ring_has_finite_features(load):
         ("1\n2\n", "line 1: expected two ids"),
         (CLEAN + "4\n", "line 4: it has 1 cell,"),
         (CLEAN + "4 5 6\n", "line 4: it has 3 cells"),
+        (CLEAN + "4 #REF!\n", "line 4: the person is missing"),
+        ("manager,employee\nann,bob\nbob,cy\n", "line 1: .* may be a header .* source=0,target=1"),
+        ("0,1\nann,bob\nbob,cy\n", "line 1: .* may be a header"),
+        ("from,to\n1,2\nto,from\n3,2\n", "line 3: a second header has another order"),
         (CLEAN + "4 NA\n", "line 4: the person is missing"),
         ("0 1 0 1 1\n1 0 0 0 1\n", "line 1: expected two ids, but it has 5 cells"),
     ],

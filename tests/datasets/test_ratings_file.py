@@ -69,6 +69,8 @@ def read(tmp_path):
         "1\t10\t4.5\n1\t9\t3\n2\t10\t-1\n",
         ',timestamp,Rating,movieId,"User ID"\n0,5,4.5,10,1\n1,5,3,9,1\n2,5,-1,10,2\n',
         "dish,stars,user\n10,4.5,1\n9,3,1\n10,-1,2\n",
+        CLEAN + "# 1,8,2\n% a, b, c\n",
+        CLEAN.replace("2,10", "user,item,rating\n2,10"),
         "#item,user,rating\n10,1,4.5\n9,1,3\n10,2,-1\n",
         "# item user rating\n10 1 4.5\n9 1 3\n10 2 -1\n",
         'user,item,rating,note\n1,10,4.5,"a, b\nc"\n1,9,3,\n2,10,-1,x\n',
@@ -130,7 +132,7 @@ def test_a_header_of_unknown_names_is_announced(read):
         (CLEAN + "3,,4\n", "line 5: the item is missing"),
         (CLEAN + '3,"10,4\n4,10,1\n', "line 5: a quote is not closed"),
         ('user,item,rating,note\n1,2,3,"a\n\nb"\n1,3,x,c\n', "line 5: the rating 'x'"),
-        (CLEAN + "3,10,4\n" * 300 + "3,10,4,5,6,7,8\n", "line 305: it has 5 or more cells"),
+        (CLEAN + "3,10,4\n" * 300 + "3,10,4,5,6,7,8\n", "line 305: it has 7 cells"),
         ("ann,up,4x\nbob,up,3\n", "line 1: the rating '4x'"),
         ("# item,user,rating\n10,1,4,99\n", "line 2: it has 4 cells, but line 1 has 3"),
         ("1,10,good\n1,9,3\n", "line 1: the rating 'good'"),
@@ -204,22 +206,32 @@ def test_further_columns_of_numbers_make_no_matrix(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (
-            LONG[["user", "rating", "item"]].to_csv(header=False, index=False),
-            "items look more like",
-        ),
+        (LONG[["user", "rating", "item"]].to_csv(header=False, index=False), "items look more"),
         (LONG[["item", "rating"]].to_csv(header=False), "every rating has its own user"),
-        ("Report,2024,1\n" + LONG.to_csv(header=False, index=False), "'Report' counts as a user"),
-        ("Report;2024;Q1\nann;10;4\nbob;9;3\n", "line 1: taking 'Report', '2024', 'Q1' as a title"),
-        ("ann,up,\nbob,up,3\ncy,up,2\n", "line 1: taking 'ann', 'up' as a title"),
-        ("3,9,4\n" + CLEAN, "line 1: taking '3', '9', '4' as a title"),
+        ("Report,2024,1\n" + LONG.to_csv(header=False, index=False), "line 1: .* may be a header"),
+        (LONG.set_axis(range(3), axis=1).to_csv(index=False), "line 1: .* may be a header"),
+        ("3,9,4\n" + CLEAN, "line 1: '3', '9', '4' is like the data, but above line 2"),
+        (CLEAN + "Total,,6.5\n", "line 5: the last row, 'Total', may sum"),
     ],
     ids=range(6),
 )
-@pytest.mark.filterwarnings("ignore:.*rows repeat")
-def test_a_doubtful_reading_is_announced(read, content, message):
-    with pytest.warns(bo.DataWarning, match=message):
+def test_a_doubtful_reading_is_refused(read, content, message):
+    with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("title", ["Report;2024;Q1", "cy;7;"])
+def test_a_title_that_is_nearly_a_row_is_announced(read, title):
+    with pytest.warns(bo.DataWarning, match="line 1: taking .* as a title"):
+        assert read(f"{title}\nann;10;4\nbob;9;3\n") == read("ann;10;4\nbob;9;3\n")
+
+
+def test_the_later_of_a_repeated_pair_counts_where_there_are_times(read):
+    rows = "user,item,rating,date\n1,9,3,13.02.2024\n1,9,1,14.01.2024\n1,10,4.5,\n2,10,-1,\n"
+    with pytest.raises(ValueError, match="line 4: the time is missing"):
+        read(rows)
+    with pytest.warns(bo.DataWarning, match="The latest of each pair"):
+        assert read(rows.replace(",\n", ",01.01.2024\n")) == read(CLEAN)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import gzip
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import zscore
@@ -64,6 +65,9 @@ def test_every_saved_form_gives_the_same_problem(load, save):
         {"states": ",user,7,007,e\u0301\n0,a,-1,-1,1\n1,b,-1,+1,-1\n2,c,-1,1,1\n"},
         {"features": ",x,Item ID,y\n0,0.5,007,1\n1,-1.25,7,2\n2,3,é,4\n"},
         {"features": "id,0,1\n007,0.5,1\n7,-1.25,2\né,3,4\n"},
+        {"features": ",Unnamed: 0,id,x,y\n0,5,007,0.5,1\n1,6,7,-1.25,2\n2,8,é,3,4\n"},
+        {"features": FEATURES.replace("id", "Unnamed: 0")},
+        {"states": STATES.replace(",7", ",7.0"), "covers": COVERS.replace("\n7,", "\n7.0,")},
         {"states": STATES.upper()},
         {"covers": "p,q,Item\n0,1,7\n1,1,é\n1,0,007\n"},
         {"covers": "007,p\n7,q\né,p\né,q\né,q\n"},
@@ -91,6 +95,16 @@ def test_text_is_encoded(load):
         load({"ignore": "nte"}, features=features)
 
 
+def test_a_category_may_have_many_values(real_data):
+    folder = real_data / "answers"
+    problem = bo.datasets.tables(folder / "birds.items.csv", folder / "birds.csv.gz", miss=0)
+    genus = pd.get_dummies(pd.read_csv(folder / "birds.items.csv")["genus"])
+    np.testing.assert_array_equal(problem.features, genus)
+    assert genus.shape[1] > 50
+    with pytest.raises(ValueError, match="A category has at most 1,000"):
+        read_items(pd.DataFrame({"id": range(2002), "kind": [f"k{n // 2}" for n in range(2002)]}))
+
+
 @pytest.mark.parametrize(
     ("features", "expected"),
     [
@@ -104,10 +118,10 @@ def test_a_mark_is_decimal_where_the_file_shows_it(load, features, expected):
 
 
 @pytest.mark.parametrize("separator", ";\t|")
-def test_points_that_may_group_thousands_are_announced(load, separator):
+def test_points_that_may_group_thousands_are_refused(load, separator):
     features = "id;x\n007;990\n7;6.743\né;4.214\n".replace(";", separator)
-    with pytest.warns(bo.DataWarning, match=r"line 3: .*'6\.743' is ambiguous.*decimal="):
-        assert load(features=features).features[:, 0].tolist() == [990, 6.743, 4.214]
+    with pytest.raises(ValueError, match=r"line 3: .*'6\.743' is ambiguous.*decimal="):
+        load(features=features)
     assert load({"decimal": "."}, features=features).features[1, 0] == 6.743
     assert load({"decimal": ","}, features=features).features[:, 0].tolist() == [990, 6743, 4214]
 
@@ -154,7 +168,6 @@ def test_default_coverage_is_near_in_standard_units(tmp_path):
     [
         ({"states": "user,é,007,7,age\nann,1,0,0,30\n"}, "left out 1 column .* 'age'"),
         ({"states": "é,007,7\n1,1,1\n"}, "degenerate: 100%"),
-        ({"states": STATES + "Total,1,1,0\n"}, "line 5: 'Total' is read as data"),
         ({"covers": COVERS + "8,1,1\n"}, "left out 1 row .* '8'"),
         ({"covers": "007,p\n7,p\né,q\n8,q\n"}, "left out 1 id .* '8'"),
         ({"covers": "007,p\n7,p\n"}, "no row for 1 of the items, first 'é'"),
@@ -194,6 +207,9 @@ def test_nothing_is_left_out_in_silence(load, files, message):
         ("states", "1,007,1\n1,7,0\n1,é,0\n2,7,1\n2,é,1\n", "It is a log"),
         ("states", "é,007,7,7\n1,0,0,1\n", "has '7' more than once"),
         ("states", "user,é,007,7\n", "no rows"),
+        ("states", STATES + "Total,1,1,0\n", "line 5: the last row, 'Total', may sum"),
+        ("states", "é,007,7,count\n1,0,0,30\n", "column 'count' may say how many users"),
+        ("features", "id,user_id,x\n007,5,1\n7,6,2\né,9,3\n", "'user_id' holds ids"),
         ("states", STATES + "di,1,,0\n", "line 5: column '007' has no value"),
         ("states", STATES + "di,1,0,\n", "line 5: column '7' has no value"),
         ("states", STATES + "di,1,4,0\n", "line 5: column '007' has '4'"),

@@ -88,7 +88,8 @@ def test_the_weighted_estimates_follow_their_formulas_on_an_untidy_log():
     assert table.index.tolist() == ROWS
     assert table["estimate"]["ips"] == pytest.approx((weight * gain).sum(axis=1).mean())
     assert table["estimate"]["snips"] == pytest.approx(((weight * gain).sum() / weight.sum()).sum())
-    assert table["ess"]["dr"] == pytest.approx(weight[2].sum() ** 2 / (weight[2] ** 2).sum())
+    for row, last in (("ips", weight[2]), ("dr", weight[2][:500])):
+        assert table["ess"][row] == pytest.approx(last.sum() ** 2 / (last**2).sum())
     for words in ("100 of 600 episodes end before pick 3", "400 of 600", "50 of 600", "has 5 more"):
         assert words in table["note"]["ips"]
     assert "the model fills in" in table["note"]["dr"]
@@ -138,10 +139,32 @@ def test_the_intervals_widen_by_the_episodes_that_the_logger_never_plays():
     assert (table["high"] > whole["high"])[1:].all()
 
 
+def test_a_few_whole_episodes_do_not_pass_for_many():
+    log = pd.concat([uniform_log(1), uniform_log(2000, picks=1).eval("episode = episode + 1")])
+    with pytest.warns(bo.DataWarning, match="with all 3 picks count as only 1 of"):
+        row = evaluate(small_agent(bo.EpsilonGreedy(1.0)), log).loc["dr"]
+    assert row["ess"] == pytest.approx(1)
+    assert row["high"] - row["low"] > row["estimate"]
+
+
+def test_the_order_of_picks_is_taken_from_their_times_or_asked_for():
+    agent, log = small_agent(), uniform_log(600)
+    timed = log.assign(timestamp=pd.date_range("2024-01-01", periods=len(log), freq="s"))
+    pd.testing.assert_frame_equal(evaluate(agent, timed[::-1]), evaluate(agent, log))
+    with pytest.raises(ValueError, match="its rows are newest first"):
+        evaluate(agent, log[::-1])
+    with pytest.raises(ValueError, match="in no order of time"):
+        evaluate(agent, log.sample(frac=1, random_state=0))
+    with pytest.raises(ValueError, match="row 4 has the pick 3, and its episode lacks"):
+        evaluate(agent, log.assign(pick=log.index % BUDGET + 1).drop(index=4))
+
+
 @pytest.mark.slow
-def test_an_agent_that_has_learned_the_log_is_flagged():
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_an_agent_that_has_learned_the_log_is_flagged(shuffled):
     agent, log = small_agent(), uniform_log()
-    agent.learn(log)
+    agent.learn(log[["item", "state"]].sample(frac=1, random_state=0) if shuffled else log)
+    assert not evaluate(agent, uniform_log(seed=1))["note"].str.contains("flatters").any()
     with pytest.warns(bo.DataWarning, match="has learned from these episodes"):
         assert evaluate(agent, log)["note"].str.contains("flatters").all()
 

@@ -57,6 +57,23 @@ def test_known_answers_have_no_propensity_and_need_not_be_available():
     assert agent.start(answers=dict.fromkeys(LABELS[:BUDGET], 0)).done
 
 
+@pytest.mark.parametrize(
+    "policy", [bo.LinOASM(), slow(bo.Thompson(bo.Laplace(recursive=True))), slow(bo.OASM())]
+)
+def test_an_agent_forgets_within_a_log_as_it_does_live(policy, tmp_path):
+    log = random_log(80)
+    by_log, live = (new_agent(policy, forgetting=0.1) for _ in range(2))
+    for part in (log[log["episode"] < 30], log[log["episode"] >= 30]):
+        by_log.learn(part)
+    for _, rows in log.groupby("episode"):
+        live.start(answers=rows.set_index("item")["state"]).finish()
+    by_log.save(tmp_path / "agent.nc")
+    for agent in (by_log, bo.load(tmp_path / "agent.nc")):
+        pd.testing.assert_series_equal(chances(agent), chances(live), atol=1e-6)
+    weight = by_log.posterior(using=bo.Laplace(), chains=1, draws=5).constant_data["weight"]
+    np.testing.assert_allclose(weight, 0.9 ** (79 - log["episode"]))
+
+
 class Surprise(bo.Index):
     def init(self, setup, key):
         return jnp.zeros(())

@@ -52,7 +52,7 @@ def test_files_mean_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        (LOG.assign(state=4.5), "row 0: the state is '4.5'"),
+        (LOG.assign(state=4.5), "row 0: the state has '4.5'"),
         (LOG.assign(state=[0, -1, 1] * 40), "both 0 or no"),
         (LOG.assign(item="Heat"), "1 item without features, first 'Heat'"),
         (LOG.assign(item=None), "the item is missing"),
@@ -75,16 +75,22 @@ def test_the_command_reports_on_a_log(tmp_path, capsys):
     words = ["fit", f"{tmp_path}/log.csv", "--features", f"{tmp_path}/items.csv"]
     models = ["--using", "laplace", "--using", "laplace:prior_scale=0.01"]
     assert main([*words, *models, "--out", str(tmp_path)]) == 0
-    assert "laplace predicts episodes that were left out best" in capsys.readouterr().out
+    assert "logistic predicts episodes that were left out best" in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "theta[&lt;i&gt;$]" in page
     assert "<i>" not in page
     assert page.count("<img") == 2 * 7
     assert "'=<b>$x$" in pd.read_csv(tmp_path / "chances.csv")["item"].tolist()
-    expected = bo.fit(LOG, TABLE).compare({}).loc["Laplace", "elpd"]
+    expected = bo.fit(LOG, TABLE).compare({}).loc["logistic", "elpd"]
     assert pd.read_csv(tmp_path / "models.csv", index_col=0).loc[
-        "laplace", "elpd"
+        "logistic", "elpd"
     ] == pytest.approx(expected)
+    kept = bo.load(tmp_path / "fit.nc").summary()["mean"]
+    np.testing.assert_allclose(kept, bo.fit(LOG, TABLE).summary()["mean"])
+    assert bo.load(tmp_path / "fit-2.nc").inference == bo.Laplace(prior_scale=0.01)
+    (tmp_path / "items.csv").rename(items := tmp_path / "chances.csv")
+    assert main([*words[:3], str(items), "--out", str(tmp_path)]) == 2
+    assert "is an input" in capsys.readouterr().err
     assert main([*words, "--using", "ridge", "--out", str(tmp_path)]) == 2
     assert "--using must be" in capsys.readouterr().err
 

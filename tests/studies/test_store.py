@@ -1,4 +1,4 @@
-"""Cells that earlier releases left behind."""
+"""A study's folder: its lock, its inputs, and what earlier sweeps and releases left there."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ import pytest
 
 import bayes_oasm as bo
 from tests.release import cases
-from tests.studies.studies import TINY, sweep
+from tests.studies.studies import TINY, Before, generated, sweep
 
 FILES = Path(__file__).parents[1] / "files"
 
@@ -31,6 +31,36 @@ def put_in_place_of_a_fresh_cell(out, version, results, key):
     note["checksum"] = checksum(cell, cell.stem, note)
     cell.with_suffix(".json").write_text(json.dumps(note))
     return cell
+
+
+def test_a_folder_in_use_is_refused(tmp_path, blank_pngs):
+    def second():
+        with pytest.raises(ValueError, match="in use by another"):
+            sweep(TINY, tmp_path)
+
+    assert sweep(TINY, tmp_path, Before(second)).computed == 1
+    assert sweep(TINY, tmp_path).reused == 1
+
+
+def test_a_board_stays_only_while_its_cells_are_the_sweeps(tmp_path, blank_pngs):
+    def boards():
+        return {
+            path.name for name in ("board*", "ranking*", "fresh*") for path in tmp_path.glob(name)
+        }
+
+    sweep(TINY, tmp_path).confirm()
+    written = boards()
+    sweep(TINY, tmp_path)
+    assert boards() == written >= {"board.tex", "ranking.csv"}
+    sweep(TINY | {"problems": {"p": generated(1)}}, tmp_path)
+    assert not boards()
+
+
+def test_no_table_replaces_a_problems_file(tmp_path):
+    (path := tmp_path / "table.csv").write_text("1,2,3\n")
+    with pytest.raises(ValueError, match="is an input"):
+        sweep(TINY | {"problems": {"p": {"ratings": path}}}, tmp_path)
+    assert path.read_text() == "1,2,3\n"
 
 
 def test_a_kept_note_of_this_format_is_read(tmp_path, blank_pngs):

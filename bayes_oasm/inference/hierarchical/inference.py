@@ -20,7 +20,7 @@ from bayes_oasm.inference import latent_types, links
 from bayes_oasm.inference.bayesian import ModelDraws
 from bayes_oasm.inference.beliefs import SUMMARY, chance_moments
 from bayes_oasm.inference.hierarchical.fit import Fit, Tolerance, refit
-from bayes_oasm.inference.hierarchical.model import Design, LinearisedModel
+from bayes_oasm.inference.hierarchical.model import Design, HierarchicalModel, LinearisedModel
 from bayes_oasm.observations import EpisodeLog, Observations
 from bayes_oasm.protocols import Belief, Inference, Seen, Setup, UpdateInfo
 from bayes_oasm.runtime import checks
@@ -143,8 +143,15 @@ class Hierarchical(Inference):
             warn_of_status("posterior", int(status))
         points = call(_draws, fit, jax.random.split(draw_key, chains * draws))
         return ModelDraws(
-            LinearisedModel(design, fit.mode), np.reshape(points, (chains, draws, -1)), {}
+            LinearisedModel(design, np.asarray(fit.mode)),
+            np.reshape(points, (chains, draws, -1)),
+            {},
         )
+
+    @property
+    def prepared_model(self) -> HierarchicalModel:
+        """The model that its draws are of."""
+        return HierarchicalModel(self._prepared)
 
     @property
     def _prepared(self) -> Design:
