@@ -39,6 +39,7 @@ WORLDS = {
 TARGETS = {"epsilon-greedy": bo.EpsilonGreedy(EPSILON), "Thompson": bo.Thompson()}
 TRAINING = [0, 1, 2, 3, 4, 5, 1, 3, 5, 5], [0, 0, 1, 0, 0, 1, 1, 1, 0, 1]
 _THETAS = 400_000  # behind Thompson sampling's true value
+LOGGER_EPSILON, _BATCH = 0.5, 10  # of the logger that learns
 
 
 class Case(NamedTuple):
@@ -47,6 +48,7 @@ class Case(NamedTuple):
     target: str
     budget: int
     model: str
+    logger: str = "fixed"  # or "learning"
 
     def agent(self) -> bo.Agent:
         objective = bo.Coverage(COVERS, miss=MISS)
@@ -96,18 +98,35 @@ def true_value(case: Case) -> float:
 
 
 def simulated_log(case: Case, episodes: int, random: np.random.Generator) -> pd.DataFrame:
-    """Return the log of a policy that prefers some items, and others after a hit."""
-    world, rows = WORLDS[case.model], np.arange(episodes)
-    chances = world[random.integers(len(world), size=episodes)]
-    free, hit, picks = np.ones((episodes, ITEMS)), np.zeros(episodes, bool), []
-    for _ in range(case.budget):
-        shares = free * np.where(hit[:, None], [1, 2, 1, 1, 1, 3], [1, 2, 1, 3, 1, 2])
-        shares /= shares.sum(axis=1, keepdims=True)
-        item = np.argmax(shares.cumsum(axis=1) > random.random((episodes, 1)), axis=1)
-        hit, free[rows, item] = random.random(episodes) < chances[rows, item], 0
-        columns = {"episode": rows, "item": item, "state": hit, "propensity": shares[rows, item]}
-        picks.append(pd.DataFrame(columns))
-    return pd.concat(picks).sort_values("episode", kind="stable", ignore_index=True)
+    """Return the log of the case's logger, which plays a batch of episodes at a time."""
+    world, batch = WORLDS[case.model], episodes if case.logger == "fixed" else _BATCH
+    counts, picks = np.ones((2, ITEMS)), []  # of misses and of hits
+    for start in range(0, episodes, batch):
+        rows = np.arange(min(batch, episodes - start))
+        chances = world[random.integers(len(world), size=len(rows))]
+        free, hit = np.ones((len(rows), ITEMS)), np.zeros(len(rows), bool)
+        rates = counts[1] / counts.sum(axis=0)
+        for _ in range(case.budget):
+            shares = _fixed(free, hit) if case.logger == "fixed" else _greedy(free, rates)
+            item = np.argmax(shares.cumsum(axis=1) > random.random((len(rows), 1)), axis=1)
+            hit, free[rows, item] = random.random(len(rows)) < chances[rows, item], 0
+            np.add.at(counts, (hit.astype(int), item), 1)
+            picks.append((start + rows, item, hit, shares[rows, item]))
+    names, columns = ("episode", "item", "state", "propensity"), zip(*picks, strict=True)
+    log = pd.DataFrame(dict(zip(names, map(np.concatenate, columns), strict=True)))
+    return log.sort_values("episode", kind="stable", ignore_index=True)
+
+
+def _fixed(free: Any, hit: Any) -> Any:
+    """Return the chances of a logger that prefers some items, and others after a hit."""
+    shares = free * np.where(hit[:, None], [1, 2, 1, 1, 1, 3], [1, 2, 1, 3, 1, 2])
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _greedy(free: Any, rates: Any) -> Any:
+    """Return the chances of a logger that is epsilon-greedy on the hit rates that it has seen."""
+    best = np.eye(ITEMS)[(free * rates).argmax(axis=1)]
+    return (1 - LOGGER_EPSILON) * best + LOGGER_EPSILON * free / free.sum(axis=1, keepdims=True)
 
 
 def estimates(case: Case, logs: int, episodes: int, seed: int, **settings: Any) -> pd.DataFrame:
@@ -142,7 +161,8 @@ def summary(rows: pd.DataFrame, truth: float) -> pd.DataFrame:
 
 def cases() -> Iterator[Case]:
     """Yield every case."""
-    return itertools.starmap(Case, itertools.product(TARGETS, (1, 3), WORLDS))
+    for logger in ("fixed", "learning"):
+        yield from itertools.starmap(Case, itertools.product(TARGETS, (1, 3), WORLDS, [logger]))
 
 
 def main() -> None:
@@ -156,7 +176,8 @@ def main() -> None:
         truth, seed = true_value(case), 100 * arguments.seed + number
         rows = estimates(case, arguments.logs, arguments.episodes, seed, draws=arguments.draws)
         table = summary(rows, truth)
-        print(f"\n{case.target}, K = {case.budget}, {case.model} model: the truth is {truth:.4f}")
+        title = f"{case.target}, K = {case.budget}, {case.model} model, {case.logger} logger"
+        print(f"\n{title}: the truth is {truth:.4f}")
         print(table.round(4).to_string(), flush=True)
 
 

@@ -152,7 +152,7 @@ def rewritten(change):
         (Path.touch, "not a netCDF-4 file"),
         (lambda path: path.write_text("policy,regret"), "not a netCDF-4 file"),
         (lambda path: path.write_bytes((FILES / "results-v1.nc").read_bytes()[:9000]), "cut short"),
-        (rewritten(lambda d: d.drop_attrs()), "not one of bayes-oasm's results"),
+        (rewritten(lambda d: d.drop_attrs()), "not one that bayes-oasm saved"),
         (rewritten(lambda d: d.assign_attrs(format_version=99)), "version 99.*Upgrade"),
         (rewritten(lambda d: d.drop_vars("reward")), "damaged.*reward"),
     ],

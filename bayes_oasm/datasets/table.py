@@ -76,6 +76,8 @@ class Cells(NamedTuple):
 
     def take(self, columns: Sequence[int]) -> Cells:
         """Return some of the columns."""
+        if len(columns) and list(columns) == [*range(columns[0], columns[-1] + 1)]:  # no copy
+            return self._replace(codes=self.codes[:, columns[0] : columns[-1] + 1])
         return self._replace(codes=self.codes[:, columns])
 
     def select(self, rows: Bools | Integers | slice) -> Cells:
@@ -201,19 +203,20 @@ class Table:
 
     def _read(self, columns: list[int]) -> tuple[Cells, Integers, Integers]:
         """Return those columns of all rows, each row's number of filled cells, and its last one."""
-        size = f"{self}, with {len(self._grid):,} lines of {len(columns):,} cells,"
-        require_memory(size, _CELL_BYTES * len(self._grid) * len(columns))
+        most, end = len(self._grid), 0
+        size = f"{self}, with {most:,} lines of {len(columns):,} cells,"
+        require_memory(size, _CELL_BYTES * most * len(columns))
         known: dict[str, int] = {"": 0}
-        codes, counts, reach = [], [], []
+        codes = np.empty((most + 1, len(columns)), np.int32, "F")  # the last line may not end
+        counts, reach = np.empty((2, most + 1), np.int32)
         for raw, texts, filled in self._grid.blocks(columns):
-            coded = np.array([known.setdefault(text, len(known)) for text in texts], np.int32)[raw]
-            filled[:, columns] = coded > 0
-            codes.append(coded)
-            counts.append(filled.sum(axis=1, dtype=np.int32))
-            reach.append(filled.shape[1] - filled[:, ::-1].argmax(axis=1).astype(np.int32))
-        rows = np.arange(sum(map(len, codes)), dtype=np.int32)
-        cells = Cells(self, rows, np.concatenate(codes), list(known))
-        return cells, np.concatenate(counts), np.concatenate(reach)
+            block = slice(end, end := end + len(raw))
+            codes[block] = np.array([known.setdefault(text, len(known)) for text in texts])[raw]
+            filled[:, columns] = codes[block] > 0
+            counts[block] = filled.sum(axis=1)
+            reach[block] = filled.shape[1] - filled[:, ::-1].argmax(axis=1)
+        cells = Cells(self, np.arange(end, dtype=np.int32), codes[:end], list(known))
+        return cells, counts[:end], reach[:end]
 
     def _comments(self, cells: Cells, kept: Bools, sparse: Bools, misshapen: Bools) -> Bools:
         """Mark the comments. A row that only starts like one, as "# 1 hit" does, is data.
@@ -248,9 +251,9 @@ class Table:
         if not all(len(name) > 1 and _is_word(name) for name in names):
             return np.zeros_like(kept)
         folded = {name.casefold(): place for place, name in enumerate(names)}
-        places = cells.map(lambda text: folded.get(text.casefold(), -1), np.int32)
-        copies = kept & (places >= 0).all(axis=1)
-        if (mixed := (places[copies] != np.arange(len(names))).any(axis=1)).any():
+        copies = kept & cells.map(lambda text: text.casefold() in folded, bool).all(axis=1)
+        places = cells.select(copies).map(lambda text: folded[text.casefold()], np.int32)
+        if (mixed := (places != np.arange(len(names))).any(axis=1)).any():
             raise self.error(cells.rows[copies][mixed][0], "a second header has another order")
         return copies
 
@@ -342,7 +345,7 @@ class _Text:
     def blocks(self, columns: list[int]) -> Iterator[_Block]:
         # Other columns keep one byte, since text for each cell would take most of the time.
         others = np.setdiff1d(np.arange(self.fields), columns)
-        types = dict.fromkeys(others.tolist(), "S1") | dict.fromkeys(columns, "O")
+        types = dict.fromkeys(map(str, others), "S1") | dict.fromkeys(map(str, columns), "O")
         options = {"na_filter": False, "index_col": False, "skip_blank_lines": False}
         options |= {"usecols": range(self.fields), "dtype": types, **self._dialect}
         rows = max(_BLOCK_CELLS // self.fields, 100)

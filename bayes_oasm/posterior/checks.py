@@ -335,7 +335,7 @@ def _varying_features(history: History) -> Iterator[tuple[str, Floats]]:
         (name, values) for name, values in columns if values[seen].std() > 1e-9 * abs(values).max()
     )
     for name, values in itertools.islice(varying, _MOST_FEATURES):
-        yield name if isinstance(name, str) else f"feature {name}", values
+        yield f"feature {name}" if str(name).isdecimal() else str(name), values
 
 
 def _averaged(groupings: dict[T, Groups]) -> tuple[Evidence, T]:

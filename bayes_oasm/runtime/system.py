@@ -54,9 +54,14 @@ def protect(inputs: Iterable[Path], folder: Path, patterns: Iterable[str]) -> No
 @contextmanager
 def locked_folder(folder: Path, cure: str = "give another --out") -> Iterator[Path]:
     """Provide a folder to write in, which nothing else of the package may use meanwhile."""
-    folder = writable_folder(folder)
-    with locked(folder / ".bayes-oasm.lock", f"the folder {folder}", cure):
-        yield folder
+    is_new, folder = not folder.expanduser().exists(), writable_folder(folder)
+    try:
+        with locked(folder / ".bayes-oasm.lock", f"the folder {folder}", cure):
+            yield folder
+    finally:
+        if is_new:
+            with suppress(OSError):  # so that bad input leaves no empty folder
+                folder.rmdir()
 
 
 @contextmanager

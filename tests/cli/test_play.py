@@ -51,5 +51,5 @@ def test_bad_input_is_named(game, results):
     assert "give --ratings or --features" in game("", status=2).err
     assert "--rank applies only" in game("", "--features", "items.csv", "--rank", "2", status=2).err
     results.save("results.nc")
-    assert "holds results, not an agent" in game("", "--agent", "results.nc", status=2).err
+    assert "holds no agent" in game("", "--agent", "results.nc", status=2).err
     assert "not a netCDF-4 file" in game("", "--agent", "items.csv", status=2).err

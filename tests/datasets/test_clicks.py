@@ -58,7 +58,8 @@ def test_the_features_hold_nothing_of_the_states(clicked):
 def test_users_who_click_once_are_not_met_while_hits_are_rare(clicked):
     once = pd.DataFrame({"user": USERS + np.arange(8000), "item": np.arange(8000) % ITEMS})
     pairs = pd.concat([pairs_of(clicked), once])
-    assert build(pairs, min_clicks=1).states.table.mean() < 0.05
+    with pytest.warns(bo.DataWarning, match="little to learn"):
+        assert build(pairs, min_clicks=1).states.table.mean() < 0.05
     assert len(build(pairs).states.table) == np.sum(clicked.sum(axis=1) > 1) // 2
     assert build(pairs, min_clicks=10).states.table.sum(axis=1).min() == 10
 

@@ -153,7 +153,7 @@ def test_a_ring_has_finite_features(load):
         (CLEAN + "4 #REF!\n", "line 4: the person is missing"),
         ("manager,employee\nann,bob\nbob,cy\n", "line 1: .* may be a header .* source=0,target=1"),
         ("0,1\nann,bob\nbob,cy\n", "line 1: .* may be a header"),
-        ("from,to\n1,2\nto,from\n3,2\n", "line 3: a second header has another order"),
+        ("from,to\n1,2\nto,from\n3,2\n", "line 2: '1', '2' is like the data, but above line 3"),
         (CLEAN + "4 NA\n", "line 4: the person is missing"),
         ("0 1 0 1 1\n1 0 0 0 1\n", "line 1: expected two ids, but it has 5 cells"),
     ],

@@ -6,7 +6,14 @@ from experiments.off_policy import Case, estimates, summary, true_value
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [Case("epsilon-greedy", 3, "wrong"), Case("Thompson", 3, "wrong")])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("epsilon-greedy", 3, "wrong"),
+        Case("Thompson", 3, "wrong"),
+        Case("Thompson", 3, "wrong", "learning"),
+    ],
+)
 def test_weighting_removes_a_wrong_models_bias(case):
     table = summary(estimates(case, 40, 4000, seed=1, draws=2000), true_value(case))
     assert table["bias"]["direct"] > 10 * table["bias_se"]["direct"]

@@ -101,8 +101,8 @@ def test_thompson_keeps_one_draw_for_all_picks():
         (lambda: bo.BayesUCB(quantile=95), "quantile must be strictly between"),
         (lambda: bo.EpsilonGreedy(1.1), "epsilon must be between 0 and 1"),
         (lambda: bo.Laplace(prior_scale=0), "prior_scale must be above 0"),
-        (lambda: bo.NUTS(steps=0), "steps must be a whole number of at least 1"),
-        (lambda: bo.NUTS(window=1), "window must be a whole number of at least 2"),
+        (lambda: bo.NUTS(steps=0), "steps must be a whole number from 1"),
+        (lambda: bo.NUTS(window=1), "window must be a whole number from 2"),
     ],
 )
 def test_bad_settings_are_refused_by_name(make, message):

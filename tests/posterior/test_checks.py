@@ -46,7 +46,7 @@ def test_tastes_that_cancel_over_the_items_are_dependence():
 
 
 def test_a_missing_intercept_is_named():
-    table = bo.fit(uniform_log(40, offset=lambda **_: -2.0), FEATURES).check()
+    table = bo.fit(uniform_log(40, offset=lambda **_: -2.0), FEATURES, intercept=False).check()
     assert failed(table) == ["items"]
     assert "intercept" in table.loc["items", "finding"]
 

@@ -21,7 +21,7 @@ def log_likelihoods(theta, log):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return bo.fit(LOG, FEATURES, bo.Laplace(prior_scale=2.0))
+    return bo.fit(LOG, FEATURES, bo.Laplace(prior_scale=2.0), intercept=False)
 
 
 def test_the_posterior_is_around_the_mode(fitted):

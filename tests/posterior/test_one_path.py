@@ -18,7 +18,7 @@ def posteriors(results):
     agent.learn(log)
     return [
         lambda using: results.posterior("ts", using=using, chains=1, draws=50),
-        lambda using: bo.fit(log, features, using, chains=1, draws=50).posterior(),
+        lambda using: bo.fit(log, features, using, intercept=False, chains=1, draws=50).posterior(),
         lambda using: agent.posterior(using=using, chains=1, draws=50),
     ]
 

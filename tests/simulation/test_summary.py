@@ -64,7 +64,7 @@ def test_a_policy_keeps_its_colour(results):
         (lambda r: r.posterior("ts", episode=41), "episode must be .* from 0 to 40"),
         (lambda r: r.posterior("ts", run=-1), "run must be .* from 0 to 4"),
         (lambda r: r.posterior("ts", using="nuts"), "using must be"),
-        (lambda r: r.posterior("ts", draws=10**12), "would need"),
+        (lambda r: r.posterior("ts", draws=10**12), "from 1 to 1000000"),
     ],
 )
 def test_bad_arguments_are_refused(results, use, message):
