@@ -1,6 +1,7 @@
 """A table of items: its ids, its titles, and its other columns as features."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -207,6 +208,11 @@ def _leave_out(name: str) -> str:
     return f"leave the column out, as --ignore {quoted(name)} does"
 
 
+def _level(text: str) -> str:
+    """Return what a category's value is, whatever its letter case or width, or a full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
 def _encoded(cells: Cells, name: str) -> tuple[Features, str]:
     """Return a column's features and how they were encoded. Numbers are left to be read later."""
     texts = cells.column()
@@ -226,9 +232,8 @@ def _encoded(cells: Cells, name: str) -> tuple[Features, str]:
         [] if listed and text in MISSING else [*filter(None, map(str.strip, text.split("|")))]
         for text in texts
     ]
-    # Letter case does not make another value; the features take the first spelling.
-    spelt = {part.casefold(): part for row in parts[::-1] for part in row}
-    each = [{part.casefold() for part in row} for row in parts]
+    spelt = {_level(part): part for row in parts[::-1] for part in row}  # as first written
+    each = [set(map(_level, row)) for row in parts]
     entries, dates = sum(map(len, each)), all(re.match(r"\d+[-./]\d", value) for value in spelt)
     no_category = len(spelt) > _FEW_VALUES and (dates or len(spelt) > 0.9 * entries)
     if no_category or len(spelt) > _MOST_VALUES or len(spelt) == entries > 2:

@@ -1,6 +1,7 @@
 """Columns of a table as ids, numbers, states or times. A cell that is none is refused by place."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,8 +35,7 @@ def ids(cells: Cells, what: str) -> tuple[Integers, list[str]]:
     texts = set(cells.distinct().values())
     if not MISSING.isdisjoint(texts):
         cells.refuse(gaps(cells), f"the {what} is missing")
-    # A program writes 7 as 7.0 once its column has had a gap.
-    whole = {text: bare if (bare := text.removesuffix(".0")) in texts else text for text in texts}
+    whole = {text: bare if (bare := _whole(text)) in texts else text for text in texts}
     values = {key: number_in(key) for key in sorted(set(whole.values()))}
     words = [key for key, value in values.items() if value is None]
     keys = list(values) if words else sorted(values, key=lambda key: values[key] or 0)
@@ -49,6 +49,13 @@ def ids(cells: Cells, what: str) -> tuple[Integers, list[str]]:
         warn(f"{cells.table}: ids are text, so {both} are two, not one {what}", DataWarning)
     places = {key: place for place, key in enumerate(keys)}
     return cells.map(lambda text: places[whole[text]], np.int32), keys
+
+
+def _whole(text: str) -> str:
+    """Return 12 for 12.0 and 1.2E+01, as programs write an id that they took for a number."""
+    if re.fullmatch(r"-?\d{1,15}\.0|\d(\.\d+)?[eE]\+\d\d?", text) and not float(text) % 1:
+        return text.removesuffix(".0") if text.endswith(".0") else str(int(float(text)))
+    return unicodedata.normalize("NFKC", text) if text.isdecimal() else text
 
 
 def unique_ids(cells: Cells, hint: str) -> list[str]:

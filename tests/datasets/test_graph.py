@@ -35,6 +35,7 @@ def load(tmp_path):
         ",,source,target\n,,1,2\n,,1,10\n,,10,2\n",
         "node1 node2\n" + CLEAN,
         "from to\n1 2\n1 10\nfrom to\n10 2.0\n",
+        "1 2\n1.0 1.0E+01\n10 \uff12\n",
         "1,2\n# 1,3\n1,10\n# then, more\n10,2\n",
         "1 2 {}\n1 10 {}\n10 2 {}\n",
         CLEAN.replace("\n", " {'weight': 2, 'k': 1}\n"),
