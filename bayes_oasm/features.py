@@ -217,6 +217,18 @@ class PolicyFeatures(NamedTuple):
             return PolicyFeatures(first, None, first)
         return PolicyFeatures(self.features, Partial(_with_intercept, self.transform), first)
 
+    def with_context(self, context: Floats | None) -> "PolicyFeatures":
+        """Return fixed features with the user's context as last columns, and others as they are."""
+        if self.transform is not None or context is None:
+            return self
+        first = np.hstack([self.features, np.tile(context, (len(self.features), 1))])
+        return PolicyFeatures(self.features, Partial(_with_context), first)
+
+    @property
+    def ends_with_context(self) -> bool:
+        """Whether they were made by `with_context`."""
+        return self.transform is not None and self.transform.func is _with_context
+
     def reads_context(self, context: Floats) -> bool:
         """Tell whether the features at a first pick depend on the context."""
         if (transform := self.transform) is None:
@@ -261,11 +273,6 @@ def check_transform(value: object) -> None:
         checks.function("transform", value, "(features, seen)")
 
 
-def may_read_context(transform: AnyTransform) -> bool:
-    """Tell whether a transform could depend on the context, before any context is known."""
-    return transform.reads_context if isinstance(transform, Transform) else transform is not None
-
-
 def column_names(
     transform: AnyTransform, width: int, features: Labels, contexts: Iterable[object]
 ) -> Labels:
@@ -288,6 +295,10 @@ def with_ones(features: Floats) -> Floats:
 
 def _with_intercept(function: Partial, features: Array, seen: Seen) -> Array:
     return jnp.column_stack([function(features, seen), jnp.ones(len(features))])
+
+
+def _with_context(features: Array, seen: Seen) -> Array:
+    return jnp.hstack([features, jnp.tile(jnp.asarray(seen.context), (len(features), 1))])
 
 
 def _apply(function: Partial, features: Array, seen: Seen) -> Array:

@@ -342,8 +342,17 @@ class Inference(Component, abc.ABC):
     @property
     def reads_episodes(self) -> bool:
         """Whether the observations must have K rows for each episode, as latent types need."""
-        parts = [x if type(x) in (list, tuple) else [x] for x in vars(self).values()]
-        return any(isinstance(x, Inference) and x.reads_episodes for each in parts for x in each)
+        return any(part.reads_episodes for part in _inferences_in(self))
+
+    @property
+    def reads_contexts(self) -> bool:
+        """Whether a user's context must follow each item's features, as further columns."""
+        return any(part.reads_contexts for part in _inferences_in(self))
+
+
+def _inferences_in(owner: Inference) -> list[Inference]:
+    parts = [x if type(x) in (list, tuple) else [x] for x in vars(owner).values()]
+    return [x for each in parts for x in each if isinstance(x, Inference)]
 
 
 def is_own_inference(inference: Inference) -> bool:

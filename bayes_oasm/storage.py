@@ -65,7 +65,7 @@ from bayes_oasm.variants.thompson import (
 
 Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
 
-VERSIONS = {"results": 4, "agent": 3, "fit": 1}  # the newest of each kind
+VERSIONS = {"results": 4, "agent": 4, "fit": 1}  # the newest of each kind
 _CHECKED_SINCE = {"results": 3, "agent": 2, "fit": 1}
 _MAY_BE_CUT = {"policy", "run", "episode"}
 # After it comes the CRC of all that is before. netCDF readers ignore both, and writers drop them.

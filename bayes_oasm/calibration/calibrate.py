@@ -140,13 +140,13 @@ def calibrate(
         the least multiple of each logit's posterior standard deviation that holds all items
         together; and "own": the interval of the policy's own belief. For `Hierarchical` and for an
         inference that you wrote, "own" takes the place of "laplace" and "mcmc", and the band is
-        from the belief's draws.
+        from the same draws. Those of `Hierarchical` are from four chains of its sampler.
     policies : list of str, optional
         The default is all.
     episodes : int or list of int, optional
         Measure after these episodes. The default is 1, 4, 16, 64 and so on, and the last.
     draws : int, at least 50
-        For each of NUTS's four chains.
+        For each of a sampler's four chains.
     seed : int
     progress : bool
         Whether to show a progress bar on standard error.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from bayes_oasm.algorithm import PolicyState
 from bayes_oasm.calibration.intervals import (
@@ -41,7 +41,7 @@ from bayes_oasm.inference.ridge import Ridge
 from bayes_oasm.observations import Observations
 from bayes_oasm.policies.linoasm import TheoryRadius
 from bayes_oasm.policies.prepare import prepare_inference
-from bayes_oasm.posterior.diagnostics import convergence
+from bayes_oasm.posterior.diagnostics import convergence, unconverged
 from bayes_oasm.posterior.history import History, Replay
 from bayes_oasm.protocols import Inference
 from bayes_oasm.runtime import arviz
@@ -106,7 +106,7 @@ class _Run:
         ridge = Ridge(regularization=own.logistic.regularization, norm_bound=target.norm_bound)
         prepared = prepare_inference(ridge, own.setup, own.features)
         self.ridge_replay = Replay(prepared, self.history, keys, errors)
-        if own.chain_is_ranked or OWN in own.sources:
+        if own.chain_is_ranked or (OWN in own.sources and not own.samples_afresh):
             self.own_replay = Replay(own.prepared, self.history, keys)
 
     def checkpoint(self, episode: int) -> Checkpoint:
@@ -139,11 +139,24 @@ class _Run:
             sampled = _sample_nuts(model, rows, frame, key, plan.draws)
             draws[MCMC.name] = np.concatenate(sampled.points)
             checks |= _chain_diagnostics(sampled)
-        if OWN in sources:
+        own_logits = None
+        if OWN in sources and policy.samples_afresh:
+            by_chain = self._sampled_logits(history, key)
+            own_logits = np.concatenate(by_chain)
+            checks["own_unconverged"] = int(bool(unconverged(by_chain)))
+        elif OWN in sources:
             _, trouble = self.own_replay.after(episode)
             checks["own_failures"] = int(np.count_nonzero(trouble.any(axis=1)))
+            own_logits = self._own_logits(episode) if BAND in policy.methods else None
         self.found.diagnostics.append(checks)
-        band_of_belief = BAND in policy.methods and OWN in sources
+
+        def own_bounds(level: float) -> tuple[Floats, Floats]:
+            if own_logits is None or not policy.samples_afresh:
+                return jax.device_get(self._of_belief(_own_bounds, episode, level))
+            tails = (1 - level) / 2, (1 + level) / 2
+            low, high = expit(np.quantile(own_logits, tails, axis=0, method="weibull"))
+            return low, high
+
         return Checkpoint(
             features=self.features,
             target=self.target,
@@ -156,8 +169,8 @@ class _Run:
             model=model,
             fit=fit if usable else None,
             draws=draws,
-            own_bounds=lambda level: jax.device_get(self._of_belief(_own_bounds, episode, level)),
-            own_logits=self._own_logits(episode) if band_of_belief else None,
+            own_bounds=own_bounds,
+            own_logits=own_logits,
         )
 
     def add_intervals(self, episode: int, now: Checkpoint) -> None:
@@ -229,6 +242,12 @@ class _Run:
         )
         radii = call(_at_levels, radius, np.array(plan.curve_levels), plan.next_episodes)
         return dict(zip(plan.curve_levels, np.asarray(radii), strict=True))
+
+    def _sampled_logits(self, history: History, key: Array) -> Floats:
+        """Return the items' logits at the draws of `Hierarchical`, as (chains, draws, items)."""
+        prepared, log = self.policy.prepared, history.by_episode()
+        drawn = prepared.policy.inference.sample(log, prepared.setup, key, CHAINS, self.plan.draws)
+        return drawn.model.logits_on_host(drawn.points, self.features)
 
     def _own_logits(self, episode: int) -> Floats:
         """Return as many draws of the policy's belief as the chains would make."""

@@ -143,7 +143,7 @@ class PolicyPlan:
             inference=policy.inference,
             logistic=logistic,
             own_model=own,
-            transformed=policy.transform is not None,
+            transformed=policy.transform is not None or features.ends_with_context,
             reads_context=reads_context,
             from_prior=bool(truth["from_prior"]),
         )
@@ -175,10 +175,14 @@ class PolicyPlan:
         built_in = isinstance(self.inference, NUTS) and not is_own_inference(self.inference)
         return self.ranked and built_in
 
+    @property
+    def samples_afresh(self) -> bool:
+        """Whether its own interval is from chains, and not from the belief that made the picks."""
+        return isinstance(self.inference, Hierarchical) and not is_own_inference(self.inference)
+
     def source(self, method: Method) -> Method:
         """Return the method whose fit or draws that one uses."""
-        by_belief = is_own_inference(self.inference) or isinstance(self.inference, Hierarchical)
-        if method.credible and by_belief:
+        if method.credible and (is_own_inference(self.inference) or self.samples_afresh):
             return OWN
         return MCMC if method is BAND else method
 

@@ -44,6 +44,7 @@ _OVER_RUNS: dict[str, Callable[..., float]] = {
     "failures": np.sum,
     "laplace_failures": np.sum,
     "own_failures": np.sum,
+    "own_unconverged": np.sum,
 }
 _WITH_ERRORS = ["coverage", "picked_coverage", "all_inside", "simultaneous", "width"]
 _FIGURES = [
@@ -141,6 +142,8 @@ def _failed(row: Mapping[str, float]) -> Iterator[_Failure]:
         yield _Failure(
             OWN, f"{row['own_failures']} updates of the policy's inference failed or diverged"
         )
+    if row.get("own_unconverged"):
+        yield _Failure(OWN, f"in {row['own_unconverged']:.0f} runs the chains did not converge")
     if row.get("laplace_failures"):
         yield _Failure(
             LAPLACE, f"in {row['laplace_failures']:.0f} runs Laplace found no proper mode"

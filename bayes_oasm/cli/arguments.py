@@ -18,6 +18,7 @@ DEFAULT_POLICIES = (
     "epsilon-greedy",
 )
 POPULATION_POLICY = "ts-hierarchical"  # joins the defaults on real users
+FEATURELESS_POLICIES = (POPULATION_POLICY, "variants.beta_thompson", "oasm")
 AGENT_POLICY = "ts-laplace"
 _OTHER_POLICIES = ("linoasm-theory", "mixture-ucb", "ts-svi", "ucb-svi", "greedy")
 
@@ -110,7 +111,7 @@ def _fit(command: ArgumentParser) -> None:
         metavar="NAME",
         help="laplace, nuts, svi, hierarchical, or FILE.py:NAME for an inference of your own. "
         "Options follow a colon, as in laplace:prior_scale=2. Repeat it for more (default: "
-        "laplace, and for up to 100,000 answers hierarchical too)",
+        "hierarchical, for up to 100,000 answers or without --features; and with them laplace)",
     )
     add(
         "--model",
@@ -123,7 +124,7 @@ def _fit(command: ArgumentParser) -> None:
     add("--draws", type=int, default=500, metavar="N", help="in each of four chains (default: 500)")
     _seed(command)
     _out(command, "out/fit")
-    _items(command.add_argument_group("the items").add_argument, required=True)
+    _items(command.add_argument_group("the items (default: those of the log)").add_argument)
     _transform(command)
     _reading(command, example="state=click,episode=user")
 
@@ -149,7 +150,7 @@ def _evaluate(command: ArgumentParser) -> None:
     _reading(command, example="state=click,propensity=p")
 
     add = command.add_argument_group("a new agent, in place of AGENT").add_argument
-    _items(add, required=False)
+    _items(add)
     _of_files(add)("--covers", help="what each item covers (default: the return counts the hits)")
     add("--miss", type=float, metavar="M", help="the share that a miss earns (default: 0)")
     add("--budget", type=int, metavar="K", help="picks per episode (default: as in the log)")
@@ -319,7 +320,7 @@ def _problem(command: ArgumentParser, simulated: bool) -> None:
     add_file("--clicks", help="users and the items that they clicked, with no ratings")
     add_file("--features", help="a table with a row per item")
     if simulated:
-        add_file("--states", help="needed with --features: yes or no, for each user and item's id")
+        add_file("--states", help="yes or no, for each user and item's id; it may stand alone")
         add_file("--faces", help="a table of face boxes; or the GENKI-SZSL folder or zip")
         add_file("--graph", help="an edge list; acceptance is simulated without --states")
     add("--budget", type=int, metavar="K", help="picks per episode (default: 5; 7 with --faces)")
@@ -368,9 +369,9 @@ def _problem(command: ArgumentParser, simulated: bool) -> None:
         add("--unit", type=float, metavar="PIXELS", help="of the features (default: 50)")
 
 
-def _items(add: _AddArgument, required: bool) -> None:
+def _items(add: _AddArgument) -> None:
     """Add the flags of the table that goes with a log."""
-    _of_files(add)("--features", required=required, help="a table with a row per item")
+    _of_files(add)("--features", help="a table with a row per item")
     add("--id", metavar="NAME", help="the column of --features that has the items' ids")
     _ignore(add)
 

@@ -9,7 +9,7 @@ import bayes_oasm as bo
 from bayes_oasm.calibration import report as calibration_report
 from bayes_oasm.calibration.calibrate import findings_of
 from bayes_oasm.cli import choices
-from bayes_oasm.cli.arguments import DEFAULT_POLICIES, POPULATION_POLICY
+from bayes_oasm.cli.arguments import DEFAULT_POLICIES, FEATURELESS_POLICIES, POPULATION_POLICY
 from bayes_oasm.cli.output import protect_inputs, say
 from bayes_oasm.reporting.files import remove
 from bayes_oasm.runtime import checks
@@ -36,6 +36,8 @@ def compare(arguments: Namespace) -> bool:
     defaults = list(DEFAULT_POLICIES)
     if isinstance(problem.states, bo.PopulationStates):
         defaults.append(POPULATION_POLICY)
+    if (problem.features == problem.features[0]).all():  # which tell no item apart
+        defaults = list(FEATURELESS_POLICIES)
     policies = choices.policies(arguments, arguments.policy or defaults, problem)
     baseline = next(iter(policies))
     with locked_folder(arguments.out) as out:

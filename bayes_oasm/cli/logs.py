@@ -59,7 +59,8 @@ def fit(arguments: Namespace) -> bool:
 
 def _fits(arguments: Namespace) -> tuple[dict[str, bo.Fitted], list[str]]:
     """Return the fits by name, and how their files were read."""
-    inferences = {_title(spec): choices.inference(spec) for spec in arguments.using or ["laplace"]}
+    using = arguments.using or ["laplace" if arguments.features else "hierarchical"]
+    inferences = {_title(spec): choices.inference(spec) for spec in using}
     sources = Sources()
     inferences |= {model: bo.NUTS(model=sources.load(model)) for model in arguments.model}
     (name, first), *others = inferences.items()
@@ -79,7 +80,7 @@ def _fits(arguments: Namespace) -> tuple[dict[str, bo.Fitted], list[str]]:
     facts = [*fitted.history.facts, *of_features]
     say(*facts)
     rivals: dict[str, bo.Fitted | bo.Inference] = {name: fitted, **dict(others)}
-    if not arguments.using and fitted.history.suits_hierarchical:
+    if not arguments.using and arguments.features and fitted.history.suits_hierarchical:
         rivals["hierarchical"] = bo.Hierarchical()
     return with_rivals(fitted, rivals), facts
 
@@ -199,7 +200,11 @@ def _estimates(table: pd.DataFrame, level: float) -> Document:
     return Document("Estimates", [Table.from_columns(columns), *notes])
 
 
-def _features(arguments: Namespace) -> tuple[pd.DataFrame, list[str]]:
+def _features(arguments: Namespace) -> tuple[pd.DataFrame | None, list[str]]:
+    if arguments.features is None:
+        if given := [name for name in ("id", "ignore") if getattr(arguments, name)]:
+            raise ValueError(f"{flag(given[0])} applies only with --features")
+        return None, []
     columns = {} if arguments.id is None else {"item": arguments.id}
     reading = Reading(columns, arguments.encoding, arguments.decimal)
     items = read_item_table(arguments.features, reading, arguments.ignore or ())

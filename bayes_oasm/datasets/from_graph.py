@@ -97,7 +97,7 @@ def graph(
     with threadpool_limits(1):  # on a busy machine, threads make thin QR steps far slower
         features = _features(edges)
     world, acceptance = (
-        (PopulationStates(observed[0]), observed[1]) if observed else _simulated(features)
+        (PopulationStates(observed[0]), observed[2]) if observed else _simulated(features)
     )
     covers = edges + scipy.sparse.eye_array(len(ids), dtype=bool)
     objective = Coverage(covers, miss=miss)

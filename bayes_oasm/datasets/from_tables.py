@@ -10,7 +10,7 @@ import scipy.sparse
 from bayes_oasm.datasets import values
 from bayes_oasm.datasets.cells import ITEM, USER, answer_in, is_named, loose, named, quoted, word
 from bayes_oasm.datasets.files import Source, opened
-from bayes_oasm.datasets.items import ROLES, read_item_table
+from bayes_oasm.datasets.items import ROLES, no_features, read_item_table
 from bayes_oasm.datasets.neighbours import (
     PAPER_MISS,
     checked_reach,
@@ -23,6 +23,7 @@ from bayes_oasm.datasets.neighbours import (
 from bayes_oasm.datasets.read import Columns, Reading, Role, described, free_header, read
 from bayes_oasm.datasets.table import Cells, Row, Table
 from bayes_oasm.objectives.coverage import Coverage
+from bayes_oasm.objectives.graded import TopK
 from bayes_oasm.observations import places_among
 from bayes_oasm.problem import Problem
 from bayes_oasm.reporting.text import counted
@@ -91,19 +92,19 @@ class Items(NamedTuple):
     """All of a problem but its budget and states. The objective is in the features' order."""
 
     features: pd.DataFrame
-    objective: Coverage
+    objective: Coverage | TopK
     catalogue: ItemIds
     facts: list[str]
 
 
 def tables(
-    features: Source,
+    features: Source | None,
     states: Source,
     covers: Source | None = None,
     *,
     budget: int = 5,
     radius: float | None = None,
-    miss: float = PAPER_MISS,
+    miss: float | None = None,
     ignore: str | Iterable[str] = (),
     standardize: bool = False,
     titles: bool = True,
@@ -119,19 +120,20 @@ def tables(
 
     Parameters
     ----------
-    features : str, Path or DataFrame
+    features : str, Path, DataFrame or None
         A header, and a row per item. The id is in a column named like "id", or else in the first.
-        Yes/no becomes 0/1, text with few values one-hot, and lists such as "a|b" multi-hot.
+        Yes/no becomes 0/1, text with few values one-hot, and lists such as "a|b" multi-hot. With
+        None, the items are the columns of `states`, but for a first one with the users' ids.
     states : str, Path or DataFrame
         A row per user, under a header with every item's id: 0/1, -1/1, true/false or yes/no.
     covers : str, Path or DataFrame, optional
         A row per item and a 0/1 column per element, or two columns of item and element. Without
-        it, an item covers the items within `radius` of it.
+        it, an item covers the items within `radius` of it. Without features too, hits are counted.
     budget : int
     radius : float, optional
         A distance between standardised features. By default an item covers about 3% of all.
-    miss : float, from 0 to 1
-        The share of an element that a miss earns.
+    miss : float, from 0 to 1, optional
+        The share of an element that a miss earns: 0.1 by default, or 0 where hits are counted.
     ignore : str or list of str
         Columns of `features` to leave out.
     standardize : bool
@@ -150,25 +152,56 @@ def tables(
         The decimal mark of text files. With it, numbers may have thousands separators.
     """
     budget = checks.integer("budget", budget, 1)
-    items = read_items(
-        features,
-        covers,
-        radius=radius,
-        miss=miss,
-        ignore=ignore,
-        standardize=standardize,
-        titles=titles,
-        neighbours=neighbours,
-        columns=columns,
-        encoding=encoding,
-        decimal=decimal,
-    )
+    if features is None:
+        given = {"radius": radius, "neighbours": neighbours, "ignore": _names(ignore) or None}
+        given |= {"standardize": standardize or None}
+        if unused := [name for name, value in given.items() if value is not None]:
+            raise ValueError(f"{unused[0]} applies only with features")
+        reading = Reading.checked(ROLES, columns, encoding, decimal)
+        table, ids, fact = read_states(states, None, reading)
+        items = _without_features(ids, covers, miss, reading)
+    else:
+        items = read_items(
+            features,
+            covers,
+            radius=radius,
+            miss=PAPER_MISS if miss is None else miss,
+            ignore=ignore,
+            standardize=standardize,
+            titles=titles,
+            neighbours=neighbours,
+            columns=columns,
+            encoding=encoding,
+            decimal=decimal,
+        )
+        table, _, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
     if budget > len(items.features):
         raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
-    table, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
-    description = "\n".join([*items.facts, fact, *worth_of_hits(items.objective, budget, table)])
+    facts, objective = [*items.facts, fact], items.objective
+    if isinstance(objective, Coverage):
+        facts += worth_of_hits(objective, budget, table)
     return Problem(
-        items.features, items.objective, budget, PopulationStates(table), description=description
+        items.features, objective, budget, PopulationStates(table), description="\n".join(facts)
+    )
+
+
+def _without_features(
+    ids: ItemIds, covers: Source | None, miss: float | None, reading: Reading
+) -> Items:
+    features = no_features(list(ids.places))
+    facts = [f"Items: the {len(features):,} columns of {ids.source}, with no features"]
+    if covers is None:
+        return Items(features, TopK(miss=miss or 0.0), ids, [*facts, "Objective: hits are counted"])
+    matrix, origin = read_covers(covers, ids, reading)
+    objective = Coverage(matrix, miss=PAPER_MISS if miss is None else miss)
+    return Items(features, objective, ids, [*facts, _covering(objective, origin)])
+
+
+def _covering(objective: Coverage, origin: str) -> str:
+    mean = objective.matrix.nnz / objective.matrix.shape[0]
+    return (
+        f"Coverage: {origin}; an item covers {mean:.1f} on average, and a miss earns "
+        f"{objective.miss:g}"
     )
 
 
@@ -205,19 +238,20 @@ def read_items(
     if standardize:
         names = ["(intercept)" if "intercept" in table else "intercept", *table.columns]
         table = pd.DataFrame(with_intercept(table.to_numpy()), table.index, names)
-    facts += [
-        _scaling(table, standardize),
-        f"Coverage: {origin}; an item covers {matrix.nnz / len(table):.1f} on average, "
-        f"and a miss earns {miss:g}",
-    ]
-    return Items(table, Coverage(matrix, miss=miss), ids, facts)
+    objective = Coverage(matrix, miss=miss)
+    facts += [_scaling(table, standardize), _covering(objective, origin)]
+    return Items(table, objective, ids, facts)
 
 
-def read_states(source: Source, items: ItemIds, reading: Reading) -> tuple[Bools, str]:
-    """Return the states as (users, items) in the items' order, and a line that describes them."""
+def read_states(
+    source: Source, items: ItemIds | None, reading: Reading
+) -> tuple[Bools, ItemIds, str]:
+    """Return the states as (users, items) in the items' order, the items, and a line about them."""
     with opened(source) as file:
         table = reading.table(file, 2, "the states", indexed=True)
-    header = free_header(table, lambda row: not items.lacking(items.respelt(row.cells)), _is_states)
+    named_items = items.places if items else {}
+    known = items = items or _items_in_header(table)
+    header = free_header(table, lambda row: not known.lacking(known.respelt(row.cells)), _is_states)
     names = items.respelt(header.cells)
     lacking = items.lacking(names)
     if lacking and _is_log(table, header, items):
@@ -232,7 +266,7 @@ def read_states(source: Source, items: ItemIds, reading: Reading) -> tuple[Bools
         raise table.error(header.number, f"the header {items.shortfall(names, hint)}")
     table.refuse_repeats(header, [name for name in names if name in items.places])
     others = [name for name in names[1:] if name and not is_named(name, f"{USER}|id")]
-    if counts := [name for name in names if name not in items.places and is_named(name, _COUNTS)]:
+    if counts := [name for name in names if name not in named_items and is_named(name, _COUNTS)]:
         cause = f"column {quoted(counts[0])} may say how many users each row stands for"
         raise table.error(header.number, f"{cause}. Repeat the rows so often, or remove it.")
     items.warn_of_others(table, others, "column")
@@ -241,7 +275,27 @@ def read_states(source: Source, items: ItemIds, reading: Reading) -> tuple[Bools
     states = _yes_or_no(cells, items.places)
     if not 0 < (share := states.mean()) < 1:
         warn(f"the problem is degenerate: {share:.0%} of the cells in {table} are yes", DataWarning)
-    return states, f"States: {len(states):,} rows from {table}, with {share:.0%} hits"
+    return states, items, f"States: {len(states):,} rows from {table}, with {share:.0%} hits"
+
+
+def _items_in_header(table: Table) -> ItemIds:
+    """Return the columns of a table of states, but for a first one that holds the users' ids."""
+    header = free_header(table, lambda row: False, _is_states)
+    first, *others = header.cells
+    if not table.labelled and _is_states(header):
+        raise table.error(header.number, "the first row has states. Add a header of items' names")
+    if _is_log(table, header, ItemIds(header.cells, "")) and len(others) < 20:
+        raise table.error(header.number, f"the header is {quoted(*header.cells)}. {_LOG}")
+    cells = table.body(header, [0], headed=True)
+    answers = None not in map(answer_in, cells.distinct().values())
+    if is_named(first, ITEM) and not answers:
+        raise table.error(header.number, _TRANSPOSED)
+    of_users = not first or is_named(first, f"{USER}|id") or first.startswith("Unnamed: ")
+    of_users |= not answers and len(cells.distinct()) == len(cells.rows) > 3
+    if "" in (names := others if of_users else header.cells):
+        raise table.error(header.number, "a column has no name. Each needs its item's")
+    table.refuse_repeats(header, names)
+    return ItemIds(names, str(table))
 
 
 def _is_log(table: Table, header: Row, items: ItemIds) -> bool:

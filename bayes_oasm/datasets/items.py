@@ -93,6 +93,11 @@ def read_item_table(
     return ItemTable(pd.DataFrame(columns, index=index), ids, f"{where} of {table}", facts)
 
 
+def no_features(ids: list[str]) -> pd.DataFrame:
+    """Return the features of items of which only the ids are known: an intercept."""
+    return pd.DataFrame({"intercept": 1.0}, ids)
+
+
 def with_ids_as_index(
     frame: pd.DataFrame, used: Collection[str], reading: Reading, name: str = "the features"
 ) -> tuple[pd.DataFrame, list[str]]:

@@ -67,7 +67,6 @@ class Followed(NamedTuple):
 
     probability: Array  # (picks, episodes) of each answer, given the earlier ones
     before: Array  # (picks, episodes, types) the types' weights before each pick
-    last: Array  # (episodes, types) their weights at the end
 
 
 def pick_by_pick(likelihoods: Array) -> Followed:
@@ -78,9 +77,7 @@ def pick_by_pick(likelihoods: Array) -> Followed:
         return weights * likelihood / probability[:, None], (probability, weights)
 
     equal = jnp.full(likelihoods.shape[1:], 1 / likelihoods.shape[-1])
-    last, by_pick = lax.scan(answer, equal, likelihoods)
-    probability, before = by_pick
-    return Followed(probability, before, last)
+    return Followed(*lax.scan(answer, equal, likelihoods)[1])
 
 
 def log_likelihoods(likelihoods: Array) -> Array:
@@ -94,30 +91,43 @@ class TypedPredictor(Predictor):
     """A predictor whose `logits` come from a mean over types."""
 
     @abc.abstractmethod
-    def type_logits(self, point: Array, features_t: Array) -> Array:
-        """Return the logit of every item for every type."""
+    def type_logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
+        """Return the logit of each column for every type. The columns are as for `logits`."""
 
     def answer_logits(self, points: Array, features_t: Array, episodes: Batch) -> Array:
         """Return the logit of a hit at each point and row, given the episode's earlier answers."""
+        items, hits = episodes.item.T, episodes.wins.T[..., None] > 0
 
         def at(point: Array) -> Array:
-            of_hit = chances(self.type_logits(point, features_t))[episodes.item.T]
-            hits = episodes.wins.T[..., None] > 0
+            if episodes.features is None:
+                of_hit = chances(self.type_logits(point, features_t))[items]
+            else:
+                rows = episodes.features.swapaxes(0, 1).reshape(items.size, -1)
+                of_hit = chances(self.type_logits(point, rows.T, items.ravel()))
+                of_hit = of_hit.reshape(*items.shape, -1)
             before = pick_by_pick(jnp.where(hits, of_hit, 1 - of_hit)).before
-            return logit(jnp.sum(before * of_hit, axis=-1)).T.ravel()
+            return logit(jnp.sum(before * of_hit, axis=-1)).T
 
         return lax.map(at, points)
 
     def answer_logits_on_host(self, points: Floats, features: Floats, episodes: Batch) -> Floats:
-        """Return the same for points (..., size), a block of episodes at a time."""
-        flat, count = points.reshape(-1, points.shape[-1]), len(episodes.item)
-        size = min(capacity_for(count), max(_BLOCK // episodes.item.shape[1], 1))
-        blocks = []
-        for start in range(0, count, size):
-            some = np.minimum(start + np.arange(size), count - 1)
-            block = jax.tree.map(operator.itemgetter(some), episodes)
-            blocks.append(call(type(self).answer_logits, self, flat, features.T, block))
-        return np.hstack(blocks)[:, : episodes.item.size].reshape(*points.shape[:-1], -1)
+        """Return the same for points (..., size), with a column for each answer.
+
+        Episodes of like length are taken together, so that a long one does not slow the others.
+        """
+        flat, lengths = points.reshape(-1, points.shape[-1]), np.count_nonzero(episodes.pulls, 1)
+        starts, logits = np.cumsum(lengths) - lengths, np.empty((len(flat), lengths.sum()))
+        widths = np.minimum(4 ** np.ceil(np.log2(lengths) / 2), lengths.max()).astype(int)
+        for width in np.unique(widths).tolist():
+            (alike,) = np.nonzero(widths == width)
+            size = min(capacity_for(len(alike)), max(_BLOCK // width, 1))
+            for some in np.split(alike, range(size, len(alike), size)):
+                rows = operator.itemgetter((np.resize(some, size), slice(width)))
+                block = jax.tree.map(rows, episodes)
+                found = np.asarray(call(type(self).answer_logits, self, flat, features.T, block))
+                episode, pick = np.nonzero(block.pulls[: len(some)])
+                logits[:, starts[some[episode]] + pick] = found[:, episode, pick]
+        return logits.reshape(*points.shape[:-1], -1)
 
 
 @pytree
@@ -144,8 +154,8 @@ class TypedModel(NumPyroModel, TypedPredictor):
     def given(self, seen: Seen) -> Self:
         return replace(self, seen=seen)
 
-    def type_logits(self, point: Array, features_t: Array) -> Array:
-        return self.returned(point, features_t)
+    def type_logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
+        return self.returned(point, features_t, items)
 
     def logits(self, point: Array, features_t: Array, items: Array | None = None) -> Array:
         logits = self.returned(point, features_t, items)

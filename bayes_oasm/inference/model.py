@@ -31,11 +31,6 @@ ANSWERS = "bayes-oasm/answers"  # the site of the likelihood
 class Predictor(abc.ABC):
     """The items' logits and the named sites, as functions of a point."""
 
-    @property
-    def exact(self) -> "Predictor":
-        """The model whose likelihood goes with the sites. An approximation gives another."""
-        return self
-
     @abc.abstractmethod
     def sites(self, point: Array, features_t: Array) -> dict[str, Array]:
         """Return the value of every latent and deterministic site."""

@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayes_oasm.features import may_read_context
 from bayes_oasm.live.answers import OpenEpisode
 from bayes_oasm.live.catalogue import AgentCatalogue, Label, listed
 from bayes_oasm.live.episode import Episode
@@ -19,6 +18,7 @@ from bayes_oasm.live.steps import AgentSteps, chances_and_indices
 from bayes_oasm.observations import Log
 from bayes_oasm.policies.inspection import before_fit
 from bayes_oasm.policies.policy import BasePolicy, check_policy
+from bayes_oasm.policies.prepare import may_read_context
 from bayes_oasm.protocols import Index
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
@@ -93,7 +93,7 @@ class Agent:
             )
         if policy.starting_log is not None:
             self._learn_log(policy.starting_log)
-        elif not may_read_context(policy.transform):
+        elif not may_read_context(policy):
             state.ensure_compiled(None)
 
     def __getstate__(self) -> dict[str, object]:
@@ -144,7 +144,7 @@ class Agent:
         available : collection of items, or boolean mask over them, optional
             Ask only about these. The default is all. Retired items are never asked.
         context : array, shape (c,), optional
-            What the policy's transform reads as `seen.context`.
+            What is known of this user, for `Hierarchical` or for a transform's `seen.context`.
         answers : dict or Series from item to state, optional
             What is already known of this user, in order. They count as the first picks, and are
             learned at `finish`. They need not be available.

@@ -49,8 +49,7 @@ def posterior(
     if using is None:
         using = posterior_inference(agent.policy.inference)
         history = replace(history, last_state=lambda: agent.next_episode(agent.context).learned)
-    prepared = history.prepare(using)
-    return posterior_data(prepared, history, sampling, Contents([history.last_episode]))
+    return posterior_data(using, history, sampling, Contents([history.last_episode]))
 
 
 def _history(agent: AgentState, context: Floats | None) -> History:

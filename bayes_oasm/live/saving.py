@@ -95,12 +95,18 @@ def read_agent(
         if not about["awake"]:  # it had not met its first context
             return agent
     like = agent.steps.init_state()
+    # Before version 4, `Hierarchical` kept a Gaussian. It starts again from the saved answers.
+    if refit := any(name.endswith(".fit.effect_spread") for name in arrays):
+        fresh = {k: x for k, x in _arrays(like).items() if k.startswith("state")}
+        arrays = {f"knowledge.{name}": values for name, values in fresh.items()} | arrays
     agent.learned = _state(path, arrays, "knowledge", like)
     for own in about["open"]:
         name = f"episode{own['number']}"
         learned = _state(path, arrays, name, like)
         if agent.draws and agent.steps.randomness.in_fit:
             own["unfitted"] = _state(path, arrays, f"{name}.unfitted", like)
+        if refit:
+            learned = agent.steps.begin(learned, own["number"], own["time"]).state
         with storage.unpacking(path):
             own |= {
                 "context": _context(own["context"]),

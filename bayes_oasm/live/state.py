@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayes_oasm.algorithm import PolicyState
-from bayes_oasm.features import may_read_context
 from bayes_oasm.live.answers import Answers, OpenEpisode, on_host
 from bayes_oasm.live.catalogue import AgentCatalogue
 from bayes_oasm.live.steps import AgentSteps, warn_of_failures
 from bayes_oasm.observations import Log
 from bayes_oasm.policies.policy import BasePolicy
-from bayes_oasm.policies.prepare import check_scale
+from bayes_oasm.policies.prepare import check_scale, may_read_context
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats
 
@@ -52,13 +51,13 @@ class AgentState:
     def ensure_compiled(self, given: ArrayLike | None) -> Floats | None:
         """Return a context after checking it, and prepare the policy if it is the first."""
         context = None
-        if given is not None and may_read_context(self.policy.transform):
+        if given is not None and may_read_context(self.policy):
             context = checks.real_array("context", np.atleast_1d(given), ("value",))
         if not self.ready:
             steps = AgentSteps(self.catalogue, self.policy, self.seed, self.horizon, context)
             check_scale([steps.prepared])
             self.steps, self.context, self.learned = steps, context, steps.init_state()
-        elif not self.steps.features_change:
+        elif not (self.steps.features_change or self.policy.inference.reads_contexts):
             return self.context
         elif getattr(context, "size", None) != getattr(self.context, "size", None):
             first = "None" if self.context is None else f"{len(self.context)} numbers"

@@ -25,7 +25,6 @@ from bayes_oasm.algorithm import (
     PreparedPolicy,
     Progress,
 )
-from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.live.answers import Answer, OpenEpisode, PackedEpisode, episode_keys
 from bayes_oasm.live.catalogue import AgentCatalogue
 from bayes_oasm.observations import Batch, ItemCounts, Log, Numbers, ObservationLog, Observations
@@ -70,14 +69,10 @@ class AgentSteps:
         if not policy.traces_user_code and (padded := objective.padded(size)) is not None:
             filler = np.repeat(features[:1], size - len(catalogue), axis=0)
             features, objective = np.vstack([features, filler]), padded
-        measured = catalogue.features[: catalogue.initial_count]
-        transformed = PolicyFeatures.from_transform(
-            policy.transform, features, budget, context, measured
-        )
         contexts = None if context is None else context[None]
         setup = Setup(features, budget, horizon, contexts, initial_items=catalogue.initial_count)
-        self.prepared = prepare(policy, setup, range(1, _BLOCK + 1), transformed)
-        self.features_change, self.size = transformed.transform is not None, len(features)
+        self.prepared = prepare(policy, setup, range(1, _BLOCK + 1))
+        self.features_change, self.size = self.prepared.policy.transform is not None, len(features)
         self.reads_episodes = self.prepared.policy.inference.reads_episodes
         self._problem = jax.device_put(self.prepared.known_problem(objective.steps))
         self._policy = jax.device_put(self.prepared.policy)

@@ -80,13 +80,14 @@ class Thompson(BasePolicy):
 class HierarchicalThompson(BasePolicy):
     """Thompson sampling on the model with item effects and latent types, for real users.
 
-    It needs no tuning, and the features' units do not matter. Theorem 1 does not cover it.
+    It needs no tuning and no features, and reads contexts if there are any. The units of neither
+    matter. Theorem 1 does not cover it.
 
     Parameters
     ----------
     inference : Hierarchical
     scale : float, at least 0
-        Stretches each draw about the mode. With an effect for every item, the posterior itself
+        Stretches each draw about the estimate. With an effect for every item, the posterior itself
         (1) would explore for longer than thousands of episodes can repay.
     """
 

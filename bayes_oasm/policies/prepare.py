@@ -20,7 +20,7 @@ from bayes_oasm.algorithm import (
     PreparedPolicy,
     Progress,
 )
-from bayes_oasm.features import PolicyFeatures
+from bayes_oasm.features import PolicyFeatures, Transform
 from bayes_oasm.inference.bayesian import BayesianInference
 from bayes_oasm.inference.beliefs import DRAW, SUMMARY, ModelBelief
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
@@ -163,7 +163,7 @@ def prepare(
     ready = PreparedPolicy(
         inference.prepare(setup), index, features.transform, policy.refit, policy.scores
     )
-    _check_latent_types(ready)
+    _check_latent_types(ready, features)
     prepared = Prepared(ready, features, setup, policy.traces_user_code)
     sizes_window = isinstance(index, Index) and isinstance(inference, NUTS)
     if not (is_user_code(ready.inference) or is_user_code(index) or sizes_window):
@@ -179,7 +179,7 @@ def prepare(
     return prepared._replace(policy=ready, setup=setup, index_trace=check.index_trace)
 
 
-def _check_latent_types(policy: PreparedPolicy) -> None:
+def _check_latent_types(policy: PreparedPolicy, features: PolicyFeatures) -> None:
     """Refuse the other ways of following an episode, beside a model that does so by its types."""
     if not policy.inference.reads_episodes:
         return
@@ -188,10 +188,12 @@ def _check_latent_types(policy: PreparedPolicy) -> None:
             'refit="pick" does not go with latent types, whose belief already follows each answer '
             'of the episode. Use refit="episode"'
         )
-    if policy.transform is not None:
+    own_contexts = policy.inference.reads_contexts and features.ends_with_context
+    if policy.transform is not None and not own_contexts:
         raise ValueError(
             "a model with latent types needs fixed features, but the transform reads the episode "
-            "or its context. The types already follow the answers, so leave the transform out"
+            "or its context. The types already follow the answers, and bo.Hierarchical() reads "
+            "contexts itself, so leave the transform out"
         )
 
 
@@ -237,9 +239,23 @@ def _logistic_prior_scale(inference: Inference) -> float | None:
 
 def policy_features(policy: BasePolicy, problem: Setup) -> PolicyFeatures:
     """Return the problem's features as the policy sees them."""
-    return PolicyFeatures.from_transform(
-        policy.transform, problem.features, problem.budget, problem.context
+    measured = problem.features[: problem.initial_items]
+    features = PolicyFeatures.from_transform(
+        policy.transform, problem.features, problem.budget, problem.context, measured
     )
+    return features.with_context(problem.context) if reads_contexts(policy.inference) else features
+
+
+def reads_contexts(inference: object) -> bool:
+    """Tell whether an inference, whose code may be missing, takes contexts without a transform."""
+    return isinstance(inference, Inference) and inference.reads_contexts
+
+
+def may_read_context(policy: BasePolicy) -> bool:
+    """Tell whether a policy could depend on the context, before any context is known."""
+    transform = policy.transform
+    own = transform.reads_context if isinstance(transform, Transform) else transform is not None
+    return own or reads_contexts(policy.inference)
 
 
 @dataclass(frozen=True)

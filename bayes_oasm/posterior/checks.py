@@ -19,8 +19,9 @@ from scipy.stats import binom
 
 from bayes_oasm.inference.bayesian import importance_quality
 from bayes_oasm.inference.glm import GLM
+from bayes_oasm.inference.hierarchical.model import HierarchicalModel
 from bayes_oasm.observations import Numbers
-from bayes_oasm.posterior.diagnostics import convergence
+from bayes_oasm.posterior.diagnostics import FEWEST_DRAWS, convergence
 from bayes_oasm.posterior.draws import PosteriorDraws
 from bayes_oasm.posterior.history import History
 from bayes_oasm.reporting.text import counted, shortened
@@ -419,6 +420,8 @@ def _prior(draws: PosteriorDraws) -> Finding:
         name: (np.sort(np.concatenate([one[name] for one in each])), values)
         for name, values in prior.log_prior(points, features).items()
     }
+    if not densities:
+        return Finding.untested("the model's scales are fixed")
     tails = {
         name: np.searchsorted(before, after, side="right").mean() / len(before)
         for name, (before, after) in densities.items()
@@ -454,10 +457,10 @@ def _sizes(values: Floats) -> Floats:
 def _sampler(draws: PosteriorDraws) -> Finding:
     """Judge a Gaussian by its importance weights, and chains by ArviZ's diagnostics."""
     points, statistics = draws.points, draws.statistics
-    if "lp" not in statistics or points.shape[1] < 50:
+    if "lp" not in statistics or points.shape[1] < FEWEST_DRAWS:
         few = "lp" in statistics
-        reason = "there are under 50 draws" if few else "the inference gives no sample statistics"
-        return Finding.untested(reason)
+        reason = f"there are under {FEWEST_DRAWS} draws"
+        return Finding.untested(reason if few else "the inference gives no sample statistics")
     chain, draw = np.indices(points.shape[:2]).reshape(2, -1)
     if "log_weight" in statistics:
         table = pd.DataFrame(
@@ -467,13 +470,15 @@ def _sampler(draws: PosteriorDraws) -> Finding:
     table = pd.DataFrame({"chain": chain, "draw": draw, "log density": statistics["lp"].ravel()})
     # Chains are judged by the chances, since a model's own parameters need not be identified.
     logits = draws.item_logits(points)
-    items = np.argsort(-np.bincount(draws.history.items))[:_MOST_DIAGNOSED]
+    items = draws.history.most_picked(_MOST_DIAGNOSED)
     found = convergence(statistics, [logits[..., at] for at in items if np.ptp(logits[..., at])])
     r_hat, ess, divergent = found.r_hat, np.fmin(found.ess_bulk, found.ess_tail), found.divergences
     facts = f"the effective sample is at least {ess:,.0f}, and {divergent} transitions diverged"
     facts = f"R-hat is at most {r_hat:.3f}, {facts}" if np.isfinite(r_hat) else facts
     if r_hat > _R_HAT or ess < min(_ESS, len(table) / 20) or divergent > _DIVERGENT * len(table):
         cure = "Take more draws, or write a hierarchical model in its non-centred form"
+        if isinstance(draws.model, HierarchicalModel):
+            cure = "Take more draws"
         return Finding(
             False, f"The chains have not explored the posterior: {facts}. {cure}.", table
         )

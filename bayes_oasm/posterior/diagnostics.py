@@ -8,11 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.stats import rankdata
 
 from bayes_oasm.observations import Numbers
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.statistics import LEVEL
+
+FEWEST_DRAWS = 50  # in a chain that can be judged
+_R_HAT, _ESS = 1.1, 400
 
 
 class Convergence(NamedTuple):
@@ -36,6 +41,26 @@ def convergence(statistics: Mapping[str, Numbers], quantities: Iterable[Floats])
         ess_tail=each["ess_tail"].min(),
         mcse=each["mcse"].max(),
         divergences=int(np.sum(statistics.get("diverging", 0))),
+    )
+
+
+def unconverged(chances: Floats) -> str:
+    """Say what is wrong, if anything, with chains of chances or logits, as (chains, draws, items).
+
+    Unlike `convergence` it takes all items at once, and does not wait for ArviZ to be imported.
+    """
+    chains, draws, items = chances.shape
+    if draws < FEWEST_DRAWS:
+        return ""
+    ranks = rankdata(chances.reshape(-1, items), axis=0).reshape(chances.shape)
+    normal = ndtri((ranks - 0.5) / (chains * draws))
+    apart = np.count_nonzero(~(split_gelman_rubin(normal) <= _R_HAT))
+    effective = np.median(effective_sample_size(normal))
+    if not apart and effective >= min(_ESS, chains * draws / 5):
+        return ""
+    return (
+        f"the median chance has an effective sample of {effective:,.0f}, and R-hat is above "
+        f"{_R_HAT} for {apart} of {items} items"
     )
 
 

@@ -20,6 +20,7 @@ from bayes_oasm.inference.latent_types import TypedPredictor
 from bayes_oasm.inference.model import HasPrior, Model, Predictor, at_each
 from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.prepare import Prepared, method_of
+from bayes_oasm.posterior.diagnostics import unconverged
 from bayes_oasm.posterior.history import History, Replay
 from bayes_oasm.protocols import Inference, inherited_method_applies
 from bayes_oasm.runtime import checks
@@ -33,6 +34,8 @@ from bayes_oasm.runtime.tracing import MissingCode, name_of
 
 _MOST_CHAINS, MOST_DRAWS = 1000, 10**6
 _MOST_REPEATS = 4  # of each distinct draw, before a warning
+_LEADING = {"theta": 0, "coefficient": 0, "intercept": 1}  # sites, in a summary
+_MOST_DIAGNOSED = 500  # items
 _MOST_NUMBERS = 10_000_000  # in the predictions of one chunk of draws
 
 
@@ -92,6 +95,12 @@ class PosteriorDraws:
         drawn = _by_sample(prepared, history, sampling) or _by_belief(prepared, history, sampling)
         _warn_of_failures(name_of(inference), drawn)
         prior = prior_of(inference, drawn.model)
+        if isinstance(model := drawn.model, HierarchicalModel):
+            some = np.unique(np.linspace(0, items - 1, _MOST_DIAGNOSED).astype(np.int32))
+            logits = model.logits_on_host(drawn.points, history.at_first_pick[some], some)
+            if fault := unconverged(logits):
+                cure = "Take more draws before you rely on the ends of an interval"
+                warn(f"posterior: the chains have not converged: {fault}. {cure}", NumericalWarning)
         return cls(history, sampling, drawn.model, drawn.points, drawn.statistics, prior)
 
     @property
@@ -125,12 +134,14 @@ class PosteriorDraws:
         return points[np.linspace(0, len(points) - 1, min(most, len(points))).astype(int)]
 
     def parameters(self, most: int = 10_000) -> pd.DataFrame:
-        """Summarise the first parameters, theta's and then those of small sites, with the truth."""
+        """Summarise the first parameters, the features' and then small sites', with the truth."""
         sites, history = self.sites(), self.history
+        if isinstance(self.model, HierarchicalModel):
+            sites.pop("loading", None)  # which means nothing alone
         axes = self.axes(sites)
 
         def entries() -> Iterator[tuple[str, Floats]]:
-            for site in sorted(sites, key=lambda name: (name != "theta", sites[name].size)):
+            for site in sorted(sites, key=lambda name: (_LEADING.get(name, 2), sites[name].size)):
                 for place in np.ndindex(sites[site].shape[2:]):
                     pairs = zip(axes[site].values(), place, strict=True)
                     inner = ", ".join(str(labels[at]) for labels, at in pairs)
@@ -156,6 +167,22 @@ class PosteriorDraws:
             truth=np.nan if history.true_chance is None else history.true_chance[shown],
         )
 
+    def correlations(self, items: Sequence[int]) -> pd.DataFrame:
+        """Return the correlations of these items' states across users, given latent types."""
+        if not isinstance(model := self.model, TypedPredictor):
+            raise ValueError("items go together only by latent types: fit bo.Hierarchical()")
+        shown, points = np.asarray(items, np.int32), self.thinned(200)
+        features = self.history.at_first_pick[shown]
+        by_type = expit(at_each(type(model).type_logits, model, points, features.T, shown))
+        deviations, chance = (
+            by_type - by_type.mean(axis=2, keepdims=True),
+            by_type.mean(axis=(0, 2)),
+        )
+        covariances = np.einsum("dit,djt->ij", deviations, deviations) / by_type[:, 0].size
+        values = covariances / np.sqrt(np.outer(*[chance * (1 - chance)] * 2))
+        np.fill_diagonal(values, 1)
+        return pd.DataFrame(values, *[self.history.item_labels[shown]] * 2)
+
     def sites(self) -> dict[str, Floats]:
         """Return the draws of the model's latent and deterministic sites."""
         if self.model is None:
@@ -169,11 +196,14 @@ class PosteriorDraws:
         for site, values in sites.items():
             shape = values.shape[2:]
             own = [(f"{site}_dim_{number}", np.arange(size)) for number, size in enumerate(shape)]
-            starts_by_item = self.typed and site != "theta" and shape[:1] == items.shape
+            of_features = site in ("theta", "coefficient")
+            starts_by_item = self.typed and not of_features and shape[:1] == items.shape
             if site == "chance" or starts_by_item or (shape == items.shape and not ambiguous):
                 own[0] = "candidate", items
-            elif shape == features.shape and (site == "theta" or not ambiguous):
+            elif shape == features.shape and (of_features or not ambiguous):
                 own[0] = "feature", features
+            if site == "context_effect" and shape[1:] == self.history.context_labels.shape:
+                own[1] = "context", self.history.context_labels
             axes[site] = {unused(name, sites): labels for name, labels in own}
         return axes
 
@@ -188,7 +218,7 @@ class PosteriorDraws:
         if isinstance(model := self.model, TypedPredictor):
             plain = history if history.weights is None else replace(history, weights=None)
             logits = model.answer_logits_on_host(points, history.at_first_pick, plain.batches())
-            return AnswerLogits(logits, history.places)
+            return AnswerLogits(logits, np.arange(len(history)))
         if model is None or history.features is None:
             return AnswerLogits(self.item_logits(points), history.items)
         logits = model.logits_on_host(points, history.features, history.items)
@@ -196,8 +226,7 @@ class PosteriorDraws:
 
     def in_chunks(self, points: Floats, history: History) -> Iterator[AnswerLogits]:
         """Yield `answer_logits` for a few of the points (draws, size) at a time."""
-        columns = history.padded_size if self.typed else len(history)
-        for some in _chunks(points, max(len(history.at_first_pick), columns)):
+        for some in _chunks(points, max(len(history.at_first_pick), len(history))):
             yield self.answer_logits(some, history)
 
     def simulated_logits(self, random: np.random.Generator) -> AnswerLogits:
@@ -206,10 +235,13 @@ class PosteriorDraws:
         if not isinstance(model, TypedPredictor):
             return self.answer_logits(self.points, history)
         episodes, parts = history.places // history.setup.budget, []
-        for some in _chunks(self.pooled, 64 * len(history.at_first_pick)):
-            logits = at_each(type(model).type_logits, model, some, history.at_first_pick.T)
+        features, items, columns = history.at_first_pick, None, history.items
+        if history.features is not None:
+            features, items, columns = history.features, history.items, np.arange(len(history))
+        for some in _chunks(self.pooled, 64 * len(features)):
+            logits = at_each(type(model).type_logits, model, some, features.T, items)
             types = random.integers(logits.shape[-1], size=(len(some), episodes[-1] + 1))
-            parts.append(logits[np.arange(len(some))[:, None], history.items, types[:, episodes]])
+            parts.append(logits[np.arange(len(some))[:, None], columns, types[:, episodes]])
         logits = np.concatenate(parts).reshape(*self.points.shape[:2], -1)
         return AnswerLogits(logits, np.arange(len(history)))
 
@@ -273,15 +305,10 @@ def _by_belief(prepared: Prepared, history: History, sampling: Sampling) -> Mode
     return ModelDraws(model, by_chain, {})
 
 
-def declared_model(inference: Inference) -> Predictor | None:
-    """Return the model that a prepared inference declares, if it does."""
-    return getattr(inference, "prepared_model", None)
-
-
 def prior_of(inference: Inference, model: Predictor | None) -> HasPrior | None:
     """Return the model whose prior draws of that model rest on, if the inference declares it."""
     if isinstance(model, HierarchicalModel):
-        return HierarchicalModel(model.design)
+        return model
     if isinstance(inference, BayesianInference) and isinstance(model, Model):
         return inference.prepared_model
     return None

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_oasm.datasets.files import Source
-from bayes_oasm.datasets.items import read_item_table, with_ids_as_index
+from bayes_oasm.datasets.items import no_features, read_item_table, with_ids_as_index
 from bayes_oasm.datasets.log import read_log
 from bayes_oasm.datasets.read import Columns, Reading
 from bayes_oasm.features import AnyTransform, check_transform
@@ -29,7 +29,7 @@ from bayes_oasm.posterior.groups import ArvizData, Contents, as_arviz, posterior
 from bayes_oasm.posterior.history import History, Using
 from bayes_oasm.posterior.saving import SavedFit, write_fit
 from bayes_oasm.posterior.states import posterior_states
-from bayes_oasm.protocols import Inference, States
+from bayes_oasm.protocols import States
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
@@ -61,9 +61,7 @@ class Fitted:
     ) -> None:
         """Fit the history. Unlike a problem's or an agent's, `new_features` are yet unchecked."""
         self._given, self.inference = history, snapshot(inference_for("using", inference))
-        if history.wants_intercept and _is_logistic(self.inference) and not history.has_intercept:
-            history = history.with_intercept()
-        self.history = history
+        self.history = history = history.for_model(self.inference)
         with recorded() as warnings:
             if new_features:
                 check_scale([self._prepared])
@@ -122,7 +120,7 @@ class Fitted:
         )
         contents = Contents.from_arguments(episode, self.history.last_episode, leave_out, pointwise)
         if sampling != own or contents.episodes != [self.history.last_episode]:
-            return posterior_data(self._prepared, self.history, sampling, contents)
+            return posterior_data(self.inference, self._given, sampling, contents)
         return as_arviz([self.draws], within_memory(self.draws.typed, self.history, own, contents))
 
     @float64()
@@ -166,18 +164,19 @@ class Fitted:
         Parameters
         ----------
         kind : str
-            A row of `check`; "posterior"; or, through time, "coefficients" or "chances".
+            A row of `check`; "posterior"; "correlations", of the items' states across users, for a
+            model with latent types; or, through time, "coefficients" or "chances".
         episodes : list of int, optional
             After which the model is fitted, for a plot through time. The default is up to eight.
         items : list of labels, optional
-            Whose "chances" are followed. The default is the eight most picked.
+            Whose "chances" or "correlations" are shown. The default is the most picked.
         """
         import matplotlib.pyplot as plt
 
         from bayes_oasm.posterior.report import PLOTS
 
-        checks.choice("kind", kind, ("posterior", *CHECKS, *_THROUGH_TIME), "plot")
-        if items is not None and kind != "chances":
+        checks.choice("kind", kind, ("posterior", "correlations", *CHECKS, *_THROUGH_TIME), "plot")
+        if items is not None and kind not in ("chances", "correlations"):
             raise ValueError(f"items does not apply to the plot {kind!r}")
         if episodes is not None and kind not in _THROUGH_TIME:
             raise ValueError(f"episodes does not apply to the plot {kind!r}")
@@ -185,7 +184,10 @@ class Fitted:
             if (table := self.findings[kind].table) is None:
                 raise ValueError(f"there is no plot {kind!r}. {self.findings[kind].sentence}")
         elif kind in _THROUGH_TIME:
-            table = self._through_time(episodes, self._shown(items) if kind == "chances" else None)
+            shown = self._shown(items, _ITEMS) if kind == "chances" else None
+            table = self._through_time(episodes, shown)
+        elif kind == "correlations":
+            table = self.draws.correlations(self._shown(items, _MOST_ITEMS))
         else:
             table = self.draws.parameters(_INTERVALS)
         if table.empty:
@@ -257,10 +259,10 @@ class Fitted:
             tables.append(table.assign(after=episode))
         return pd.concat(tables)
 
-    def _shown(self, items: Hashable | Iterable[Hashable] | None) -> list[int]:
+    def _shown(self, items: Hashable | Iterable[Hashable] | None, count: int) -> list[int]:
         """Return the positions of the items with these labels, or else of the most picked."""
         if items is None:
-            return np.argsort(-np.bincount(self.history.items), kind="stable")[:_ITEMS].tolist()
+            return self.history.most_picked(count)
         labels = self.history.item_labels.tolist()
         places = {label: place for place, label in enumerate(labels)}
         wanted = list(dict.fromkeys(checks.one_or_more("items", items)))
@@ -284,11 +286,6 @@ def restored(saved: SavedFit) -> Fitted:
         warnings=saved.warnings,
     )
     return fitted
-
-
-def _is_logistic(inference: Inference) -> bool:
-    """Tell the logistic model from those that declare their own terms."""
-    return not isinstance(inference, Hierarchical) and getattr(inference, "model", None) is None
 
 
 def with_rivals(own: Fitted, others: Rivals | None) -> dict[str, Fitted]:
@@ -320,7 +317,7 @@ def with_rivals(own: Fitted, others: Rivals | None) -> dict[str, Fitted]:
 @float64()
 def fit(
     log: Source,
-    features: ArrayLike | Source,
+    features: ArrayLike | Source | None = None,
     using: Using | None = None,
     columns: Columns | None = None,
     *,
@@ -341,11 +338,13 @@ def fit(
         A row for each answer, with the columns `item` and `state`. Rows with the same `episode` and
         `user` are one visit's, in the order of `pick`, or of `time`, or else as they stand. Without
         episodes, each row is one. A row with a `count` stands for so many answers.
-    features : array, DataFrame, str or Path
+    features : array, DataFrame, str or Path, optional
         A row for each item, as `datasets.tables` reads them. The log's items are their ids: those
-        in a column such as "id", or else a DataFrame's index or an array's positions.
+        in a column such as "id", or else a DataFrame's index or an array's positions. Without
+        features, the items are those of the log.
     using : Laplace, NUTS, SVI, Hierarchical or an Inference of your own, optional
-        The default is `Laplace()`. A NumPyro model alone stands for `NUTS(model=)`.
+        The default is `Laplace()`, or without features `Hierarchical()`. A NumPyro model alone
+        stands for `NUTS(model=)`.
     columns : dict, optional
         The log's column for each of the roles above, by name or by position from 0. None says that
         no column has that role.
@@ -355,18 +354,22 @@ def fit(
     transform : optional
         As for `Policy`. `AdaptiveFeatures(dependence=False)` scales the features.
     contexts : array or DataFrame, shape (episodes, c), optional
-        What the transform reads as `seen.context`. A DataFrame is indexed by the episodes' ids.
+        What is known of each user, for `Hierarchical` or for a transform's `seen.context`. A
+        DataFrame is indexed by the episodes' ids.
     chains, draws, seed : int
         `draws` is per chain.
     encoding, decimal : str, optional
         Of text files, as for `datasets.ratings`.
     """
-    using = inference_for("using", Laplace() if using is None else using)
+    default = Hierarchical() if features is None else Laplace()
+    using = inference_for("using", default if using is None else using)
     check_transform(transform)
     sampling, of_features = Sampling.from_arguments(chains, draws, seed), list[str]()
     read = read_log(log, columns=columns, contexts=contexts, encoding=encoding, decimal=decimal)
     reading = Reading(encoding=encoding, decimal=decimal)
-    if isinstance(features, str | os.PathLike):
+    if features is None:
+        features = no_features(read.ids)
+    elif isinstance(features, str | os.PathLike):
         features, _, _, of_features = read_item_table(features, reading)
     elif isinstance(features, pd.DataFrame):
         features, of_features = with_ids_as_index(features, read.ids, reading)
@@ -382,7 +385,8 @@ def fit(
         f"Columns of the log: {read.columns}",
         *of_features,
     )
-    history = replace(history.labelled(transform, items, names), facts=facts)
+    of_contexts = None if contexts is None else checks.labels_of("contexts", contexts, 1)
+    history = replace(history.labelled(transform, items, names, of_contexts), facts=facts)
     return Fitted(history, using, sampling, new_features=True)
 
 

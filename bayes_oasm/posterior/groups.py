@@ -1,16 +1,15 @@
 """A posterior, its prior and the answers that it was fitted to, as ArviZ's groups."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 from bayes_oasm.observations import Numbers
-from bayes_oasm.policies.prepare import Prepared
+from bayes_oasm.policies.bayesian import inference_for
 from bayes_oasm.posterior.draws import AnswerLogits, PosteriorDraws, Sampling, unused
-from bayes_oasm.posterior.history import History
+from bayes_oasm.posterior.history import History, Using
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats, Labels
 from bayes_oasm.runtime.status import warn
@@ -46,9 +45,12 @@ class Contents(NamedTuple):
 
 
 def posterior_data(
-    prepared: Prepared, history: History, sampling: Sampling, contents: Contents
+    using: Using, history: History, sampling: Sampling, contents: Contents
 ) -> ArvizData:
     """Fit the history after each episode that is asked for, and return ArviZ data."""
+    inference = inference_for("using", using)
+    history = history.for_model(inference)
+    prepared = history.prepare(inference)
     shown, typed = history.after(contents.episodes[-1]), prepared.policy.inference.reads_episodes
     contents = within_memory(typed, shown, sampling, contents)
     histories = map(history.after, contents.episodes)
@@ -98,7 +100,7 @@ def within_memory(
     """Settle whether there are groups with an entry for each answer, and refuse what is too big."""
     items, draws = len(history.at_first_pick), sampling.chains * sampling.draws
     if typed:
-        for_items, for_answers = 200 * items, 40 * history.padded_size  # bytes for each draw
+        for_items, for_answers = 400 * items, 30 * len(history)  # bytes for each draw
     else:
         for_items, for_answers = 40 * items, (11 if history.features is None else 40) * len(history)
     if contents.pointwise is None:
@@ -125,12 +127,12 @@ def _of_posterior(draws: PosteriorDraws, shown: History, contents: Contents) -> 
     groups = {"posterior": _with_chance(draws)}
     if draws.statistics:
         groups["sample_stats"] = draws.statistics
-    if draws.prior is not None:
-        groups["log_prior"] = draws.prior.log_prior(draws.points, shown.at_first_pick)
+    if draws.prior is not None and (
+        own := draws.prior.log_prior(draws.points, shown.at_first_pick)
+    ):
+        groups["log_prior"] = own
     if not (contents.pointwise and len(shown) and draws.predicts_answers):
         return groups
-    if draws.model is not None:  # the likelihood must be that of the sites
-        draws = replace(draws, model=draws.model.exact)
     predicted = draws.answer_logits(draws.points, shown)
     values = log_likelihoods(predicted, shown.hits)
     values[..., len(draws.history) :] = np.nan

@@ -28,7 +28,7 @@ from bayes_oasm.observations import (
     places_within,
 )
 from bayes_oasm.policies.bayesian import inference_for
-from bayes_oasm.policies.prepare import Prepared, prepare_inference
+from bayes_oasm.policies.prepare import Prepared, prepare_inference, reads_contexts
 from bayes_oasm.protocols import Inference, Setup, State, UpdateInfo
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime.checks import Bools, Floats, Integers, Labels
@@ -55,6 +55,8 @@ class History:
         Items are positions. Episodes count 0, 1, 2, ... without gaps.
     features : array, shape (answers, width), or None
         Those that each answer had, where they change.
+    contexts : array, shape (answers, c), or None
+        That of each answer's user.
     weights : array, shape (answers,), or None
         What is left of each answer, where an agent forgets.
     logged : int
@@ -65,7 +67,7 @@ class History:
         The features on which all items are predicted, for the first user's context.
     wants_intercept : bool
         Whether the logistic model gets one, if the features lack it.
-    transform, item_labels, feature_labels
+    transform, item_labels, feature_labels, context_labels
         Only a history that is shown to a user needs them: see `labelled`.
     columns : dict of arrays, shape (answers,), or None
         What a posterior shows of each answer, if not its episode and pick from 1.
@@ -83,6 +85,7 @@ class History:
     hits: Bools
     episodes: Integers
     features: Floats | None = None
+    contexts: Floats | None = None
     weights: Floats | None = None
     logged: int = 0
 
@@ -94,6 +97,7 @@ class History:
     transform: AnyTransform = None
     item_labels: Labels = field(default_factory=lambda: np.zeros(0))
     feature_labels: Labels = field(default_factory=lambda: np.zeros(0))
+    context_labels: Labels = field(default_factory=lambda: np.zeros(0))
     columns: Mapping[str, Numbers] | None = None
     true_chance: Floats | None = None
     true_theta: Floats | None = None
@@ -109,8 +113,8 @@ class History:
         """Return the first episodes of the results of one policy in one run."""
         items, hits = run["item"].values[:episodes], run["state"].values[:episodes]
         at_first_pick, features = policy_features.at_first_pick, None
+        contexts = run["contexts"].values[run["user"].values] if "contexts" in run else None
         if policy_features.transform is not None:
-            contexts = run["contexts"].values[run["user"].values] if "contexts" in run else None
             if contexts is not None:
                 at_first_pick = policy_features.for_context(contexts[0]).at_first_pick
             features = policy_features.observed(items, hits, contexts)
@@ -120,6 +124,7 @@ class History:
             hits=hits.ravel(),
             episodes=np.arange(items.size) // setup.budget,
             features=features,
+            contexts=None if contexts is None else contexts[:episodes].repeat(setup.budget, axis=0),
             setup=setup,
             policy_features=policy_features,
             at_first_pick=at_first_pick,
@@ -132,6 +137,7 @@ class History:
             items=log.item,
             hits=log.hit,
             episodes=log.episode,
+            contexts=None if log.contexts is None else log.contexts[log.episode],
             setup=setup,
             policy_features=policy_features,
             at_first_pick=policy_features.at_first_pick,
@@ -163,8 +169,9 @@ class History:
         own = setup.context
         if own is None or not policy_features.reads_context(own):
             contexts = None if own is None else np.broadcast_to(own, (log.episodes, len(own)))
-            log = replace(log, contexts=contexts)
-        elif log.contexts is None or log.contexts.shape[1] != len(own):
+            history = cls.from_log(replace(log, contexts=contexts), setup, policy_features)
+            return replace(history, contexts=None)
+        if log.contexts is None or log.contexts.shape[1] != len(own):
             raise ValueError(
                 f"the policy reads a context of {len(own)} numbers, so its log needs contexts= "
                 "with as many columns, and a row for each episode"
@@ -182,6 +189,7 @@ class History:
             hits=np.concatenate([log.hits, self.hits]),
             episodes=np.concatenate([log.episodes, log.last_episode + self.episodes]),
             features=features,
+            contexts=None,
             logged=log.last_episode,
         )
 
@@ -199,8 +207,41 @@ class History:
             features = np.arange(self.setup.features.shape[1])
         if contexts is None:
             contexts = np.arange(0 if self.setup.context is None else len(self.setup.context))
-        names = column_names(transform, self.at_first_pick.shape[1], features, contexts)
-        return replace(self, transform=transform, item_labels=items, feature_labels=names)
+        added = contexts if self.policy_features.ends_with_context else contexts[:0]
+        names = column_names(
+            transform, self.at_first_pick.shape[1] - len(added), features, contexts
+        )
+        return replace(
+            self,
+            transform=transform,
+            item_labels=items,
+            feature_labels=_followed_by(names, added),
+            context_labels=contexts,
+        )
+
+    def for_model(self, inference: Inference) -> Self:
+        """Return it with the columns that this inference's model adds to the features."""
+        if reads_contexts(inference):
+            return self.with_contexts()
+        logistic = getattr(inference, "model", None) is None
+        wanted = self.wants_intercept and logistic and not self.has_intercept
+        return self.with_intercept() if wanted else self
+
+    def with_contexts(self) -> Self:
+        """Return it with the users' contexts after its fixed features, if those are known."""
+        if self.features is not None:
+            return self
+        if self.contexts is None:
+            return replace(self, setup=self.setup._replace(contexts=None))
+        first = self.contexts[0] if len(self) else self.setup.context
+        features = self.policy_features.with_context(first)
+        return replace(
+            self,
+            features=np.hstack([self.at_first_pick[self.items], self.contexts]),
+            policy_features=features,
+            at_first_pick=features.at_first_pick,
+            feature_labels=_followed_by(self.feature_labels, self.context_labels),
+        )
 
     @property
     def has_intercept(self) -> bool:
@@ -237,6 +278,7 @@ class History:
             hits=self.hits[which],
             episodes=np.cumsum(self.picks[which] == 0) - 1,
             features=None if self.features is None else self.features[which],
+            contexts=None if self.contexts is None else self.contexts[which],
             weights=None if self.weights is None else self.weights[which],
             columns=self.columns and {name: x[which] for name, x in self.columns.items()},
             last_state=None,
@@ -273,7 +315,13 @@ class History:
     @property
     def suits_hierarchical(self) -> bool:
         """Whether `Hierarchical` can be fitted to it in little time."""
-        return self.features is None and len(self) <= _MOST_HIERARCHICAL
+        fixed = self.features is None or self.policy_features.ends_with_context
+        return fixed and len(self) <= _MOST_HIERARCHICAL
+
+    def most_picked(self, count: int) -> list[int]:
+        """Return the positions of so many items, or of all that were picked."""
+        pulls = np.bincount(self.items)
+        return np.argsort(-pulls, kind="stable")[: min(count, np.count_nonzero(pulls))].tolist()
 
     def prepare(self, using: Using) -> Prepared:
         """Return a user's inference or model, ready to be fitted to these answers."""
@@ -291,10 +339,10 @@ class History:
         return ObservationLog.from_batch(self._rows(), len(self.at_first_pick))
 
     def by_episode(self) -> EpisodeLog:
-        """Return the answers as a model with latent types takes them. The features are fixed."""
+        """Return the answers as a model with latent types takes them."""
         self._require_room()
-        batches = self.batches()
-        rows = batches._replace(features=self.at_first_pick[batches.item])
+        if (rows := self.batches()).features is None:
+            rows = rows._replace(features=self.at_first_pick[rows.item])
         return EpisodeLog.from_episodes(rows, len(self.at_first_pick))
 
     def batches(self) -> Batch:
@@ -339,6 +387,15 @@ class History:
     def _rows(self) -> Batch:
         weights = np.ones(len(self)) if self.weights is None else self.weights
         return Batch(self.features, self.items.astype(np.int32), weights, weights * self.hits)
+
+
+def _followed_by(features: Labels, contexts: Labels) -> Labels:
+    """Return the labels of features and contexts, which are marked where they could be mistaken."""
+    if not len(contexts):
+        return features
+    names, own = [*map(str, features)], [*map(str, contexts)]
+    clear = not any(name in names or name.isdecimal() for name in own)
+    return np.array(names + [name if clear else f"context {name}" for name in own])
 
 
 def logged_history(prepared: Prepared, log: Log) -> History:

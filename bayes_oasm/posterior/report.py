@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import squareform
 
 from bayes_oasm.posterior.checks import Finding
 from bayes_oasm.posterior.comparison import compare_models
@@ -28,6 +30,7 @@ from bayes_oasm.reporting.plots import Interval, colour, episodes_across, forest
 from bayes_oasm.reporting.text import counted, listed, percent, shortened, with_error
 
 _PARAMETERS, _ITEMS, _IN_NOTEBOOK = 20, 10, 12  # rows of tables
+_CORRELATED = 24  # items
 _WIDTH = 6.0  # inches
 _MODEL, _OUTSIDE = colour(0), colour(1)
 _RATES = "Dots: hit rates, orange if outside. Bars: the model's 95% intervals."
@@ -150,6 +153,9 @@ def _model_blocks(fit: Checked) -> list[Block]:
         Text("The items with the highest chance of a hit at a first pick.", "note"),
         _intervals(fit.draws.chances().nlargest(_ITEMS, "median")),
     ]
+    if fit.draws.typed and fit.draws.history.picks.any():
+        together = fit.draws.correlations(fit.draws.history.most_picked(_CORRELATED))
+        posterior.append(Plot(partial(_correlations, together), "Which items go together."))
     warnings = [Text(warning, "warning") for warning in fit.warnings]
     return [*warnings, Section("Checks", checks), Section("The posterior", posterior)]
 
@@ -260,6 +266,22 @@ def _posterior(table: pd.DataFrame, figure: Figure) -> None:
     ax.set_xlabel("value")
 
 
+def _correlations(table: pd.DataFrame, figure: Figure) -> None:
+    (ax,) = _axes(figure, "Which items go together: their states' correlations across users.", 5.4)
+    order = np.arange(len(table))
+    if len(table) > 2:  # so that items which go together stand together
+        distances = squareform(1 - table.to_numpy(), checks=False).clip(0)
+        order = leaves_list(linkage(distances, "average", optimal_ordering=True))
+    values = table.to_numpy()[np.ix_(order, order)]
+    np.fill_diagonal(values, np.nan)
+    reach = np.nanmax(np.abs(values), initial=0.1)
+    figure.colorbar(ax.imshow(values, "RdBu_r", vmin=-reach, vmax=reach), shrink=0.6)
+    labels = [plain(str(label), 22) for label in table.index[order]]
+    ax.set_xticks(range(len(labels)), labels, rotation=90, fontsize="x-small")
+    ax.set_yticks(range(len(labels)), labels, fontsize="x-small")
+    ax.grid(False)
+
+
 def _paths(label: str, table: pd.DataFrame, figure: Figure) -> None:
     paths = table.groupby(level=0, sort=False)
     columns = min(paths.ngroups, 4)
@@ -295,6 +317,7 @@ PLOTS: dict[str, Callable[[pd.DataFrame, Figure], None]] = {
     "prior": _prior,
     "draws": _draws,
     "posterior": _posterior,
+    "correlations": _correlations,
     "coefficients": partial(_paths, "value"),
     "chances": partial(_paths, "chance"),
 }

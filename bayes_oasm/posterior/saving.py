@@ -12,15 +12,17 @@ from scipy.special import expit
 from bayes_oasm import storage
 from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.inference.glm import GLM
-from bayes_oasm.inference.hierarchical.model import HierarchicalModel, LinearisedModel
-from bayes_oasm.posterior.draws import PosteriorDraws, Sampling, declared_model, prior_of
+from bayes_oasm.inference.hierarchical.inference import Hierarchical
+from bayes_oasm.policies.prepare import reads_contexts
+from bayes_oasm.posterior.draws import PosteriorDraws, Sampling, prior_of
 from bayes_oasm.posterior.history import History
 from bayes_oasm.protocols import Inference, Setup, is_own_inference
 from bayes_oasm.runtime.tracing import MissingCode, name_of
 
-_OF_ANSWERS = ("items", "hits", "episodes", "features")
+_OF_ANSWERS = ("items", "hits", "episodes", "features", "contexts")
 _OF_ITEMS = ("at_first_pick", "true_chance", "true_theta")
 _OF_HISTORY = ("logged", "seed", "wants_intercept")
+_LABELS = ("item_labels", "feature_labels", "context_labels")
 _OF_SETUP = ("budget", "horizon", "summaries")
 
 
@@ -36,23 +38,23 @@ class SavedFit(NamedTuple):
 def write_fit(path: Path, fit: SavedFit) -> None:
     """Write the file whole, or leave what was there."""
     history, draws, inference = fit.given, fit.draws, fit.inference
+    changes = history.features is not None and not history.policy_features.ends_with_context
     about = {
         "inference": storage.describe(inference),
-        "transform": history.policy_features.transform and storage.describe(history.transform),
+        "transform": storage.describe(history.transform) if changes else None,
         "model": "logistic" if isinstance(draws.model, GLM) else draws.model and "declared",
-        "intercept": draws.history is not history,
+        "intercept": draws.history is not history and not reads_contexts(inference),
+        "with_contexts": reads_contexts(inference),
         "sampling": draws.sampling._asdict(),
-        "item_labels": history.item_labels.tolist(),
-        "feature_labels": history.feature_labels.tolist(),
         "facts": history.facts,
         "warnings": fit.warnings,
         "sites": None,
+        **{name: getattr(history, name).tolist() for name in _LABELS},
         **{name: getattr(history, name) for name in _OF_HISTORY},
         **{name: getattr(history.setup, name) for name in _OF_SETUP},
     }
     arrays = {name: getattr(history, name) for name in (*_OF_ANSWERS, *_OF_ITEMS)}
-    arrays |= {"given_features": history.setup.features, "contexts": history.setup.contexts}
-    arrays["mode"] = getattr(draws.model, "mode", None)
+    arrays |= {"given_features": history.setup.features, "given_contexts": history.setup.contexts}
     arrays |= {"points": draws.points} | {f"statistics.{k}": x for k, x in draws.statistics.items()}
     if draws.missing:
         raise draws.missing.error()
@@ -69,6 +71,7 @@ def read_fit(path: Path, dataset: xr.Dataset, code: storage.Code) -> SavedFit:
         about, arrays = storage.to_arrays(dataset)
         inference, given = storage.restore(about["inference"], code), _history(about, arrays, code)
         history = given.with_intercept() if about["intercept"] else given
+        history = given.with_contexts() if about["with_contexts"] else history
         names = [name for name in arrays if name.startswith("statistics.")]
         statistics = {name.removeprefix("statistics."): arrays[name] for name in names}
         draws = PosteriorDraws(
@@ -78,10 +81,10 @@ def read_fit(path: Path, dataset: xr.Dataset, code: storage.Code) -> SavedFit:
     model = None
     if (missing := _missing(inference)) is None:
         ready = inference.prepare(history.setup._replace(features=history.at_first_pick))
-        model = about["model"] and declared_model(ready)
+        model = about["model"] and getattr(ready, "prepared_model", None)
         model = GLM(1.0) if about["model"] == "logistic" and model is None else model
-        if "mode" in arrays and isinstance(model, HierarchicalModel):
-            model = LinearisedModel(model.design, arrays["mode"])
+        if about["model"] and isinstance(ready, Hierarchical):
+            model = ready.model_of(history.by_episode())
     if about["sites"] is not None and (missing or (about["model"] and model is None)):
         missing = missing or MissingCode(name_of(inference))
         draws = replace(draws, points=arrays["chances"], saved_sites=sites, missing=missing)
@@ -96,9 +99,12 @@ def read_fit(path: Path, dataset: xr.Dataset, code: storage.Code) -> SavedFit:
 
 def _history(about: dict[str, Any], arrays: dict[str, Any], code: storage.Code) -> History:
     settings = {name: about[name] for name in _OF_SETUP}
-    setup = Setup(arrays["given_features"], contexts=arrays.get("contexts"), **settings)
+    setup = Setup(arrays["given_features"], contexts=arrays.get("given_contexts"), **settings)
     fixed, transform = arrays["at_first_pick"], storage.restore(about["transform"], code)
-    if transform is None or isinstance(transform, MissingCode):
+    if transform is None and "features" in arrays and setup.context is not None:
+        own, context = np.hsplit(fixed, [-len(setup.context)])
+        features = PolicyFeatures(own, None, own).with_context(context[0])
+    elif transform is None or isinstance(transform, MissingCode):
         features = PolicyFeatures(setup.features if transform else fixed, None, fixed)
         features = features._replace(transform=transform and Partial(transform))
     else:
@@ -109,9 +115,8 @@ def _history(about: dict[str, Any], arrays: dict[str, Any], code: storage.Code) 
         setup=setup,
         policy_features=features,
         transform=transform,
-        item_labels=np.array(about["item_labels"]),
-        feature_labels=np.array(about["feature_labels"]),
         facts=tuple(about["facts"]),
+        **{name: np.array(about[name]) for name in _LABELS},  # type: ignore[arg-type]
         **{name: about[name] for name in _OF_HISTORY},
         **{name: arrays.get(name) for name in (*_OF_ANSWERS, *_OF_ITEMS)},
     )

@@ -75,36 +75,34 @@ class PosteriorStates(_FromPosterior):
 
     def init(self, setup: Setup, key: Array) -> TableWorld:
         point, model, features = self._point(key), self._model, self._features.at_first_pick
-        logits = logit(point) if model is None else model.logits_on_host(point[None], features)[0]
-        by_type = logits[:, None]
         if isinstance(model, TypedPredictor):
             by_type = at_each(type(model).type_logits, model, point[None], features.T)[0]
-            by_type = _with_means(by_type, logits)
+        else:
+            logits = logit(point) if model is None else model.logits_on_host(point[None], features)
+            by_type = logits.reshape(-1, 1)
         same = isinstance(model, GLM) and np.array_equal(features[self._order], setup.features)
         return TableWorld(by_type[self._order], point if same else None)
 
     def chances(self, world: TableWorld, user: User) -> Array:
-        # The items' answers take the positions from 0, and the row of the contexts -1.
-        kind = below(uniform_at(user.key, -2), world.logits.shape[1])
-        return jax.nn.sigmoid(jnp.asarray(world.logits)[:, kind])
+        return _of_own_type(world.logits, user)
 
     def oracle(self, world: TableWorld, user: User, seen: Seen) -> Array:
-        if world.logits.shape[1] == 1:
-            return jax.nn.sigmoid(world.logits[:, 0])
-        return latent_types.chances_given(world.logits, seen.picked, seen.hit)
+        return _given(world.logits, seen)
 
     def truth(self, world: TableWorld) -> RunTruth:
         return RunTruth(expit(world.logits).mean(axis=1), world.theta)
 
 
-def _with_means(by_type: Floats, logits: Floats) -> Floats:
-    """Shift each item's logits, so that its mean chance is the one that the posterior reports."""
-    low, high = logits - by_type.max(axis=1), logits - by_type.min(axis=1)
-    for _ in range(45):
-        shift = (low + high) / 2
-        above = expit(by_type + shift[:, None]).mean(axis=1) > expit(logits)
-        low, high = np.where(above, low, shift), np.where(above, shift, high)
-    return by_type + shift[:, None]
+def _of_own_type(logits: Numbers, user: User) -> Array:
+    # The items' answers take the positions from 0, and the row of the contexts -1.
+    kind = below(uniform_at(user.key, -2), logits.shape[1])
+    return jax.nn.sigmoid(jnp.asarray(logits)[:, kind])
+
+
+def _given(logits: Numbers, seen: Seen) -> Array:
+    if logits.shape[1] == 1:
+        return jax.nn.sigmoid(logits[:, 0])
+    return latent_types.chances_given(logits, seen.picked, seen.hit)
 
 
 class TransformedWorld(NamedTuple):
@@ -114,6 +112,13 @@ class TransformedWorld(NamedTuple):
     point: Numbers
     features: Numbers
     transform: Partial
+
+    def logits(self, seen: Seen) -> Array:
+        """Return each item's logit for each type, as in a `TableWorld`."""
+        features_t = self.transform(self.features, seen).T
+        if isinstance(self.model, TypedPredictor):
+            return self.model.type_logits(self.point, features_t)
+        return self.model.logits(self.point, features_t)[:, None]
 
 
 class TransformedPosteriorStates(_FromPosterior):
@@ -127,8 +132,7 @@ class TransformedPosteriorStates(_FromPosterior):
 
     def chances(self, world: TransformedWorld, user: User) -> Array:
         nothing = jnp.zeros(len(world.features), bool)
-        return self.oracle(world, user, Seen(nothing, nothing))
+        return _of_own_type(world.logits(Seen(nothing, nothing, user.context)), user)
 
     def oracle(self, world: TransformedWorld, user: User, seen: Seen) -> Array:
-        features = world.transform(world.features, seen._replace(context=user.context))
-        return jax.nn.sigmoid(world.model.logits(world.point, features.T))
+        return _given(world.logits(seen._replace(context=user.context)), seen)

@@ -47,7 +47,7 @@ def _blocks(
 ) -> list[Block]:
     sizes, names = data.sizes, list(policies)[:_POLICIES]
     typed = any(isinstance(policies[name].inference, Hierarchical) for name in names)
-    per_draw = (200 if typed else 40) * sizes["candidate"]  # bytes
+    per_draw = (400 if typed else 40) * sizes["candidate"]  # bytes
     if per_draw * _FEWEST_DRAWS > 3 * _BYTES or sizes["feature"] > _FEATURES:
         note = (
             f"With {sizes['candidate']:,} items and {sizes['feature']:,} features, the posterior "
@@ -84,9 +84,9 @@ def _blocks(
     part = f"the first {counted(episodes, 'episode')} of " if episodes < sizes["episode"] else ""
     intro = (
         f"The logistic model is fitted afresh to the answers that each policy saw in {part}run 0, "
-        "whatever the policy itself believed. The fit is Laplace's approximation. A policy with a "
-        "model or an inference of your own shows that one instead. The 95% equal-tailed intervals "
-        f"come from {counted(draws, 'draw')}."
+        "whatever the policy itself believed. The fit is Laplace's approximation. A policy with "
+        "another model, or an inference of your own, shows that one instead. The 95% "
+        f"equal-tailed intervals come from {counted(draws, 'draw')}."
     )
     return [Text(intro), *caveats, *_forest(data, found), *_against_truth(data, found)]
 

@@ -200,8 +200,7 @@ class Results:
         contents = Contents.from_arguments(episode, last, leave_out, pointwise)
         history = self._history(policy, run, contents.episodes[-1])
         sampling = Sampling.from_arguments(chains, draws, seed, int(run))
-        prepared = history.prepare(self._using(policy, using))
-        return posterior_data(prepared, history, sampling, contents)
+        return posterior_data(self._using(policy, using), history, sampling, contents)
 
     @float64()
     def fit(

@@ -176,7 +176,7 @@ def _reading_contexts(policies: Mapping[str, object]) -> dict[str, object]:
     def is_free(point: Point) -> bool:
         policy = trial_policy(point, sources)
         takes = "transform" in option_owners(policy) and "transform" not in point.options
-        typed = policy.inference.reads_episodes  # whose features must be fixed
+        typed = policy.inference.reads_episodes  # which takes no transform that changes
         return takes and policy.transform is None and not typed
 
     tables: dict[str, object] = {}

@@ -28,10 +28,11 @@ _TAKES: dict[str | None, tuple[str, ...]] = {
         "ignore",
         "standardize",
     ),
+    "states": (*_READING, "covers", "miss"),
     "clicks": (*_READING, *_NEARNESS, "items", "rank", "min_clicks"),
 }
 _SOURCES = tuple(source for source in _TAKES if source)
-FILES = (*_SOURCES, "states", "covers")
+FILES = (*_SOURCES, "covers")
 OPTIONS = tuple(dict.fromkeys([*FILES, *(name for names in _TAKES.values() for name in names)]))
 
 
@@ -45,6 +46,8 @@ def build_problem(options: Mapping[str, Any], spelt: Callable[[str], str]) -> "P
         return datasets.synthetic(**given)
     if source == "features" and "states" not in given:
         raise ValueError(f"{spelt('features')} needs {spelt('states')}, a table of users by items")
+    if source == "states":
+        return datasets.tables(None, **given)
     path = given.pop(source)
     loader = datasets.tables if source == "features" else getattr(datasets, source)
     return loader(path, **given)
@@ -69,6 +72,8 @@ def given_options(options: Mapping[str, Any], spelt: Callable[[str], str]) -> di
 def source_of(given: Mapping[str, Any], spelt: Callable[[str], str]) -> str | None:
     """Return the one source that the options name, if all the others apply to it."""
     sources = [name for name in _SOURCES if name in given]
+    if len(sources) > 1 and "states" in sources:  # which is then an option of the other
+        sources.remove("states")
     if len(sources) > 1:
         raise ValueError(f"{' and '.join(map(spelt, sources))} each choose the problem; give one")
     source = sources[0] if sources else None

@@ -101,20 +101,20 @@ def test_density_and_chances_are_scipys(name, x64):
 def test_the_hierarchical_model_is_its_formula(x64):
     catalogue = small_problem().features[: len(UNITS)]
     design, random = bo.Hierarchical(rank=2).design(catalogue), np.random.default_rng(1)
-    values = {name: random.uniform(0.5, 2) for name in design.scales}
-    log_prior = sum(stats.lognorm.logpdf(x, 0.5, scale=design.scales[n]) for n, x in values.items())
+    unit, own = random.uniform(0.5, 2, (3, 4)), random.normal(size=(len(UNITS), 3))
     theta, w = random.normal(size=len(design.block)), random.normal(size=(2, design.typed))
-    values |= {"unit_theta": theta, "unit_w": w, "unit_effect": UNITS}
+    values = {"unit_scale": unit, "unit_theta": theta, "unit_w": w, "unit_own": own}
     model, rows = partial(hierarchical, catalogue=catalogue, rank=2), (X, ITEM, len(UNITS))
-    log_prior += normal(theta).sum() + normal(w).sum() + normal(UNITS).sum()
+    log_prior = np.log(2 * stats.t.pdf(unit, 3)).sum()
+    log_prior += sum(normal(x).sum() for x in (theta, w, own))
     assert float(log_density(model, rows, {}, values)[0]) == pytest.approx(log_prior)
 
-    expected = np.outer(values["effect_scale"] * UNITS, np.ones(len(design.cloud)))
+    scales = unit * design.scales
+    expected = (own * scales[:, 3]) @ np.vstack([np.ones(len(design.cloud)), design.cloud.T])
     for column, block in enumerate(design.block):
-        name = ("intercept_scale", "feature_scale", "kernel_scale")[block]
-        weight = values[name] * theta[column]
+        weight = scales[0, block] * theta[column]
         if column < design.typed:
-            weight = weight + values[f"type_{name}"] * design.cloud @ w[:, column]
+            weight = weight + design.cloud @ (scales[1:, block] * w[:, column])
         expected += design.basis[:, column, None] * weight
     np.testing.assert_allclose(handlers.substitute(model, values)(*rows), expected[ITEM])
 

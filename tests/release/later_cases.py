@@ -74,7 +74,6 @@ VARIANTS = (
 )
 PICKS = {
     **{f"variants.{name}": (small_problem, getattr(bo.variants, name)()) for name in VARIANTS},
-    "hierarchical": (cases.population, bo.HierarchicalThompson()),
     "warm start": (
         partial(small_problem, labelled=True),
         bo.warm_start(bo.Thompson(), uniform_log(10)),

@@ -1,11 +1,6 @@
-"""`Hierarchical`: when the model is refitted, and the belief and the posterior that it gives.
+"""`Hierarchical`: when its sampler runs, and the belief and the posterior that its draws give."""
 
-The logit of each chance is taken to be linear in the parameters about the mode. The model itself
-would be biased on the Gaussian's draws: noise in W makes every type more extreme, and so pulls all
-chances towards a half.
-"""
-
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self, cast
 
 import jax
@@ -16,52 +11,60 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.scipy.special import logit, ndtri
 from numpy.typing import ArrayLike
 
-from bayes_oasm.inference import latent_types, links
-from bayes_oasm.inference.bayesian import ModelDraws
-from bayes_oasm.inference.beliefs import SUMMARY, chance_moments
-from bayes_oasm.inference.hierarchical.fit import Fit, Tolerance, refit
-from bayes_oasm.inference.hierarchical.model import Design, HierarchicalModel, LinearisedModel
-from bayes_oasm.observations import EpisodeLog, Observations
+from bayes_oasm.inference import latent_types
+from bayes_oasm.inference.bayesian import ChainRequest, Draws, ModelDraws
+from bayes_oasm.inference.beliefs import SUMMARY
+from bayes_oasm.inference.hierarchical.design import Design, Parameters
+from bayes_oasm.inference.hierarchical.gibbs import Sampler, start
+from bayes_oasm.inference.hierarchical.model import HierarchicalModel, as_point
+from bayes_oasm.observations import Batch, EpisodeLog, Observations
 from bayes_oasm.protocols import Belief, Inference, Seen, Setup, UpdateInfo
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.compiler import call
-from bayes_oasm.runtime.component import evolve, extensible
-from bayes_oasm.runtime.linalg import norms
+from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, call, compiled, jax_workers
+from bayes_oasm.runtime.component import evolve, extensible, select
+from bayes_oasm.runtime.linalg import Scaling, norms
 from bayes_oasm.runtime.random import normal
-from bayes_oasm.runtime.status import warn_of_status
+from bayes_oasm.runtime.status import Status
+from bayes_oasm.runtime.system import result_of
 
-_GROWTH = 1.1  # of the answers between fits, so that all fits together cost as much as eleven
-_IN_LOOP, _AFRESH = Tolerance(0.1, 0.2), Tolerance(0.1, 0.02)
-_MOST_RANK, _MOST_TYPES = 10, 1024
-_NEGLIGIBLE = 1e-6
+# The loop renews its draws when the answers have grown by this factor, and by some more.
+_GROWTH, _MORE = 1.2, 15
+_DRAWS, _DRAWS_FOR_SUMMARIES, _SWEEPS_IN_LOOP = 12, 32, 2
+_SWEEPS, _WARM_UP = 3, 300  # for each draw of a posterior, and at least before its first
+_MOST_RANK, _MOST_TYPES, _MOST_CONTEXTS = 10, 1024, 20
+_MOST_AT_ONCE = 2**24  # chances, of draws by items by types
+_EDGE = 1e-7  # how near a chance comes to 0 or 1, in single precision
 
 
 class HierarchicalState(NamedTuple):
-    """The last fit, and how far the answers have moved on since."""
+    """The chain, its last draws, and what those were given."""
 
-    fit: Fit
-    covariances: Array | None  # of each item's terms, kept if the index asks for summaries
-    weight: Array  # of the answers that the fit saw
-    kept: Array  # the share of that weight which an agent has not yet forgotten
+    chain: Parameters
+    terms: Array  # (draws, terms, items) in single precision
+    scaling: Scaling  # of the contexts
+    answers: Array  # their weight
+    remembered: Array  # the share of that weight which an agent has not yet forgotten
+    checksum: Array  # of the basis, which changes when an agent gets new items
 
 
 @extensible
 class Hierarchical(Inference):
     """The model of real users: smooth and item-level effects, and a latent type for each episode.
 
-    logit(i, c) = b_i . (theta + W c) + u_i, for the item's basis b_i and the user's type c. Each
-    answer reweights the types, so the belief follows the episode. The fit is a Gaussian at the
-    mode, with scales that are learned from the answers. It is renewed whenever they have grown by
-    a tenth. The features must be fixed, and their units do not matter.
+    logit(i, c) = b_i . (theta + W c) + u_i + v_i . c, for the item's basis b_i and the user's type
+    c. A context enters like a known part of the type. Each answer reweights the types, so the
+    belief follows the episode. Every part has a scale, and shrinks away if the answers do not need
+    it. A Gibbs sampler draws from the posterior. The features must be fixed, and their units do not
+    matter.
 
     Parameters
     ----------
     rank : int, from 0 to 10
         The number of traits that make up a type. With 0 the states are independent.
     types : int, a power of two from 32 to 1024
-        The number of points over which the type is summed out.
+        The number of types.
     effects : bool
-        Whether each item has an effect of its own.
+        Whether each item has an effect and loadings of its own.
     learn_scales : bool
         Whether the scales are learned, or stay at their priors' medians.
     """
@@ -85,73 +88,115 @@ class Hierarchical(Inference):
     def reads_episodes(self) -> bool:
         return True
 
+    @property
+    def reads_contexts(self) -> bool:
+        return True
+
     def design(self, features: ArrayLike) -> Design:
         """Return the model's constants for items with these features, of shape (items, d).
 
         They are the `basis`, the `block` of each of its columns, how many columns are `typed`, the
-        `cloud` of types, and the priors' medians `scales` with their `scale_spread`.
+        `cloud` of types, and the `scales` of the scales' priors.
         """
         values = checks.real_array("features", features, ("item", "column"))
-        return self._design_of(values, len(values))
+        return self._design_of(values, len(values), 0)
 
     def prepare(self, setup: Setup) -> Self:
-        design = self._design_of(setup.features, setup.initial_items or len(setup.features))
-        return evolve(super().prepare(setup), _design=design)
+        contexts = 0 if setup.context is None else len(setup.context)
+        if contexts > _MOST_CONTEXTS:
+            raise ValueError(
+                f"bo.Hierarchical() takes contexts of up to {_MOST_CONTEXTS} numbers, not "
+                f"{contexts:,}. Give it their first principal components"
+            )
+        features = setup.features[:, : setup.features.shape[1] - contexts]
+        design = self._design_of(features, setup.initial_items or len(features), contexts)
+        return evolve(super().prepare(setup), _design=design, _checksum=abs(design.basis).sum())
 
     def init(self, setup: Setup, key: Array) -> HierarchicalState:
-        fit = call(Fit.prior, self._prepared)
-        covariances = call(term_covariances, self._prepared, fit) if setup.summaries else None
-        return HierarchicalState(fit, covariances, jnp.zeros(()), jnp.ones(()))
+        design = self._prepared
+        draws = _DRAWS_FOR_SUMMARIES if setup.summaries else _DRAWS
+        terms = np.zeros((draws, len(design.scales), len(design.basis)), np.float32)
+        scaling = Scaling(*np.ones((3, design.contexts)))
+        rest = jax.device_put((terms, scaling, np.zeros(()), np.ones(()), np.zeros(())))
+        return HierarchicalState(call(start, design), *rest)
 
     def update(
         self, state: HierarchicalState, observations: Observations, key: Array
     ) -> tuple[HierarchicalState, UpdateInfo]:
-        design, log = self._prepared, cast(EpisodeLog, observations)
-        pulls, _ = observations.per_item()
-        weight = pulls.sum()
-
-        def renewed(carry: tuple[HierarchicalState, Array]) -> tuple[HierarchicalState, Array]:
-            old, _ = carry
-            fit, status = refit(design, old.fit, log, key, _IN_LOOP)
-            covariances = None if old.covariances is None else term_covariances(design, fit)
-            return HierarchicalState(fit, covariances, weight, jnp.ones(())), status
+        design, log, checksum = self._prepared, cast(EpisodeLog, observations), self._checksum
+        answers = log.per_item()[0].sum()
 
         def due(carry: tuple[HierarchicalState, Array]) -> Array:
             old, _ = carry
-            return (weight > _GROWTH * old.weight * old.kept) | (_GROWTH * old.kept < 1)
+            grown = answers > _GROWTH * old.answers * old.remembered + _MORE
+            return grown | (_GROWTH * old.remembered < 1) | (old.checksum != checksum)
 
-        # It runs at most once. Unlike `lax.cond`, a loop does not copy the fit when it is skipped.
+        def renewed(carry: tuple[HierarchicalState, Array]) -> tuple[HierarchicalState, Array]:
+            old, sampler = carry[0], Sampler(design, log)
+            # The chain goes on from its last draw. It warms up only after a leap, as by a log.
+            leap = jnp.log((answers + 5 * _MORE) / (old.answers * old.remembered + 5 * _MORE))
+            warm_up = (_WARM_UP * jnp.clip((leap - 0.4) / 2, 0, 1)).astype(int)
+
+            def draw(chain: Parameters, number: Array) -> tuple[Parameters, Array]:
+                sweeps = _SWEEPS_IN_LOOP + (number == 0) * warm_up
+                chain, _ = sampler.advance(chain, jax.random.fold_in(key, number), sweeps)
+                return chain, design.terms(chain).T.astype(jnp.float32)
+
+            new = lax.scan(draw, old.chain, jnp.arange(len(old.terms)))
+            good = jnp.isfinite(new[1].sum())
+            chain, terms = select(good, new, (old.chain, old.terms))
+            scaling = design.context_scaling(log)
+            state = HierarchicalState(chain, terms, scaling, answers, jnp.ones(()), checksum)
+            return state, Status.NOT_POSITIVE_DEFINITE.when(~good)
+
+        # It runs at most once. Unlike `lax.cond`, a loop copies nothing when it is skipped.
         state, status = lax.while_loop(due, renewed, (state, jnp.int32(0)))
         return state, UpdateInfo(status)
+
+    def observe(self, state: HierarchicalState, batch: Batch) -> HierarchicalState:
+        """Until the next renewal, move the picked items' draws as an ensemble Kalman filter does.
+
+        It is the square-root form (Whitaker and Hamill, 2002), for each item by its own answer.
+        """
+        design, hit = self._prepared, batch.wins[:, None] > 0
+        terms = state.terms[:, :, batch.item].transpose(2, 0, 1)  # (picks, draws, terms)
+        context = state.scaling(design.context_of(batch.features[0]))
+        by_type = latent_types.chances(design.type_logits(terms, context)).astype(float)
+        by_type = jnp.clip(by_type, _EDGE, 1 - _EDGE)
+        before = latent_types.pick_by_pick(jnp.where(hit[..., None], by_type, 1 - by_type)).before
+        chances = jnp.sum(before * by_type, axis=-1)
+        mean = chances.mean(axis=1, keepdims=True)
+        deviations, variance = chances - mean, mean * (1 - mean)
+        gain = jnp.mean(deviations[..., None] * terms, axis=1) / variance
+        explained = jnp.mean(deviations**2, axis=1, keepdims=True) / variance
+        surprise = hit - mean - deviations / (1 + jnp.sqrt(1 - explained))
+        change = (batch.pulls[:, None] * surprise)[..., None] * gain[:, None]
+        change = change.transpose(1, 2, 0).astype(jnp.float32)
+        return state._replace(terms=state.terms.at[:, :, batch.item].add(change))
 
     def belief(
         self, state: HierarchicalState, features: Array, observations: Observations
     ) -> Belief:
-        log = cast(EpisodeLog, observations)
-        return HierarchicalBelief(features, log, self._prepared, state.fit, state.covariances)
+        return HierarchicalBelief(features, cast(EpisodeLog, observations), self._prepared, state)
 
     def discount(self, state: HierarchicalState, keep: Array) -> HierarchicalState:
-        return state._replace(kept=keep * state.kept)
+        return state._replace(remembered=keep * state.remembered)
 
     def sample(
         self, observations: Observations, setup: Setup, key: Array, chains: int, draws: int
     ) -> ModelDraws:
-        design, (fit_key, draw_key) = self._prepared, jax.random.split(key)
-        fit = call(Fit.prior, design)
-        if observations.count:
-            fit, status = call(refit, design, fit, observations, fit_key, _AFRESH)
-            warn_of_status("posterior", int(status))
-        points = call(_draws, fit, jax.random.split(draw_key, chains * draws))
-        return ModelDraws(
-            LinearisedModel(design, np.asarray(fit.mode)),
-            np.reshape(points, (chains, draws, -1)),
-            {},
-        )
+        design = self._prepared
+        requests = [ChainRequest(jax.random.fold_in(key, chain), draws) for chain in range(chains)]
+        program = partial(compiled(_chain, design, observations, requests[0]), design, observations)
+        with ONE_BLAS_THREAD, jax_workers() as pool:
+            pending = [pool.submit(lambda x: jax.device_get(program(x)), one) for one in requests]
+            sampled = jax.tree.map(lambda *values: np.stack(values), *map(result_of, pending))
+        return ModelDraws(self.model_of(cast(EpisodeLog, observations)), *sampled)
 
-    @property
-    def prepared_model(self) -> HierarchicalModel:
-        """The model that its draws are of."""
-        return HierarchicalModel(self._prepared)
+    def model_of(self, log: EpisodeLog) -> HierarchicalModel:
+        """Return the model that the draws given these answers are of."""
+        scaling = jax.device_get(call(Design.context_scaling, self._prepared, log))
+        return HierarchicalModel.from_design(self._prepared, scaling)
 
     @property
     def _prepared(self) -> Design:
@@ -159,30 +204,36 @@ class Hierarchical(Inference):
             raise ValueError("bo.Hierarchical() must be prepared first: call prepare(setup)")
         return vars(self)["_design"]
 
-    def _design_of(self, features: checks.Floats, measured: int) -> Design:
-        design = Design.from_features(features, measured, self.rank, self.types)
-        if not self.effects:
-            design = replace(design, scales=design.scales | {"effect_scale": _NEGLIGIBLE})
-        return design if self.learn_scales else replace(design, scale_spread=_NEGLIGIBLE)
+    def _design_of(self, features: checks.Floats, measured: int, contexts: int) -> Design:
+        settings = {name: getattr(self, name) for name in Hierarchical.__annotations__}
+        return Design.from_features(features, measured, contexts=contexts, **settings)
+
+
+def _chain(design: Design, log: EpisodeLog, request: ChainRequest) -> Draws:
+    sampler = Sampler(design, log)
+
+    def draw(chain: Parameters, number: Array) -> tuple[Parameters, Draws]:
+        sweeps = _SWEEPS + (number == 0) * max(_WARM_UP, request.draws)
+        chain, kept = sampler.advance(chain, jax.random.fold_in(request.key, number), sweeps)
+        return chain, Draws(as_point(kept.parameters), {"lp": kept.log_density})
+
+    return lax.scan(draw, start(design), jnp.arange(request.draws))[1]
 
 
 class HierarchicalBelief(Belief):
-    """The belief about the population, or about the user who gave an episode's answers."""
+    """The belief about the population, or about the user who gave an episode's answers.
+
+    It is the Gaussian with the mean and the covariance of the last draws of the items' terms.
+    """
 
     source = "bo.Hierarchical()"
 
     def __init__(
-        self,
-        features: Array,
-        observations: EpisodeLog,
-        design: Design,
-        fit: Fit,
-        covariances: Array | None,
+        self, features: Array, observations: EpisodeLog, design: Design, state: HierarchicalState
     ) -> None:
         super().__init__(features, observations)
-        self._design, self._fit, self._covariances = design, fit, covariances
-        self._budget, self._terms = observations.budget, design.terms(fit.mode)
-        self._chances = latent_types.chances(design.type_logits(self._terms))
+        self._design, self._terms, self._budget = design, state.terms, observations.budget
+        self._context = state.scaling(design.context_of(features[0]))
         self._picks, self._signs = jnp.zeros(0, int), jnp.zeros(0)
 
     def given(self, seen: Seen) -> Belief:
@@ -190,89 +241,40 @@ class HierarchicalBelief(Belief):
         return evolve(self, _picks=picks, _signs=signs)
 
     def estimate(self) -> Array:
-        return jax.nn.sigmoid(self._logits(self._chances, self._terms[self._picks]))
+        """Return the chances at the mean terms, shrunk for their variance (MacKay, 1992)."""
+        mean = self._terms.mean(axis=0)
+        variance = jnp.sum((self._terms - mean) ** 2, axis=(0, 1)) / (len(self._terms) - 1)
+        return self._chances(mean / jnp.sqrt(1 + np.float32(np.pi / 8) * variance))
 
     def mean(self) -> Array:
-        mean, _ = chance_moments(*self._logit_moments())
-        return mean
+        return self._at_draws().mean(axis=0)
 
     def std(self) -> Array:
-        _, std = chance_moments(*self._logit_moments())
-        return std
+        return self._at_draws().std(axis=0, ddof=1)
 
     def quantile(self, q: Array | float) -> Array:
-        mean, std = self._logit_moments()
-        return jax.nn.sigmoid(mean + ndtri(jnp.asarray(q, float)) * std)
+        logits = logit(self._at_draws())
+        spread = ndtri(jnp.asarray(q, float)) * logits.std(axis=0, ddof=1)
+        return jax.nn.sigmoid(logits.mean(axis=0) + spread)
 
     def draw(self, key: Array, scale: float = 1.0) -> Array:
-        move = self._move(normal(key, len(self._fit.mode)))
-        of_chances = self._chances * (1 - self._chances) * self._design.type_logits(move)
-        at = self._chances, self._terms[self._picks]
-        centre, change = jax.jvp(self._logits, at, (of_chances, move[self._picks]))
-        return jax.nn.sigmoid(centre + scale * change)
+        count, centre = len(self._terms), self.estimate()
+        noise = normal(key, count) / np.sqrt(count - 1)
+        weights = (noise - noise.mean() + 1 / count).astype(jnp.float32)
+        drawn = self._chances(jnp.tensordot(weights, self._terms, 1))
+        return jnp.clip(centre + scale * (drawn - centre), 0, 1)
 
     def gram_norm(self) -> Array:
         return norms(self.observations.whitener(1.0), self.features.T)
 
-    def _weights(self, of_picks: Array) -> Array:
-        """Return the types' weights, given the terms of the episode's picks."""
-        return latent_types.weights_given(self._design.type_logits(of_picks), self._signs)
+    def _chances(self, terms: Array) -> Array:
+        """Return each item's chance for this user, given terms of shape (terms, items)."""
+        logits = self._design.type_logits(terms.T, self._context)
+        weights = latent_types.weights_given(logits[self._picks], self._signs.astype(jnp.float32))
+        return jnp.clip((jax.nn.sigmoid(logits) @ weights).astype(float), _EDGE, 1 - _EDGE)
 
-    def _logits(self, chances: Array, of_picks: Array) -> Array:
-        """Return the logit of every item's chance, given each type's."""
-        return logit(chances @ self._weights(of_picks))
-
-    def _move(self, white: Array) -> Array:
-        return self._design.terms(self._fit.offset(white))
-
-    def _logit_moments(self) -> tuple[Array, Array]:
-        """Return each logit, and its standard deviation through its own terms and the picks'."""
-        chances, of_picks = self._chances, self._terms[self._picks]
-        centre = checkpoint_name(self._logits(chances, of_picks), SUMMARY)
-        weighted = self._weights(of_picks)[:, None] * self._design.extended_cloud()
-        by_own = (chances * (1 - chances)) @ weighted / links.slope(centre)[:, None]
-        own = self._covariances
-        own = term_covariances(self._design, self._fit) if own is None else own
-        variance = jnp.sum(by_own[:, :, None] * own * by_own[:, None], axis=(1, 2))
-        if len(self._picks):
-            by_picks = jax.jacfwd(self._logits, 1)(chances, of_picks).reshape(len(centre), -1)
-            with_own, among = self._covariances_with_picks(by_own)
-            variance += jnp.sum(by_picks * (2 * with_own.T + by_picks @ among), axis=1)
-        return centre, jnp.sqrt(jnp.maximum(variance, 0))
-
-    def _covariances_with_picks(self, by_own: Array) -> tuple[Array, Array]:
-        """Return the covariances of the picks' terms with `by_own` . terms, and among them."""
-        transposed = jax.linear_transpose(
-            lambda z: self._move(z)[self._picks].ravel(), self._fit.mode
-        )
-
-        def of_term(unit: Array) -> tuple[Array, Array]:
-            covariance = self._move(*transposed(unit))
-            return jnp.sum(by_own * covariance, axis=1), covariance[self._picks].ravel()
-
-        count = len(self._picks) * by_own.shape[1]
-        return lax.map(of_term, jnp.eye(count), batch_size=min(count, 48))
-
-
-def term_covariances(design: Design, fit: Fit) -> Array:
-    """Return the covariance of each item's terms, of shape (items, 1 + rank, 1 + rank)."""
-
-    def add(total: Array, direction: Array) -> tuple[Array, None]:
-        move = design.terms(fit.with_effects(direction, jnp.zeros_like(fit.effect_spread)))
-        return total + move[:, :, None] * move[:, None], None
-
-    own = jnp.zeros((len(design.basis), design.rank + 1, design.rank + 1))
-    total, _ = lax.scan(add, own.at[:, 0, 0].set(fit.effect_spread**2), fit.root)
-    return total
-
-
-def _draws(fit: Fit, keys: Array) -> Array:
-    """Return a draw of the parameters and of the scales' logarithms for each key."""
-
-    def draw(key: Array) -> Array:
-        size = len(fit.mode)
-        own, of_scales = jnp.split(jax.random.normal(key, (size + len(fit.log_scales),)), [size])
-        log_scales = fit.log_scales + fit.log_scale_spread * of_scales
-        return jnp.concatenate([fit.mode + fit.offset(own), log_scales])
-
-    return lax.map(draw, keys)
+    def _at_draws(self) -> Array:
+        terms = self._terms
+        if terms[:, 0].size * len(self._design.cloud) > _MOST_AT_ONCE:
+            return checkpoint_name(lax.map(self._chances, terms), SUMMARY)
+        return checkpoint_name(jax.vmap(self._chances)(terms), SUMMARY)

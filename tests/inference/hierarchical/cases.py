@@ -1,6 +1,7 @@
 """Users of two kinds, and the likelihood of their episodes by brute force."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 import bayes_oasm as bo
@@ -39,3 +40,13 @@ def by_type(logits, items, states):
 
 def log_likelihoods(logits, items, states):
     return np.log(by_type(logits, items, states).mean(axis=-1))
+
+
+def as_log(items, states):
+    """Return episodes as a table. Each has as many answers as it has items."""
+    rows = [
+        (episode, item, state)
+        for episode, own in enumerate(zip(items, states, strict=True))
+        for item, state in zip(*own, strict=False)
+    ]
+    return pd.DataFrame(rows, columns=["episode", "item", "state"])
