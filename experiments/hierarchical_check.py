@@ -1,10 +1,10 @@
-"""Simulation-based calibration of the hierarchical model, for NUTS and for the fast fit.
+"""Simulation-based calibration of the hierarchical model, and its sampler beside NUTS.
 
 python experiments/hierarchical_check.py
 
 Each run draws a population from the model's prior, lets HierarchicalThompson ask its users, and
-ranks the truth among each posterior's draws. The ranks of a right posterior are uniform (Talts et
-al., 2018). The prior is drawn in NumPy, without the NumPyro model.
+ranks the truth among the posterior's draws. The ranks of a right posterior are uniform (Talts et
+al., 2018). The prior is drawn in NumPy. NUTS fits the NumPyro model to the first few runs.
 """
 
 import argparse
@@ -27,23 +27,23 @@ import bayes_oasm as bo
 
 SIZE: dict[str, Any] = {"rank": 2, "types": 32}
 ITEMS, BUDGET, USERS, DRAWS = 20, 4, 50_000, 400
-SCALES = ("intercept_scale", "feature_scale", "kernel_scale")
-MODEL = run_path(str(Path(__file__).parents[1] / "models" / "hierarchical.py"))["hierarchical"]
-FAST = bo.Hierarchical(**SIZE)
-FITS = {"NUTS": bo.NUTS(model=partial(MODEL, **SIZE)), "fast fit": FAST}
+DECLARED = run_path(str(Path(__file__).parents[1] / "models" / "hierarchical.py"))
+MODEL, OF_LEVEL, OF_TRAITS = (DECLARED[name] for name in ("hierarchical", "OF_LEVEL", "OF_TRAITS"))
+GIBBS, NUTS = bo.Hierarchical(**SIZE), bo.NUTS(model=partial(MODEL, **SIZE))
 
 
 def prior_draw(design: Any, random: np.random.Generator) -> tuple[dict[str, Any], Any]:
     """Return the sites of a draw from the prior, and its chances as (types, items)."""
-    sites = {n: m * random.lognormal(0, design.scale_spread) for n, m in design.scales.items()}
-    typed, rank = design.typed, design.cloud.shape[1]
-    of_theta, of_w = (np.array([sites[kind + n] for n in SCALES]) for kind in ("", "type_"))
-    theta = random.normal(0, of_theta[design.block])
-    w = random.normal(0, of_w[design.block[:typed]], (rank, typed))
-    sites["effect"] = random.normal(0, sites["effect_scale"], len(design.basis))
-    sites["loading"] = design.basis[:, :typed] @ w.T
-    chances = expit(design.basis @ theta + sites["effect"] + design.cloud @ sites["loading"].T)
-    return sites | {"chance": chances.mean(axis=0)}, chances
+    scales = design.scales * np.abs(random.standard_t(3, design.scales.shape))
+    weights = random.normal(0, scales[:, design.block])
+    weights[1:, design.typed :] = 0
+    own = random.normal(0, scales[:, 3], (len(design.basis), len(scales)))
+    terms = design.basis @ weights.T + own
+    chances = expit(terms[:, 0] + design.cloud @ terms[:, 1:].T)
+    sites = dict(zip(OF_LEVEL, scales[0], strict=True))
+    sites |= dict(zip(OF_TRAITS, np.linalg.norm(scales[1:], axis=0), strict=True))
+    sites |= {"effect": own[:, 0], "loading": terms[:, 1:], "chance": chances.mean(axis=0)}
+    return sites | {"coefficient": design.to_features[1:] @ weights[0]}, chances
 
 
 def quantities(sites: Any, picks: Any) -> dict[str, Any]:
@@ -58,73 +58,57 @@ def quantities(sites: Any, picks: Any) -> dict[str, Any]:
         "covariance of two items' logits": (loading[..., first, :] * loading[..., second, :]).sum(
             -1
         ),
-        "`effect_scale`": np.asarray(sites["effect_scale"]),
-        "`feature_scale`": np.asarray(sites["feature_scale"]),
-        "`type_feature_scale`": np.asarray(sites["type_feature_scale"]),
+        "the first `coefficient`": np.asarray(sites["coefficient"])[..., 0],
+        **{f"`{name}`": np.asarray(sites[name]) for name in (*OF_LEVEL, *OF_TRAITS)},
     }
 
 
-def one_run(study: Study, run: int) -> list[dict[str, Any]]:
-    """Return a row for each fit: the truth's ranks from 0 to 1, and its distance from NUTS."""
+def one_run(study: Study, run: int, with_nuts: bool) -> dict[str, Any]:
+    """Return the truth's ranks from 0 to 1, and the sampler's distance from NUTS."""
     base = bo.datasets.synthetic(items=ITEMS, features=2, budget=BUDGET)
     random = np.random.default_rng([study.seed, run])
-    truth, chances = prior_draw(FAST.design(base.features), random)
+    truth, chances = prior_draw(GIBBS.design(base.features), random)
     table = random.random((USERS, ITEMS)) < chances[random.integers(len(chances), size=USERS)]
-    problem = bo.Problem(base.features, base.objective, BUDGET, bo.PopulationStates(table))
-    policies = {"it": bo.HierarchicalThompson(inference=FAST)}
-    results = bo.compare(problem, policies, study.episodes, 1, seed=run, progress=False)
+    with warnings.catch_warnings():  # of all but constant states, and of chains that mix slowly
+        warnings.simplefilter("ignore")
+        problem = bo.Problem(base.features, bo.TopK(), BUDGET, bo.PopulationStates(table))
+        policies = {"it": bo.HierarchicalThompson(inference=GIBBS)}
+        results = bo.compare(problem, policies, study.episodes, 1, seed=run, progress=False)
+        fit = partial(results.posterior, "it", chains=1, draws=DRAWS, seed=run, pointwise=False)
+        found, other = fit().posterior, fit(using=NUTS).posterior if with_nuts else None
     picks = np.bincount(results.data["item"].values.ravel(), minlength=ITEMS)
-    true, rows = quantities(truth, picks), []
-    for name, fit in FITS.items():
-        with warnings.catch_warnings():  # divergences are counted below
-            warnings.simplefilter("ignore", bo.NumericalWarning)
-            found = results.posterior("it", using=fit, chains=1, draws=DRAWS, seed=run)
-        draws = found.posterior["chance"].values[0]
-        low, high = np.quantile(draws, [0.025, 0.975], axis=0)
-        if name == "NUTS":
-            mean, std, width = draws.mean(axis=0), draws.std(axis=0), np.mean(high - low)
-        row = {
-            "fit": name,
-            "held": np.mean((low <= truth["chance"]) & (truth["chance"] <= high)),
-            "distance": np.median(np.abs(draws.mean(axis=0) - mean) / std),
-            "width": np.mean(high - low) / width,
-            "divergences": found.sample_stats["diverging"].values.sum() if name == "NUTS" else 0,
-        }
-        rows.append(
-            row | {k: np.mean(v < true[k]) for k, v in quantities(found.posterior, picks).items()}
-        )
-    return rows
+    true, draws = quantities(truth, picks), found["chance"].values[0]
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0)
+    row = {"held": np.mean((low <= truth["chance"]) & (truth["chance"] <= high))}
+    row |= {"distance": np.nan, "width": np.nan}
+    if other is not None:
+        nuts = other["chance"].values[0]
+        row["distance"] = np.median(np.abs(draws.mean(0) - nuts.mean(0)) / nuts.std(0))
+        row["width"] = np.mean(high - low) / np.diff(np.quantile(nuts, [0.025, 0.975], 0).T).mean()
+    return row | {name: np.mean(x < true[name]) for name, x in quantities(found, picks).items()}
 
 
 def experiment(study: Study, flags: argparse.Namespace) -> None:
-    """Print the tests of the ranks, and how far the fast fit is from NUTS."""
+    """Print the tests of the ranks, and how far the sampler is from NUTS."""
     jax.config.update("jax_compilation_cache_dir", str(study.out / "compiled"))  # one NUTS for all
     table = study.table(
-        "ranks",
-        lambda: pd.DataFrame([row for run in range(study.runs) for row in one_run(study, run)]),
+        "ranks", lambda: pd.DataFrame(one_run(study, n, n < flags.nuts) for n in range(study.runs))
     )
-    fits = [table[table["fit"] == name] for name in FITS]
-    rows = [
-        [name, *(f"{stats.kstest(fit[name], 'uniform').pvalue:.2g}" for fit in fits)]
-        for name in table.columns[5:]
-    ]
-    show("Uniform ranks: Kolmogorov-Smirnov p-values", ["quantity", *FITS], rows)
+    rows = [[x, f"{stats.kstest(table[x], 'uniform').pvalue:.2g}"] for x in table.columns[3:]]
+    show("Uniform ranks", ["quantity", "Kolmogorov-Smirnov p-value"], rows)
     measures = {
         "held": ("true chances in their 95% intervals", ".1%"),
         "distance": ("median distance from NUTS's mean, in its standard deviations", ".2f"),
         "width": ("width over NUTS's", ".2f"),
-        "divergences": (f"divergences in {DRAWS} draws", ".1f"),
     }
-    rows = [
-        [title, *(f"{mean_of(fit[name]):{spec}}" for fit in fits)]
-        for name, (title, spec) in measures.items()
-    ]
-    show("The items' chances", ["mean over runs", *FITS], rows)
+    rows = [[x, f"{mean_of(table[name].dropna()):{spec}}"] for name, (x, spec) in measures.items()]
+    show("The items' chances", ["", "mean over runs"], rows)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the experiment."""
-    parser = parser_for("hierarchical_check", __doc__, runs=100)
+    parser = parser_for("hierarchical_check", __doc__, runs=200)
+    parser.add_argument("--nuts", type=int, default=8, help="runs that NUTS fits too")
     parser.set_defaults(episodes=60)
     launch(parser, experiment, argv)
 

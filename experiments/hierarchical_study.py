@@ -1,12 +1,15 @@
 """What the hierarchical model earns, how honest its intervals are, and what each part gives.
 
-python experiments/hierarchical_study.py --movies ml-1m/ratings.dat --faces genki-szsl/faces.csv \\
-    --ratings movietweetings-100k/ratings.dat ml-latest-small/ratings.csv
+python experiments/hierarchical_study.py --answers answers/*.csv.gz --movies ml-1m/ratings.dat \\
+    --faces genki-szsl/faces.csv --ratings movietweetings-100k/ratings.dat ml-latest-small
 
-The generated problem is always played. The ablation has a quarter of the runs.
+The generated problem is always played. Tables of answers get two thirds of the episodes, and the
+suite a third. The ablation has a quarter of the runs.
 """
 
 import argparse
+import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,6 +21,7 @@ import numpy as np
 import pandas as pd
 from intervals import Interval, excess, mean_of, ratio
 from matplotlib.figure import Figure
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from study import COLOURS, Study, launch, parser_for, show
 
 import bayes_oasm as bo
@@ -28,6 +32,7 @@ POLICIES = {
     ADAPTIVE: bo.Thompson(transform=bo.AdaptiveFeatures()),
     FULL: bo.HierarchicalThompson(),
 }
+FEATURELESS = {FULL: POLICIES[FULL], "beta_thompson": bo.variants.beta_thompson()}
 ABLATION = {
     "no types": bo.HierarchicalThompson(inference=bo.Hierarchical(rank=0)),
     "no effects": bo.HierarchicalThompson(inference=bo.Hierarchical(effects=False)),
@@ -50,21 +55,51 @@ def share_of_gap(results: bo.Results, lead: Any) -> Interval:
     return ratio(lead, (returns(results, None) - returns(results, PAPER))[: len(lead)])
 
 
-def coverage(results: bo.Results, policy: str, episodes: Sequence[int]) -> pd.DataFrame:
-    """Test the posterior's 95% intervals against the items' true chances, in every run."""
+def coverage(results: bo.Results, policy: str, episodes: Sequence[int], users: float) -> Any:
+    """Test the posterior's 95% intervals against the items' true chances, in every run.
+
+    A share is inside if it is within half a user of the interval, since no logit reaches 0.
+    """
     rows = []
     for run in results.data["run"].values:
         data = results.data.sel(policy=policy, run=run)
         truth = data["chance"].values
         for episode in episodes:
-            found = results.posterior(policy, episode, int(run), chains=1, draws=1000)
-            low, high = np.quantile(found.posterior["chance"][0], [0.025, 0.975], axis=0)
+            with warnings.catch_warnings():  # `show_chains` tells how far chains converge
+                warnings.simplefilter("ignore", bo.NumericalWarning)
+                found = results.fit(policy, episode, int(run), chains=2, draws=250)
+            low, high = found.summary("chances")[["low", "high"]].to_numpy().T
             picks = np.bincount(data["item"].values[:episode].ravel(), minlength=len(truth))
-            held, often = (low <= truth) & (truth <= high), picks >= OFTEN
-            shares = {"held": held, "below": truth < low, "zero": truth == 0, "width": high - low}
+            held, often = (
+                (low - 0.5 / users <= truth) & (truth <= high + 0.5 / users),
+                picks >= OFTEN,
+            )
             counts = {"often": often.sum(), "often_held": held[often].sum()}
-            rows.append({"episode": episode} | counts | {k: v.mean() for k, v in shares.items()})
+            shares = {"held": held.mean(), "width": np.mean(high - low)}
+            rows.append({"episode": episode} | counts | shares)
     return pd.DataFrame(rows)
+
+
+def show_answers(played: dict[str, bo.Results]) -> None:
+    """Print each policy's return over that of the best fixed items."""
+    rows = []
+    for name, results in played.items():
+        best = np.sort(results.data["chance"].values[0])[-results.data.sizes["pick"] :].sum()
+        shares = [mean_of(returns(results, policy) / best) for policy in (*FEATURELESS, None)]
+        rows.append([name, *(f"{share:.1%}" for share in shares)])
+    show("Return over the best fixed items'", ["table", *FEATURELESS, "oracle"], rows)
+
+
+def show_suite(study: Study) -> None:
+    """Print the lead over default LinOASM on the suite's generated problems."""
+    rows = []
+    for name, problem in bo.suite().items():
+        paper = bo.LinOASM(transform=None if problem.contexts is None else bo.Interactions())
+        results = study.play(name, problem, {PAPER: paper, FULL: POLICIES[FULL]})
+        rows.append(
+            [f"`{name}`", f"{excess(returns(results, FULL), returns(results, PAPER)):+.1%}"]
+        )
+    show("Return on the suite", ["problem", "over LinOASM's"], rows)
 
 
 def show_returns(played: dict[str, bo.Results]) -> None:
@@ -84,19 +119,33 @@ def show_returns(played: dict[str, bo.Results]) -> None:
     show("The lead of HierarchicalThompson", header, leads)
 
 
-def show_coverage(study: Study, played: dict[str, bo.Results]) -> None:
-    """Print the intervals' coverage after a tenth of the episodes and after all."""
+def show_coverage(study: Study, played: dict[str, bo.Results], problems: dict[str, Any]) -> None:
+    """Print the intervals' coverage after all episodes, and how well one run's chains mix."""
     rows = []
     for name, results in played.items():
-        measure = partial(coverage, results, FULL, (study.episodes // 10, study.episodes))
-        for episode, runs in study.table(f"{name}-coverage", measure).groupby("episode"):
-            often = runs["often_held"].sum() / runs["often"].sum() if runs["often"].any() else None
-            cells = [f"{mean_of(runs['held']):.1%}", "" if often is None else f"{often:.0%}"]
-            cells += [f"{runs['width'].mean():.2f}"]
-            cells += [f"{runs[kind].mean():.1%}" for kind in ("below", "zero")]
-            rows.append([name, f"{episode:,}", *cells])
-    header = ["problem", "episodes", "items held", f"of those picked {OFTEN} times", "mean width"]
-    show("95% intervals", [*header, "truth below the interval", "truth exactly 0"], rows)
+        states, last = problems[name].states, results.data.sizes["episode"]
+        users = len(states.table) if isinstance(states, bo.PopulationStates) else np.inf
+        runs = study.table(f"{name}-coverage", partial(coverage, results, FULL, [last], users))
+        often = (
+            f"{runs['often_held'].sum() / runs['often'].sum():.0%}" if runs["often"].any() else ""
+        )
+        cells = [f"{mean_of(runs['held']):.1%}", often, f"{runs['width'].mean():.2f}"]
+        chains = study.table(f"{name}-chains", partial(mixing, results)).iloc[0]
+        cells += [f"{chains['ess']:,.0f}", f"{chains['r_hat']:.2f}", f"{chains['seconds']:.0f}"]
+        rows.append([name, *cells])
+    header = ["problem", "items held", f"of those picked {OFTEN} times", "mean width"]
+    show("95% intervals", [*header, "median ESS", "largest R-hat", "seconds"], rows)
+
+
+def mixing(results: bo.Results) -> pd.DataFrame:
+    """Time the first run's default posterior, and diagnose its chances."""
+    began = time.perf_counter()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bo.NumericalWarning)
+        chances = results.posterior(FULL).posterior["chance"].values
+    seconds = time.perf_counter() - began
+    ess, r_hat = np.median(effective_sample_size(chances)), split_gelman_rubin(chances).max()
+    return pd.DataFrame({"ess": [ess], "r_hat": r_hat, "seconds": seconds})
 
 
 def show_ablation(study: Study, played: dict[str, bo.Results], problems: dict[str, Any]) -> None:
@@ -142,20 +191,27 @@ def draw(played: dict[str, bo.Results]) -> Figure:
 
 def experiment(study: Study, flags: argparse.Namespace) -> None:
     """Play the problems that the flags name and the generated one, and print every table."""
+    tables = {path.name.partition(".")[0]: bo.datasets.tables(None, path) for path in flags.answers}
+    shorter = replace(study, episodes=2 * study.episodes // 3)
+    answered = {name: shorter.play(name, table, FEATURELESS) for name, table in tables.items()}
+    show_answers(answered)
     problems = {"movies": movies.load(flags.movies)} if flags.movies else {}
     for path in flags.ratings:
-        name = path.resolve().parent.name
-        if name in {*problems, "faces", GENERATED}:
+        name = path.resolve().name if path.is_dir() else path.resolve().parent.name
+        if name in {*problems, *tables, "faces", GENERATED}:
             raise ValueError(f"ratings are named after their folder, and {name!r} is taken")
         problems[name] = bo.datasets.ratings(path)
     problems |= {"faces": bo.datasets.faces(flags.faces)} if flags.faces else {}
     problems[GENERATED] = bo.datasets.synthetic()
     played = {name: study.play(name, problem, POLICIES) for name, problem in problems.items()}
     show_returns(played)
-    failures = sum(int((results.data["status"] != 0).sum()) for results in played.values())
+    failures = sum(
+        int((results.data["status"] != 0).sum()) for results in (answered | played).values()
+    )
     print(f"Episodes with nonzero status: {failures}\n")
     draw(played).savefig(study.out / "hierarchical.png", dpi=100)
-    show_coverage(study, played)
+    show_suite(replace(study, episodes=study.episodes // 3))
+    show_coverage(study, answered | played, tables | problems)
     if not flags.no_ablation:
         show_ablation(replace(study, runs=max(2, study.runs // 4)), played, problems)
 
@@ -164,6 +220,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run the experiment."""
     parser = parser_for("hierarchical_study", __doc__, runs=20)
     add = parser.add_argument
+    add("--answers", type=Path, nargs="+", default=[], help="tables of people by items, yes or no")
     add("--movies", type=Path, help="MovieLens ratings, for the paper's movie problem")
     add("--ratings", type=Path, nargs="+", default=[], help="ratings, at the loader's defaults")
     add("--faces", type=Path, help="the GENKI-SZSL release, or a table of boxes")

@@ -141,10 +141,12 @@ def estimates(case: Case, logs: int, episodes: int, seed: int, **settings: Any) 
 
 
 def summary(rows: pd.DataFrame, truth: float) -> pd.DataFrame:
-    """Return each estimator's bias, and its coverage where the effective sample exceeds 100."""
+    """Return each estimator's bias, and its coverage: in all logs, and where `ess` is over 100."""
+    holds = (rows["low"] <= truth) & (truth <= rows["high"])
     rows = rows.assign(
         error=rows["estimate"] - truth,
-        holds=((rows["low"] <= truth) & (truth <= rows["high"])).where(rows["ess"] > 100),
+        in_all=holds,
+        holds=holds.where(rows["ess"] > 100),
         width=rows["high"] - rows["low"],
     )
     statistics: dict[str, tuple[str, str | Callable[..., Any]]] = {
@@ -153,6 +155,7 @@ def summary(rows: pd.DataFrame, truth: float) -> pd.DataFrame:
         "sd": ("error", "std"),
         "coverage": ("holds", lambda holds: holds.astype(float).mean()),
         "logs": ("holds", "count"),
+        "in_all": ("in_all", "mean"),
         "width": ("width", "mean"),
         "ess": ("ess", "median"),
     }

@@ -64,7 +64,9 @@ def _fits(arguments: Namespace) -> tuple[dict[str, bo.Fitted], list[str]]:
     sources = Sources()
     inferences |= {model: bo.NUTS(model=sources.load(model)) for model in arguments.model}
     (name, first), *others = inferences.items()
-    features, of_features = _features(arguments)
+    if arguments.features is None and (arguments.id or arguments.ignore):
+        raise ValueError("--id and --ignore apply only with --features")
+    features, of_features = _features(arguments) if arguments.features else (None, [])
     fitted = bo.fit(
         arguments.log,
         features,
@@ -172,13 +174,13 @@ def _new_agent(arguments: Namespace, log: Log) -> bo.Agent:
 
 def _usual_length(log: Log) -> int:
     """Return the length of most episodes, if hardly any is longer."""
-    usual, long = np.quantile(np.bincount(log.episode), [0.5, 0.95], method="higher").tolist()
+    usual, long = map(int, np.quantile(np.bincount(log.episode), [0.5, 0.95], method="higher"))
     if usual < long:
         raise ValueError(
             f"half of the episodes of {log.source} have at most {counted(usual, 'pick')}, and "
             f"others have {long}. Say how many the agent is to make, with --budget"
         )
-    return int(usual)
+    return usual
 
 
 def _estimates(table: pd.DataFrame, level: float) -> Document:
@@ -200,11 +202,7 @@ def _estimates(table: pd.DataFrame, level: float) -> Document:
     return Document("Estimates", [Table.from_columns(columns), *notes])
 
 
-def _features(arguments: Namespace) -> tuple[pd.DataFrame | None, list[str]]:
-    if arguments.features is None:
-        if given := [name for name in ("id", "ignore") if getattr(arguments, name)]:
-            raise ValueError(f"{flag(given[0])} applies only with --features")
-        return None, []
+def _features(arguments: Namespace) -> tuple[pd.DataFrame, list[str]]:
     columns = {} if arguments.id is None else {"item": arguments.id}
     reading = Reading(columns, arguments.encoding, arguments.decimal)
     items = read_item_table(arguments.features, reading, arguments.ignore or ())

@@ -104,7 +104,7 @@ def tables(
     *,
     budget: int = 5,
     radius: float | None = None,
-    miss: float | None = None,
+    miss: float = PAPER_MISS,
     ignore: str | Iterable[str] = (),
     standardize: bool = False,
     titles: bool = True,
@@ -132,8 +132,8 @@ def tables(
     budget : int
     radius : float, optional
         A distance between standardised features. By default an item covers about 3% of all.
-    miss : float, from 0 to 1, optional
-        The share of an element that a miss earns: 0.1 by default, or 0 where hits are counted.
+    miss : float, from 0 to 1
+        The share of an element that a miss earns.
     ignore : str or list of str
         Columns of `features` to leave out.
     standardize : bool
@@ -165,7 +165,7 @@ def tables(
             features,
             covers,
             radius=radius,
-            miss=PAPER_MISS if miss is None else miss,
+            miss=miss,
             ignore=ignore,
             standardize=standardize,
             titles=titles,
@@ -185,15 +185,15 @@ def tables(
     )
 
 
-def _without_features(
-    ids: ItemIds, covers: Source | None, miss: float | None, reading: Reading
-) -> Items:
+def _without_features(ids: ItemIds, covers: Source | None, miss: float, reading: Reading) -> Items:
     features = no_features(list(ids.places))
     facts = [f"Items: the {len(features):,} columns of {ids.source}, with no features"]
     if covers is None:
-        return Items(features, TopK(miss=miss or 0.0), ids, [*facts, "Objective: hits are counted"])
+        if miss not in (0, PAPER_MISS):
+            raise ValueError("miss applies only with features or covers, since hits are counted")
+        return Items(features, TopK(), ids, [*facts, "Objective: hits are counted"])
     matrix, origin = read_covers(covers, ids, reading)
-    objective = Coverage(matrix, miss=PAPER_MISS if miss is None else miss)
+    objective = Coverage(matrix, miss=miss)
     return Items(features, objective, ids, [*facts, _covering(objective, origin)])
 
 
@@ -244,14 +244,14 @@ def read_items(
 
 
 def read_states(
-    source: Source, items: ItemIds | None, reading: Reading
+    source: Source, given: ItemIds | None, reading: Reading
 ) -> tuple[Bools, ItemIds, str]:
     """Return the states as (users, items) in the items' order, the items, and a line about them."""
     with opened(source) as file:
         table = reading.table(file, 2, "the states", indexed=True)
-    named_items = items.places if items else {}
-    known = items = items or _items_in_header(table)
-    header = free_header(table, lambda row: not known.lacking(known.respelt(row.cells)), _is_states)
+    named_items = given.places if given else {}
+    items = given or _items_in_header(table)
+    header = free_header(table, lambda row: not items.lacking(items.respelt(row.cells)), _is_states)
     names = items.respelt(header.cells)
     lacking = items.lacking(names)
     if lacking and _is_log(table, header, items):

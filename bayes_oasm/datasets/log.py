@@ -175,9 +175,9 @@ def _settled(
         else:
             with suppress(ValueError):  # and so it cannot have that role
                 other = _episodes(cells | {role: own}, time)
-                changes = (other.order != found.order).any() or (
-                    other.episode != found.episode
-                ).any()
+                changes = bool(
+                    np.any((other.order != found.order) | (other.episode != found.episode))
+                )
         if changes:
             raise doubt(rows, place, name, role, _PERHAPS[role][1])
     return found
@@ -244,7 +244,8 @@ def _groups(cells: Mapping[str, Cells], pick: Floats | None) -> tuple[Integers, 
     if pick is not None:
         continues = alone & (pick > np.nanmin(pick))
     else:  # as merged cells leave it, with each id on its first row only
-        continues = alone & (len(own.distinct()) - 1 == np.sum(~alone) > 1) & ~alone[0]
+        once = bool(len(own.distinct()) - 1 == np.sum(~alone) > 1)
+        continues = alone & once & ~alone[0]
     own.refuse(continues, "the episode is missing. Fill it in on every row")
     group, codes = pd.factorize(np.where(alone, -1 - rows, own.codes[:, 0]))
     ids = [own.texts[code] if code >= 0 else "" for code in codes.tolist()]

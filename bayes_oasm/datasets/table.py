@@ -346,7 +346,11 @@ class _Text:
         # Other columns keep one byte, since text for each cell would take most of the time.
         others = np.setdiff1d(np.arange(self.fields), columns)
         types = dict.fromkeys(map(str, others), "S1") | dict.fromkeys(map(str, columns), "O")
-        options = {"na_filter": False, "index_col": False, "skip_blank_lines": False}
+        options: dict[str, object] = {
+            "na_filter": False,
+            "index_col": False,
+            "skip_blank_lines": False,
+        }
         options |= {"usecols": range(self.fields), "dtype": types, **self._dialect}
         rows = max(_BLOCK_CELLS // self.fields, 100)
         try:

@@ -92,7 +92,7 @@ class HierarchicalThompson(BasePolicy):
     """
 
     inference: Inference = field(default_factory=Hierarchical)
-    scale: float = 0.3
+    scale: float = 0.4
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -104,21 +104,20 @@ def _history(about: dict[str, Any], arrays: dict[str, Any], code: storage.Code) 
     if transform is None and "features" in arrays and setup.context is not None:
         own, context = np.hsplit(fixed, [-len(setup.context)])
         features = PolicyFeatures(own, None, own).with_context(context[0])
-    elif transform is None or isinstance(transform, MissingCode):
-        features = PolicyFeatures(setup.features if transform else fixed, None, fixed)
-        features = features._replace(transform=transform and Partial(transform))
+    elif transform is None:
+        features = PolicyFeatures(fixed, None, fixed)
+    elif isinstance(transform, MissingCode):
+        features = PolicyFeatures(setup.features, Partial(transform), fixed)
     else:
         features = PolicyFeatures.from_transform(
             transform, setup.features, setup.budget, setup.context
         )
+    fields: dict[str, Any] = {name: about[name] for name in _OF_HISTORY}
+    fields |= {name: np.array(about[name]) for name in _LABELS}
+    fields |= {name: arrays.get(name) for name in (*_OF_ANSWERS, *_OF_ITEMS)}
+    facts = tuple(about["facts"])
     return History(
-        setup=setup,
-        policy_features=features,
-        transform=transform,
-        facts=tuple(about["facts"]),
-        **{name: np.array(about[name]) for name in _LABELS},  # type: ignore[arg-type]
-        **{name: about[name] for name in _OF_HISTORY},
-        **{name: arrays.get(name) for name in (*_OF_ANSWERS, *_OF_ITEMS)},
+        setup=setup, policy_features=features, transform=transform, facts=facts, **fields
     )
 
 

@@ -40,7 +40,8 @@ def test_the_tables_show_planted_rewards(script, monkeypatch, tmp_path, capsys):
 
     monkeypatch.setattr(study.Study, "compare", compare)
     monkeypatch.setattr(study.movies, "load", lambda _: two_kinds())
-    monkeypatch.setattr(study, "show_coverage", lambda *_: None)
+    for part in ("show_coverage", "show_suite"):
+        monkeypatch.setattr(study, part, lambda *_: None)
     study.main(["--movies", "x", "--runs", "4", "--episodes", "20", "--out", str(tmp_path)])
     printed = capsys.readouterr().out
     assert "| 100.0 | 60.0% [60.0%, 60.0%] | 80.0% [80.0%, 80.0%] |" in printed
@@ -50,7 +51,7 @@ def test_the_tables_show_planted_rewards(script, monkeypatch, tmp_path, capsys):
 
 def test_coverage_is_that_of_calibrate(script):
     results = bo.compare(two_kinds(), {"it": bo.Thompson()}, 200, 3, progress=False)
-    found = script("hierarchical_study").coverage(results, "it", [200]).mean()
+    found = script("hierarchical_study").coverage(results, "it", [200], np.inf).mean()
     theirs = bo.calibrate(results, methods="laplace", episodes=200, progress=False).table()
     assert found["held"] == pytest.approx(theirs["coverage"].item(), abs=0.04)
     assert found["width"] == pytest.approx(theirs["width"].item(), rel=0.05)
@@ -59,11 +60,11 @@ def test_coverage_is_that_of_calibrate(script):
 
 def test_the_checks_prior_is_the_declared_models(script, x64):
     check, random = script("hierarchical_check"), np.random.default_rng(0)
-    design, items = check.FAST.design(FEATURES), np.arange(len(FEATURES))
+    design, items = check.GIBBS.design(FEATURES), np.arange(len(FEATURES))
     own = [check.prior_draw(design, random)[0] for _ in range(1000)]
     declared = Predictive(check.MODEL, num_samples=1000)(
         jax.random.key(0), FEATURES, items, len(items), catalogue=FEATURES, **check.SIZE
     )
-    for name in ("effect", "loading", "type_kernel_scale"):
+    for name in ("effect", "loading", "feature_scale", "loading_scale"):
         ours = np.reshape([sites[name] for sites in own], (1000, -1))[:, 0]
         assert stats.ks_2samp(ours, np.reshape(declared[name], (1000, -1))[:, 0]).pvalue > 0.001

@@ -18,8 +18,8 @@ from bayes_oasm.runtime.linalg import Scaling
 
 # Each part's scale is half Student-t, with this many degrees of freedom and these scales.
 FREEDOM = 3
-OF_LEVEL, OF_TRAIT = (4.0, 6.0, 1.0, 1.0), (2.0, 3.0, 1.0, 0.5)
-DECAY = 0.65  # of the scales from one trait to the next
+OF_LEVEL, OF_TRAIT = (4.0, 6.0, 1.0, 1.0), (0.7, 1.5, 0.7, 0.4)
+DECAY = 0.8  # of the scales from one trait to the next
 OWN = 3  # the part that is not a block of the basis
 
 _BANDWIDTH = 0.6  # of the typical distance between items

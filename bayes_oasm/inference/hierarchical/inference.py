@@ -123,8 +123,8 @@ class Hierarchical(Inference):
     def update(
         self, state: HierarchicalState, observations: Observations, key: Array
     ) -> tuple[HierarchicalState, UpdateInfo]:
-        design, log, checksum = self._prepared, cast(EpisodeLog, observations), self._checksum
-        answers = log.per_item()[0].sum()
+        design, log = self._prepared, cast(EpisodeLog, observations)
+        answers, checksum = log.per_item()[0].sum(), vars(self)["_checksum"]
 
         def due(carry: tuple[HierarchicalState, Array]) -> Array:
             old, _ = carry
