@@ -17,13 +17,6 @@ POWER = 0.8  # with which more runs are to decide a comparison
 # The band of simulation-based calibration. It is high, because each policy's posterior is tested on
 # three quantities at every listed episode.
 RANK_BAND = 0.999
-RANK_QUANTITIES = ("an entry of theta", "the most picked item's logit", "distance from the mode")
-RANK_SOURCES = {
-    "laplace": "Laplace",
-    "mcmc": "NUTS",
-    "chain": "the policy's chain",
-    "own": "the policy's own belief",
-}
 _RESCALE = (
     "Rescaling the features or a stronger prior or penalty usually helps, and bo.NUTS for a "
     "hierarchical model."

@@ -105,8 +105,8 @@ class TypedPredictor(Predictor):
                 rows = episodes.features.swapaxes(0, 1).reshape(items.size, -1)
                 of_hit = chances(self.type_logits(point, rows.T, items.ravel()))
                 of_hit = of_hit.reshape(*items.shape, -1)
-            before = pick_by_pick(jnp.where(hits, of_hit, 1 - of_hit)).before
-            return logit(jnp.sum(before * of_hit, axis=-1)).T
+            answered = logit(pick_by_pick(jnp.where(hits, of_hit, 1 - of_hit)).probability)
+            return jnp.where(hits[..., 0], answered, -answered).T
 
         return lax.map(at, points)
 

@@ -18,13 +18,13 @@ from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.model import HierarchicalModel
 from bayes_oasm.inference.latent_types import TypedPredictor
 from bayes_oasm.inference.model import HasPrior, Model, Predictor, at_each
-from bayes_oasm.observations import Numbers
+from bayes_oasm.observations import Batch, Numbers
 from bayes_oasm.policies.prepare import Prepared, method_of
 from bayes_oasm.posterior.diagnostics import unconverged
 from bayes_oasm.posterior.history import History, Replay
 from bayes_oasm.protocols import Inference, inherited_method_applies
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats, Labels
+from bayes_oasm.runtime.checks import Floats, Integers, Labels
 from bayes_oasm.runtime.compiler import TRACING
 from bayes_oasm.runtime.component import overrides
 from bayes_oasm.runtime.random import RunKeys
@@ -217,8 +217,9 @@ class PosteriorDraws:
         """Predict these answers. With latent types, each is given its episode's earlier ones."""
         if isinstance(model := self.model, TypedPredictor):
             plain = history if history.weights is None else replace(history, weights=None)
-            logits = model.answer_logits_on_host(points, history.at_first_pick, plain.batches())
-            return AnswerLogits(logits, np.arange(len(history)))
+            episodes, columns = _distinct(plain)
+            logits = model.answer_logits_on_host(points, history.at_first_pick, episodes)
+            return AnswerLogits(logits, columns)
         if model is None or history.features is None:
             return AnswerLogits(self.item_logits(points), history.items)
         logits = model.logits_on_host(points, history.features, history.items)
@@ -241,7 +242,8 @@ class PosteriorDraws:
         for some in _chunks(self.pooled, 64 * len(features)):
             logits = at_each(type(model).type_logits, model, some, features.T, items)
             types = random.integers(logits.shape[-1], size=(len(some), episodes[-1] + 1))
-            parts.append(logits[np.arange(len(some))[:, None], columns, types[:, episodes]])
+            places = columns * logits.shape[-1] + types.take(episodes, axis=1)
+            parts.append(np.take_along_axis(logits.reshape(len(some), -1), places, axis=1))
         logits = np.concatenate(parts).reshape(*self.points.shape[:2], -1)
         return AnswerLogits(logits, np.arange(len(history)))
 
@@ -260,6 +262,19 @@ class PosteriorDraws:
 def unused(name: str, taken: Container[str]) -> str:
     """Return the name, with as many underscores after it as make it free."""
     return unused(f"{name}_", taken) if name in taken else name
+
+
+def _distinct(history: History) -> tuple[Batch, Integers]:
+    """Return the episodes without repeats, of which a policy has many, and each answer's place."""
+    batches = history.batches()
+    if batches.features is not None:
+        return batches, np.arange(len(history))
+    codes = (2 * batches.item + batches.wins + 1) * batches.pulls
+    _, first, kind = np.unique(codes, axis=0, return_index=True, return_inverse=True)
+    lengths = np.count_nonzero(codes[first], axis=1)
+    episode, pick = np.divmod(history.places, history.setup.budget)
+    places = (np.cumsum(lengths) - lengths)[kind.ravel()[episode]] + pick
+    return jax.tree.map(lambda values: values[first], batches), places
 
 
 def _by_sample(prepared: Prepared, history: History, sampling: Sampling) -> ModelDraws | None:

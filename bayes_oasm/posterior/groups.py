@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit
 
 from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.bayesian import inference_for
@@ -90,8 +90,11 @@ def as_arviz(fits: Sequence[PosteriorDraws], contents: Contents) -> ArvizData:
 
 def log_likelihoods(predicted: AnswerLogits, hits: Numbers) -> Floats:
     """Return each answer's, at each point."""
-    either = log_expit(np.concatenate([-predicted.logits, predicted.logits], axis=-1))
-    return either.take(predicted.columns + predicted.logits.shape[-1] * hits, axis=-1)
+    logits = predicted.logits
+    either = np.minimum(np.stack([-logits, logits], axis=-2), 0)
+    either -= np.log1p(np.exp(-np.abs(logits)))[..., None, :]  # far faster than `log_expit`
+    either = either.reshape(*logits.shape[:-1], -1)
+    return either.take(predicted.columns + logits.shape[-1] * hits, axis=-1)
 
 
 def within_memory(
@@ -181,7 +184,9 @@ def _replicas(predicted: AnswerLogits, random: np.random.Generator) -> Numbers:
     """Return a simulated state of each answer at each draw, made one chain at a time."""
     logits, columns = predicted
     shape = logits.shape[1], len(columns)
-    return np.array([random.random(shape) < expit(chain)[:, columns] for chain in logits], np.int8)
+    return np.array(
+        [random.random(shape) < expit(chain).take(columns, 1) for chain in logits], np.int8
+    )
 
 
 def _stacked(each: Sequence[_Groups]) -> _Groups:

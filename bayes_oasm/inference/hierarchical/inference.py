@@ -29,8 +29,8 @@ from bayes_oasm.runtime.system import result_of
 
 # The loop renews its draws when the answers have grown by this factor, and by some more.
 _GROWTH, _MORE = 1.2, 15
-_DRAWS, _DRAWS_FOR_SUMMARIES, _SWEEPS_IN_LOOP = 12, 32, 2
-_SWEEPS, _WARM_UP = 3, 300  # for each draw of a posterior, and at least before its first
+_DRAWS, _DRAWS_FOR_SUMMARIES = 12, 32
+_SWEEPS, _WARM_UP = 2, 300  # for each draw, and before the first of a new chain
 _MOST_RANK, _MOST_TYPES, _MOST_CONTEXTS = 10, 1024, 20
 _MOST_AT_ONCE = 2**24  # chances, of draws by items by types
 _EDGE = 1e-7  # how near a chance comes to 0 or 1, in single precision
@@ -138,7 +138,7 @@ class Hierarchical(Inference):
             warm_up = (_WARM_UP * jnp.clip((leap - 0.4) / 2, 0, 1)).astype(int)
 
             def draw(chain: Parameters, number: Array) -> tuple[Parameters, Array]:
-                sweeps = _SWEEPS_IN_LOOP + (number == 0) * warm_up
+                sweeps = _SWEEPS + (number == 0) * warm_up
                 chain, _ = sampler.advance(chain, jax.random.fold_in(key, number), sweeps)
                 return chain, design.terms(chain).T.astype(jnp.float32)
 
@@ -213,7 +213,7 @@ def _chain(design: Design, log: EpisodeLog, request: ChainRequest) -> Draws:
     sampler = Sampler(design, log)
 
     def draw(chain: Parameters, number: Array) -> tuple[Parameters, Draws]:
-        sweeps = _SWEEPS + (number == 0) * max(_WARM_UP, request.draws)
+        sweeps = _SWEEPS + (number == 0) * max(_WARM_UP, request.draws // 2)
         chain, kept = sampler.advance(chain, jax.random.fold_in(request.key, number), sweeps)
         return chain, Draws(as_point(kept.parameters), {"lp": kept.log_density})
 
