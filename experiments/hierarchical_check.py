@@ -80,6 +80,7 @@ def one_run(study: Study, run: int, with_nuts: bool) -> dict[str, Any]:
     true, draws = quantities(truth, picks), found["chance"].values[0]
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
     row = {"held": np.mean((low <= truth["chance"]) & (truth["chance"] <= high))}
+    row["nearly"] = np.mean(np.abs(truth["chance"] - np.clip(truth["chance"], low, high)) <= 1e-5)
     row |= {"distance": np.nan, "width": np.nan}
     if other is not None:
         nuts = other["chance"].values[0]
@@ -94,10 +95,11 @@ def experiment(study: Study, flags: argparse.Namespace) -> None:
     table = study.table(
         "ranks", lambda: pd.DataFrame(one_run(study, n, n < flags.nuts) for n in range(study.runs))
     )
-    rows = [[x, f"{stats.kstest(table[x], 'uniform').pvalue:.2g}"] for x in table.columns[3:]]
+    rows = [[x, f"{stats.kstest(table[x], 'uniform').pvalue:.2g}"] for x in table.columns[4:]]
     show("Uniform ranks", ["quantity", "Kolmogorov-Smirnov p-value"], rows)
     measures = {
         "held": ("true chances in their 95% intervals", ".1%"),
+        "nearly": ("or within 0.00001 of them", ".1%"),
         "distance": ("median distance from NUTS's mean, in its standard deviations", ".2f"),
         "width": ("width over NUTS's", ".2f"),
     }
@@ -107,8 +109,8 @@ def experiment(study: Study, flags: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the experiment."""
-    parser = parser_for("hierarchical_check", __doc__, runs=200)
-    parser.add_argument("--nuts", type=int, default=8, help="runs that NUTS fits too")
+    parser = parser_for("hierarchical_check", __doc__, runs=600)
+    parser.add_argument("--nuts", type=int, default=6, help="runs that NUTS fits too")
     parser.set_defaults(episodes=60)
     launch(parser, experiment, argv)
 

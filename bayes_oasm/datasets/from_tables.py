@@ -290,8 +290,8 @@ def _items_in_header(table: Table) -> ItemIds:
     answers = None not in map(answer_in, cells.distinct().values())
     if is_named(first, ITEM) and not answers:
         raise table.error(header.number, _TRANSPOSED)
-    of_users = not first or is_named(first, f"{USER}|id") or first.startswith("Unnamed: ")
-    of_users |= not answers and len(cells.distinct()) == len(cells.rows) > 3
+    like_ids = is_named(first, f"{USER}|id") or len(cells.distinct()) == len(cells.rows) > 3
+    of_users = not first or first.startswith("Unnamed: ") or (like_ids and not answers)
     if "" in (names := others if of_users else header.cells):
         raise table.error(header.number, "a column has no name. Each needs its item's")
     table.refuse_repeats(header, names)

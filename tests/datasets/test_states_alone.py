@@ -52,6 +52,11 @@ def test_other_tables_are_refused_by_their_cause(tmp_path, table, options, messa
         bo.datasets.tables(None, written(tmp_path, table, **options))
 
 
+def test_a_first_column_of_answers_is_an_item_whatever_its_name():
+    table = STATES.rename(columns={"a": "person"})
+    assert bo.datasets.tables(None, table).item_labels.tolist() == list(table)
+
+
 def test_covers_need_no_features():
     covers = pd.DataFrame({"item": list("abcdef"), "element": list("xxyyzz")})
     objective = bo.datasets.tables(None, STATES, covers).objective
