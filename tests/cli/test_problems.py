@@ -68,7 +68,7 @@ def test_every_flag_reaches_its_loader(files, flags, facts):
         ("--faces a --rank 3", "--rank applies only with --ratings or --clicks, not with --faces"),
         ("--graph a --items 3", "--items applies only with a generated problem or --ratings"),
         ("--no-titles", "--no-titles applies only with --ratings or --features"),
-        ("--states a", "--states applies only with --graph or --features"),
+        ("--ratings a --states b", "--states applies only with --graph or --features"),
         ("--ratings a --radius 1 --neighbours 2", "--radius does not apply with --neighbours"),
         ("--ratings a --columns user", "--columns takes each role once"),
         ("--ratings a --columns user=a --columns user=b", "--columns takes each role once"),

@@ -126,7 +126,7 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch):
     ("change", "message"),
     [
         (None, "cut short"),
-        (lambda d: d.assign_attrs(format_version=4), "version 4.*Upgrade"),
+        (lambda d: d.assign_attrs(format_version=5), "version 5.*Upgrade"),
         (lambda d: d.assign_attrs(format="other agent"), "not one that bayes-oasm saved"),
         (lambda d: d.drop_vars("history.item"), "damaged.*history.item"),
         (lambda d: d.drop_vars("knowledge.rows.count"), "knowledge.rows.count is missing"),

@@ -107,4 +107,4 @@ def test_the_logistic_model_fails_on_real_ratings_and_the_hierarchical_one_mends
     typed = results.fit("ts", using=bo.Hierarchical(), chains=1)
     assert not failed(typed.check())
     table = results.fit("ts").compare({"types": typed})
-    assert table.loc["Laplace", "difference"] < -10 * table.loc["Laplace", "difference_se"]
+    assert table.loc["logistic", "difference"] < -10 * table.loc["logistic", "difference_se"]

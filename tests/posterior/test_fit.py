@@ -67,8 +67,8 @@ def test_loo_by_episode_matches_exact_leaving_out(fitted):
     assert loo.pareto_k.shape == (100,)
     assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(exact, abs=0.4)
     table = fitted.compare({"narrow": bo.Laplace(prior_scale=0.01)})
-    assert table.index[0] == "Laplace"
-    assert table.loc["Laplace", "elpd"] == pytest.approx(exact, abs=0.4)
+    assert table.index[0] == "logistic"
+    assert table.loc["logistic", "elpd"] == pytest.approx(exact, abs=0.4)
     assert table.loc["narrow", "elpd"] == pytest.approx(len(LOG) * np.log(0.5), abs=0.2)
     assert table.loc["one chance for all", "elpd"] == pytest.approx(len(LOG) * np.log(0.5), abs=2.5)
     with pytest.raises(ValueError, match="other answers"):
