@@ -66,7 +66,7 @@ def champions(tuning: pd.DataFrame, board: bo.Board) -> list[list[str]]:
                 f"`{problem}`",
                 *(f"{rounded(own[x].mean())} `{x}`" for x in (frequentist, bayesian)),
                 excess(own[bayesian], own[frequentist]),
-                *(rounded(own[x].mean()) for x in ("linoasm", "greedy", "ts-hierarchical")),
+                *(rounded(own[x].mean()) for x in ("linoasm", "greedy")),
             ]
         )
     return rows
@@ -123,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(board, end="\n\n")
     headings = ["problem", "best frequentist", "best Bayesian", "Bayesian less frequentist"]
     rows = champions(pd.read_csv(flags.out / "table.csv", low_memory=False), board)
-    show("By problem", [*headings, "`linoasm`", "`greedy`", "`ts-hierarchical`"], rows)
+    show("By problem", [*headings, "`linoasm`", "`greedy`"], rows)
     overall = ["method", "family", "excess regret, IQM", "mean", "better, worse"]
     times = relative_times(board.ranking()["policy"].tolist())
     show("Overall", [*overall, "time"], ranking(board, times))

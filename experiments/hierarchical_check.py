@@ -27,6 +27,7 @@ import bayes_oasm as bo
 
 SIZE: dict[str, Any] = {"rank": 2, "types": 32}
 ITEMS, BUDGET, USERS, DRAWS = 20, 4, 50_000, 400
+EDGE = 1e-5  # chances that are nearer to 0 or 1 are ranked as ties
 DECLARED = run_path(str(Path(__file__).parents[1] / "models" / "hierarchical.py"))
 MODEL, OF_LEVEL, OF_TRAITS = (DECLARED[name] for name in ("hierarchical", "OF_LEVEL", "OF_TRAITS"))
 GIBBS, NUTS = bo.Hierarchical(**SIZE), bo.NUTS(model=partial(MODEL, **SIZE))
@@ -49,7 +50,7 @@ def prior_draw(design: Any, random: np.random.Generator) -> tuple[dict[str, Any]
 def quantities(sites: Any, picks: Any) -> dict[str, Any]:
     """Return what is ranked. Each is the same under any rotation of the loadings."""
     chance, effect, loading = (np.asarray(sites[n]) for n in ("chance", "effect", "loading"))
-    second, first = np.argsort(picks)[-2:]
+    (second, first), chance = np.argsort(picks)[-2:], np.clip(chance, EDGE, 1 - EDGE)
     return {
         "chance of the most picked item": chance[..., first],
         "chance of the least picked item": chance[..., picks.argmin()],
@@ -80,13 +81,16 @@ def one_run(study: Study, run: int, with_nuts: bool) -> dict[str, Any]:
     true, draws = quantities(truth, picks), found["chance"].values[0]
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
     row = {"held": np.mean((low <= truth["chance"]) & (truth["chance"] <= high))}
-    row["nearly"] = np.mean(np.abs(truth["chance"] - np.clip(truth["chance"], low, high)) <= 1e-5)
+    row["nearly"] = np.mean(np.abs(truth["chance"] - np.clip(truth["chance"], low, high)) <= EDGE)
     row |= {"distance": np.nan, "width": np.nan}
     if other is not None:
         nuts = other["chance"].values[0]
         row["distance"] = np.median(np.abs(draws.mean(0) - nuts.mean(0)) / nuts.std(0))
         row["width"] = np.mean(high - low) / np.diff(np.quantile(nuts, [0.025, 0.975], 0).T).mean()
-    return row | {name: np.mean(x < true[name]) for name, x in quantities(found, picks).items()}
+    for name, values in quantities(found, picks).items():
+        below, tied = np.sum(values < true[name]), np.sum(values == true[name])
+        row[name] = (below + random.random() * (tied + 1)) / (DRAWS + 1)
+    return row
 
 
 def experiment(study: Study, flags: argparse.Namespace) -> None:
@@ -99,7 +103,7 @@ def experiment(study: Study, flags: argparse.Namespace) -> None:
     show("Uniform ranks", ["quantity", "Kolmogorov-Smirnov p-value"], rows)
     measures = {
         "held": ("true chances in their 95% intervals", ".1%"),
-        "nearly": ("or within 0.00001 of them", ".1%"),
+        "nearly": (f"or within {EDGE:.5f} of them", ".1%"),
         "distance": ("median distance from NUTS's mean, in its standard deviations", ".2f"),
         "width": ("width over NUTS's", ".2f"),
     }
