@@ -50,7 +50,9 @@ def estimates():
 
 @cache
 def fitted():
-    return bo.fit(uniform_log(60), FEATURES[:COUNT], bo.Laplace(), chains=2, draws=100)
+    """The fit as recorded, when none had an intercept: this takes the changelog's upgrade step."""
+    log, features = uniform_log(60), FEATURES[:COUNT]
+    return bo.fit(log, features, bo.Laplace(), intercept=False, chains=2, draws=100)
 
 
 # All but information_directed, whose picks differ between machines or versions of JAX.
