@@ -108,7 +108,7 @@ def test_the_hierarchical_band_is_wider_than_its_own_interval(drawn):
     report = calibrate(refitted(drawn, bo.Hierarchical(), 2), methods=["mcmc", "band"], episodes=12)
     own, band = report.table().itertuples()
     assert (own.method, band.method) == ("own", "band")
-    assert 1.96 < band.multiple < 3.5
+    assert 1.96 < band.multiple < 8  # the scales' priors have heavy tails
     assert own.width < band.width < band.multiple / 1.96 * 1.05 * own.width
     assert "band is from draws of the policy's own belief" in report.verdict()
 

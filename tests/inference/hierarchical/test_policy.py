@@ -86,11 +86,12 @@ def test_an_agent_of_the_gaussian_fit_is_refitted_from_its_answers():
         bo.load(kept),
         pd.read_json(kept.with_suffix(".json"), typ="series", convert_axes=False),
     )
-    found = chances(agent)
-    assert found.index.tolist() == saved.index.tolist()
+    draws = agent.posterior(chains=2).posterior["chance"]
+    found = draws.mean(("chain", "draw")).to_series()[saved.index]
     assert np.corrcoef(found, saved)[0, 1] > 0.7
     assert all(episode.explain()["chance"].std() > 0.01 for episode in agent.open_episodes)
-    assert [len(play_out(episode)) for episode in agent.open_episodes] == [3, 2, 3, 3]
+    assert [len(play_out(episode)) for episode in agent.open_episodes] == [3, 2]
+    assert chances(agent).index.tolist() == saved.index.tolist()
 
 
 @pytest.mark.slow
@@ -103,16 +104,17 @@ def test_format_version_4_still_opens():
 
 @pytest.mark.slow
 def test_new_items_borrow_from_old_ones_and_forgetting_returns_to_the_prior():
-    agent = new_agent(POLICY, count=30, forgetting=0.1)
-    for _ in range(60):
-        agent.learn(["000", "001", "002"], [True, False, True])
-    before = chances(agent)
-    twins = FEATURES[:2].set_axis(["like 000", "like 001"])
-    agent.add(pd.concat([twins, FEATURES[30:]]), bo.Coverage(COVERS[28:], miss=0.1))
+    agent = new_agent(POLICY, count=30, forgetting=0.02)
+    first = FEATURES.iloc[:30, 0]
+    for number in range(120):  # an item hits if its first feature is above the median
+        items = first.index[number % 10 :: 10]
+        agent.learn(items, first[items] > first.median())
+    ends = FEATURES.loc[[first.idxmin(), first.idxmax()]].set_axis(["low", "high"])
+    agent.add(pd.concat([ends, FEATURES[30:]]), bo.Coverage(COVERS[28:], miss=0.1))
     after = chances(agent)
-    assert np.corrcoef(after[before.index], before)[0, 1] > 0.8
-    assert after["like 001"] < 0.2 < 0.8 < after["like 000"]
-    for _ in range(120):
+    assert np.mean((after[first.index] > 0.5) == (first > first.median())) > 0.9
+    assert after["low"] < 0.2 < 0.8 < after["high"]
+    for _ in range(500):
         agent.start().finish()
     np.testing.assert_allclose(chances(agent), 0.5, atol=0.3)  # from twelve draws of the prior
     with pytest.raises(ValueError, match="one episode's, since each has its user's type"):
