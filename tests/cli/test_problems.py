@@ -93,7 +93,7 @@ def test_options_in_a_study(files):
     assert results.objective.covers.nnz == 7
     assert "'b' to 'a'" in results.settings["description"]
     for wrong, message in [
-        ({"budgte": 1}, "has no 'budgte'"),
+        ({"budgte": 1}, "has no option 'budgte'"),
         ({"unit": 1}, "'unit' applies only with 'faces'"),
         ({"states": 3}, "'states' must be the path"),
         ({"undirected": "false"}, "undirected must be True or False"),

@@ -11,7 +11,7 @@ from experiments.off_policy import Case, estimates, summary, true_value
     [
         Case("epsilon-greedy", 3, "wrong"),
         Case("Thompson", 3, "wrong"),
-        Case("Thompson", 3, "wrong", "learning"),
+        Case("Thompson", 1, "wrong", "learning"),
     ],
 )
 def test_weighting_removes_a_wrong_models_bias(case):

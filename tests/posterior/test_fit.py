@@ -213,7 +213,7 @@ def test_contexts_reach_the_fit_and_its_states():
     options = {"transform": bo.Interactions(), "contexts": contexts}
     fitted = bo.fit(log_of(results, "u"), problem.features, bo.Laplace(prior_scale=3.0), **options)
     table = fitted.summary()
-    assert (abs(table["mean"] - problem.states.theta) < 4 * table["sd"]).all()
+    assert (abs(table["mean"] - np.r_[problem.states.theta, 0]) < 4 * table["sd"]).all()
     again = bo.Problem(
         problem.features, problem.objective, BUDGET, fitted.states(), problem.contexts
     )
