@@ -40,6 +40,7 @@ def main() -> None:
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(FOLDER.glob("*.ipynb")))
     parser.add_argument("--save", action="store_true", help="keep the new outputs")
     flags = parser.parse_args()
+    os.environ.pop("MPLBACKEND", None)  # with any other than the kernel's, the plots are lost
     for path in flags.notebooks:
         print(f"== {path.name}", flush=True)
         execute(path, flags.save)
