@@ -132,7 +132,9 @@ class Hierarchical(Inference):
             return grown | (_GROWTH * old.remembered < 1) | (old.checksum != checksum)
 
         def renewed(carry: tuple[HierarchicalState, Array]) -> tuple[HierarchicalState, Array]:
-            old, sampler = carry[0], Sampler(design, log)
+            # Tied to the carry, or XLA moves the sampler's sorting out to where it always runs.
+            old, answered = lax.optimization_barrier((carry[0], log))
+            sampler = Sampler(design, answered)
             # The chain goes on from its last draw. It warms up only after a leap, as by a log.
             leap = jnp.log((answers + 5 * _MORE) / (old.answers * old.remembered + 5 * _MORE))
             warm_up = (_WARM_UP * jnp.clip((leap - 0.4) / 2, 0, 1)).astype(int)
@@ -145,7 +147,7 @@ class Hierarchical(Inference):
             new = lax.scan(draw, old.chain, jnp.arange(len(old.terms)))
             good = jnp.isfinite(new[1].sum())
             chain, terms = select(good, new, (old.chain, old.terms))
-            scaling = design.context_scaling(log)
+            scaling = design.context_scaling(answered)
             state = HierarchicalState(chain, terms, scaling, answers, jnp.ones(()), checksum)
             return state, Status.NOT_POSITIVE_DEFINITE.when(~good)
 
