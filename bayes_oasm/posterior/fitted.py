@@ -349,8 +349,8 @@ def fit(
         The log's column for each of the roles above, by name or by position from 0. None says that
         no column has that role.
     intercept : bool
-        Whether the logistic model gets a last feature named "intercept", unless some features
-        already add up to a constant. A NumPyro model of your own declares its own.
+        Whether the logistic model gets a last feature named "intercept", unless up to five
+        features add up to a constant. A NumPyro model of your own declares its own.
     transform : optional
         As for `Policy`. `AdaptiveFeatures(dependence=False)` scales the features.
     contexts : array or DataFrame, shape (episodes, c), optional

@@ -41,6 +41,7 @@ from bayes_oasm.runtime.system import require_memory
 Using = Inference | Callable[..., Array]  # a NumPyro model alone stands for `NUTS(model=)`
 
 _CHUNK = 256  # episodes in one call
+_MOST_AS_INTERCEPT = 5  # features that add up to a constant, and so stand in for one
 _MOST_PICKS = 50  # of a log that a model takes as one user's, since an episode costs their square
 _MOST_HIERARCHICAL = 100_000  # answers, past which that model is fitted only on request
 
@@ -245,11 +246,16 @@ class History:
 
     @property
     def has_intercept(self) -> bool:
-        """Whether some of the features add up to a constant, as those of a category do."""
+        """Whether a feature is constant, or a few add up to a constant, as a small category's do.
+
+        Many cannot stand in for an intercept, since the prior pulls each to a chance of a half.
+        """
         rows = self.at_first_pick if self.features is None else self.features
         rows = rows / np.maximum(np.abs(rows).max(axis=0), np.finfo(float).tiny)
         weights, *_ = np.linalg.lstsq(rows, np.ones(len(rows)))
-        return bool(np.allclose(rows @ weights, 1, atol=1e-6))
+        constant = np.any((np.ptp(rows, axis=0) < 1e-6) & (rows[0] != 0))
+        few = np.count_nonzero(np.abs(weights) > 1e-6) <= _MOST_AS_INTERCEPT
+        return bool(constant or (few and np.allclose(rows @ weights, 1, atol=1e-6)))
 
     def with_intercept(self) -> Self:
         """Return it with a last feature of ones."""

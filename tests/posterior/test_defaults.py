@@ -59,6 +59,14 @@ def test_the_logistic_model_has_an_intercept_unless_the_features_hold_one():
     ]
 
 
+def test_a_category_of_many_values_does_not_stand_in_for_an_intercept():
+    log = pd.DataFrame({"item": np.arange(120) % 40, "state": np.arange(120) < 6})
+    found, without = (
+        bo.fit(log, np.eye(40), intercept=one).summary("chances")["mean"] for one in (True, False)
+    )
+    assert found.mean() < 0.12 < 0.3 < without.mean()  # for 5% of hits
+
+
 def test_two_orders_of_a_log_are_compared_episode_by_episode():
     log = uniform_log(200).assign(episode=lambda log: "u" + log["episode"].astype(str))
     fitted, narrow = bo.fit(log, FEATURES), bo.Laplace(prior_scale=0.2)
