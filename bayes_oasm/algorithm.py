@@ -34,7 +34,7 @@ from bayes_oasm.protocols import (
 from bayes_oasm.runtime.component import cast_like, pytree, static
 from bayes_oasm.runtime.random import EpisodeKeys, among, uniform_at
 from bayes_oasm.runtime.status import Status
-from bayes_oasm.runtime.tracing import hoist, repeat
+from bayes_oasm.runtime.tracing import repeat
 
 # Returns whether an item is a hit, given the item and its estimated chance.
 Answerer = Callable[[Array, Array], Array]
@@ -122,8 +122,8 @@ class Picker:
             )
             return self.after(progress, item, made.hit), made
 
-        quick = hoist(pick, progress)  # what no pick changes is computed once
-        end, picks = repeat(quick, progress, self.problem.budget, count)
+        # XLA moves what no pick changes out of this loop.
+        end, picks = repeat(pick, progress, self.problem.budget, count)
         return picks, self.problem.objective.value(end.memory)
 
     def choose(self, progress: Progress) -> Choice:

@@ -24,7 +24,7 @@ from bayes_oasm.runtime.checks import Floats, Integers
 from bayes_oasm.runtime.compiler import call, compiled
 from bayes_oasm.runtime.component import pytree, static
 from bayes_oasm.runtime.random import uniform_at
-from bayes_oasm.runtime.tracing import hoist, repeat
+from bayes_oasm.runtime.tracing import repeat
 
 T = TypeVar("T")
 _CHUNK = 256  # beginnings in one call
@@ -234,8 +234,7 @@ def _for_each(
         beginning = jax.tree.map(lambda each: each[place], beginnings)
         return place + 1, function(draws, draws.picker(beginning, bits[place]), beginning)
 
-    first = jnp.zeros((), int)
-    _, results = repeat(hoist(one, first), first, _CHUNK, count)
+    _, results = repeat(one, jnp.zeros((), int), _CHUNK, count)
     return results
 
 
@@ -290,7 +289,7 @@ def _rollout(
 
     before = jnp.maximum(beginning.count - 1, 0)  # the last answer is the loop's first step
     start, budget = picker.resume(beginning.item, beginning.hit, before), picker.problem.budget
-    _, picks = repeat(hoist(pick, start), start, budget, budget - before)
+    _, picks = repeat(pick, start, budget, budget - before)
     value = picker.problem.objective.value(start.memory) + picks.gain.sum()
     return Rollouts(value, picks.gain[0], picks.chance[0]), jnp.bitwise_or.reduce(picks.status)
 

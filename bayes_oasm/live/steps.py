@@ -38,7 +38,7 @@ from bayes_oasm.runtime.compiler import TRACING, call, capacity_for, compiled, f
 from bayes_oasm.runtime.component import cast_like, evolve, is_user_component
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import NumericalWarning, warn, warn_of_status
-from bayes_oasm.runtime.tracing import hoist, is_user_code, jit_is_disabled, name_of, repeat
+from bayes_oasm.runtime.tracing import is_user_code, jit_is_disabled, name_of, repeat
 
 T = TypeVar("T")
 _BLOCK = 256  # the episodes whose keys and schedules are prepared at once
@@ -411,8 +411,7 @@ def _drawn_items(
         picker = inspection.fitted(picker) if randomness.in_fit else picker
         return place + 1, picker.choose(episode.progress(picker)).item
 
-    first = jnp.zeros((), int)
-    _, items = repeat(hoist(draw, first), first, len(numbers), count)
+    _, items = repeat(draw, jnp.zeros((), int), len(numbers), count)
     return items
 
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 import traceback
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -62,45 +62,6 @@ _ADVICE: tuple[tuple[type[Exception], str], ...] = (
 def jit_is_disabled() -> bool:
     """Tell whether the user has asked for code to run in Python, on real numbers, to debug it."""
     return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
-
-
-def hoist(function: Callable[[T], R], example: T) -> Callable[[T], R]:
-    """Do now all of `function` that does not depend on its argument, and return the rest.
-
-    An index is called at each of the K picks, yet most of its work, such as a posterior draw,
-    is the same for all of them. XLA does not move such work out of a loop on the CPU.
-    """
-    if jit_is_disabled():
-        return function
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(example)
-    whole = traced.jaxpr
-    split = _split(whole)
-    read = [atom for equation in split.always for atom in equation.invars] + list(whole.outvars)
-    shared = [variable for variable in _variables(read) if variable not in split.varying]
-    constants = list(whole.constvars)
-    values = _run(whole, split.once, constants, shared, list(traced.consts))
-
-    def rest(argument: T) -> R:
-        inputs = [*shared, *whole.invars]
-        given = values + jax.tree.leaves(argument)
-        outputs = _run(whole, split.always, inputs, whole.outvars, given)
-        return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, outputs))
-
-    return rest
-
-
-def _run(
-    whole: core.Jaxpr,
-    equations: list[core.JaxprEqn],
-    inputs: list[core.Var],
-    outputs: Sequence[core.Var | core.Literal],
-    values: list[Array],
-) -> list[Array]:
-    """Evaluate some of a jaxpr's equations, for `hoist`."""
-    part = core.Jaxpr(
-        [], inputs, outputs, equations, debug_info=whole.debug_info.with_unknown_names()
-    )
-    return list(core.jaxpr_as_fun(core.ClosedJaxpr(part, []))(*values))
 
 
 @kernel
