@@ -25,6 +25,7 @@ from bayes_oasm.calibration.measure import Measurements, Row
 from bayes_oasm.calibration.plan import Plan
 from bayes_oasm.inference.bayesian import PARETO_K
 from bayes_oasm.posterior.diagnostics import reliability
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import arviz
 
 # The band of simulation-based calibration. It is high, because each policy's posterior is tested on
@@ -143,11 +144,11 @@ def _failed(row: Mapping[str, float]) -> Iterator[_Failure]:
             OWN, f"{row['own_failures']} updates of the policy's inference failed or diverged"
         )
     if row.get("own_unconverged"):
-        yield _Failure(OWN, f"in {row['own_unconverged']:.0f} runs the chains did not converge")
+        runs = counted(int(row["own_unconverged"]), "run")
+        yield _Failure(OWN, f"in {runs} the chains did not converge")
     if row.get("laplace_failures"):
-        yield _Failure(
-            LAPLACE, f"in {row['laplace_failures']:.0f} runs Laplace found no proper mode"
-        )
+        runs = counted(int(row["laplace_failures"]), "run")
+        yield _Failure(LAPLACE, f"in {runs} Laplace found no proper mode")
     if row.get("pareto_k_above", 0) >= 0.5:
         share = f"{row['pareto_k_above']:.0%} of runs"
         yield _Failure(
