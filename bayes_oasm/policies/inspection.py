@@ -59,7 +59,7 @@ def explanation_table(
     columns = _Explanation._make(rows)
     with np.errstate(invalid="ignore", over="ignore"):
         score = algorithm.score(columns.index, Gains(columns.gain, columns.miss_gain), is_score)
-    score = np.where(np.isinf(columns.index), columns.index, score)
+    score = np.asarray(np.where(np.isinf(columns.index), columns.index, score))
     others = np.lexsort((-columns.gain[1:], -score[1:])) + 1
     table = pd.DataFrame(columns._asdict() | {"score": score} | more, pd.Index(labels, name="item"))
     return table.iloc[np.append(np.arange(len(labels))[:1], others)]
