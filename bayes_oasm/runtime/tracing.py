@@ -151,16 +151,13 @@ class _Split(NamedTuple):
 def _split(whole: core.Jaxpr) -> _Split:
     varying, once, always = set(whole.invars), [], []
     for equation in whole.eqns:
-        if equation.effects or varying.intersection(_variables(equation.invars)):
+        read = (atom for atom in equation.invars if isinstance(atom, core.Var))
+        if equation.effects or not varying.isdisjoint(read):
             varying.update(equation.outvars)
             always.append(equation)
         else:
             once.append(equation)
     return _Split(once, always, varying)
-
-
-def _variables(atoms: Iterable[core.Var | core.Literal]) -> list[core.Var]:
-    return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, core.Var)))
 
 
 class ExplainedError(ValueError):
