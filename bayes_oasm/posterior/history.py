@@ -252,10 +252,11 @@ class History:
         """
         rows = self.at_first_pick if self.features is None else self.features
         rows = rows / np.maximum(np.abs(rows).max(axis=0), np.finfo(float).tiny)
+        if np.any((np.ptp(rows, axis=0) < 1e-6) & (rows[0] != 0)):
+            return True
         weights, *_ = np.linalg.lstsq(rows, np.ones(len(rows)))
-        constant = np.any((np.ptp(rows, axis=0) < 1e-6) & (rows[0] != 0))
         few = np.count_nonzero(np.abs(weights) > 1e-6) <= _MOST_AS_INTERCEPT
-        return bool(constant or (few and np.allclose(rows @ weights, 1, atol=1e-6)))
+        return bool(few and np.allclose(rows @ weights, 1, atol=1e-6))
 
     def with_intercept(self) -> Self:
         """Return it with a last feature of ones."""
