@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from jax import Array, lax
 from numpy.typing import NDArray
 from scipy.special import expit
 
@@ -90,7 +90,7 @@ class SuiteWorld(NamedTuple):
 
     logits: Numbers  # (tastes, items)
     types: Numbers  # how many tastes a user is drawn from
-    speed: Numbers  # of the drift, in tastes per episode
+    speed: Numbers | None  # of the drift, in tastes per episode
     theta: Numbers  # meaningful only where the states are independent and logistic
 
 
@@ -135,7 +135,7 @@ class SuiteStates(States):
         if self.taste_by == "context":  # for Interactions(), at the contexts -1 and 1
             theta = np.append(thetas[1] + thetas[0], thetas[1] - thetas[0]) / 2
         types = np.int32(TASTES if self.taste_by == "type" else 1)
-        speed = np.float64(1 / DRIFT_EPISODES if self.taste_by == "episode" else 0)
+        speed = np.float64(1 / DRIFT_EPISODES) if self.taste_by == "episode" else None
         return SuiteWorld(logits, types, speed, theta)
 
     def _thetas(self, draws: Draws, intercept: float) -> Floats:
@@ -155,14 +155,25 @@ class SuiteStates(States):
         return np.hstack([shared / intercept, levels - shared, slopes])
 
     def chances(self, world: SuiteWorld, user: User) -> Array:
+        if world.speed is not None:
+            return jax.nn.sigmoid(_drifted(world.logits, (user.episode - 1) * world.speed))
         # The items' answers take the positions from 0, and the row of the contexts -1.
-        return jax.nn.sigmoid(_logits(world, user, below(uniform_at(user.key, -2), world.types)))
+        user_type = below(uniform_at(user.key, -2), world.types)
+        return jax.nn.sigmoid(jnp.asarray(world.logits)[(user_type + user.row) % TASTES])
 
     def oracle(self, world: SuiteWorld, user: User, seen: Seen) -> Array:
         """Know the world, the episode and the context, and infer the type from the answers."""
-        types = jnp.arange(TASTES) % world.types
-        logits = jax.vmap(lambda one: _logits(world, user, one), out_axes=1)(types)
-        return latent_types.chances_given(logits, seen.picked, seen.hit)
+
+        def inferred(row: Numbers | int) -> Array:
+            logits = jnp.asarray(world.logits)[(jnp.arange(TASTES) % world.types + row) % TASTES]
+            return latent_types.chances_given(logits.T, seen.picked, seen.hit)
+
+        if world.speed is not None:
+            return self.chances(world, user)
+        if user.context is None:  # nothing of the user is read, so the picks are worked out once
+            return inferred(0)
+        own = self.chances(world, user)
+        return lax.cond(world.types > 1, lambda: inferred(user.row), lambda: own)
 
     def truth(self, world: SuiteWorld) -> RunTruth | None:
         chances, theta = expit(world.logits), np.asarray(world.theta)
@@ -174,11 +185,10 @@ class SuiteStates(States):
         return RunTruth(chances.mean(axis=0), theta if is_logistic else None)
 
 
-def _logits(world: SuiteWorld, user: User, user_type: Array) -> Array:
-    """Return a user's logits. The tastes lie on a circle, and a drift passes between them."""
-    place = user_type + user.row + (user.episode - 1) * world.speed
+def _drifted(logits: Numbers, place: Array) -> Array:
+    """Return the logits at a place between the tastes, which lie on a circle."""
     distance = jnp.abs((jnp.arange(TASTES) - place + TASTES / 2) % TASTES - TASTES / 2)
-    return jnp.sum(jnp.maximum(1 - distance, 0)[:, None] * world.logits, axis=0)
+    return jnp.sum(jnp.maximum(1 - distance, 0)[:, None] * logits, axis=0)
 
 
 def heading(name: str, version: int, difficulty: str) -> str:

@@ -55,7 +55,8 @@ def digest_of_arrays(name):
     problem, objective = SUITE[name], SUITE[name].objective
     contexts = [] if problem.contexts is None else problem.contexts
     payoff = objective.covers.toarray(), objective.weights, objective.miss, problem.budget
-    return digest(problem.features, contexts, *payoff, *first_world(name))
+    world = first_world(name)
+    return digest(problem.features, contexts, *payoff, *world._replace(speed=world.speed or 0))
 
 
 def digest_of_runs(name):
@@ -90,9 +91,9 @@ def test_the_users_and_the_oracle_are_as_released(name):
 
 
 def test_problems_of_one_shape_share_compiled_code():
-    at_random("drift")  # which alone needs a program for its truth
+    at_random("rare-hits")
     with compilations() as events:
-        for name in set(SUITE) - set(OWN_SHAPES):
+        for name in set(SUITE) - {*OWN_SHAPES, "drift"}:
             at_random(name, runs=1)
     assert not events
 
