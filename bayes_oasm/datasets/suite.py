@@ -1,48 +1,26 @@
-"""The benchmark's problems, by version. A released problem never changes.
-
-One class with one shape of world serves them all, so that they share each compiled policy.
-
-Greedy explores for free where features are dense, since any pick then teaches it about all items.
-Here the items fall into groups, and a pick says nothing of what sets another group apart.
-"""
+"""The benchmark's problems, by version. A released problem never changes."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
-from jax import Array, lax
-from numpy.typing import NDArray
-from scipy.special import expit
+from scipy.spatial.distance import cdist
 
 from bayes_oasm import datasets
+from bayes_oasm.datasets.grouped import Draws, grouped_problems, heading
 from bayes_oasm.datasets.neighbours import PAPER_MISS
-from bayes_oasm.inference import latent_types
 from bayes_oasm.objectives.coverage import Coverage
-from bayes_oasm.observations import Numbers
+from bayes_oasm.objectives.graded import FacilityLocation
 from bayes_oasm.problem import Problem
-from bayes_oasm.protocols import RunTruth, Seen, Setup, States, User
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Floats, Labels
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.component import evolve
-from bayes_oasm.runtime.random import below, uniform_at
+from bayes_oasm.states import LogisticStates, PriorStates
 
-TASTES = 4  # in each world
-DRIFT_EPISODES = 250  # from one taste to the next
-ATTRIBUTES = 3  # that matter
-CONTEXTS = (-1.0, 1.0)
-
-_VERSION = 1
-_ITEMS, _ELEMENTS, _BUDGET = 192, 64, 4
-_INTERCEPT = 2.0  # what all items share outweighs a group's indicator
-_SIZES = (12, 13, 15, 16)  # how many elements an item covers, by group in turn
-
+NEWEST = 2
 _RATERS = "real users, whose answers depend on each other and follow no logistic model."
 
 
@@ -56,8 +34,10 @@ def suite(data: str | os.PathLike[str] | None = None, *, version: int = 1) -> di
     ----------
     data : str or Path, optional
         A folder with one or more of ml-latest-small, movietweetings-100k, ml-1m, genki-szsl and
-        email-eu-core in it. A problem of that name is added for each.
-    version : int
+        email-eu-core in it. A problem of that name is added for each. Version 2 also takes the
+        tables anxiety, birds, ecpe, groceries and house2005, there or in its folder `answers`.
+    version : 1 or 2
+        Version 2, which `benchmark` plays, adds problems of other designs to those of version 1.
         A released version's problems never change, and neither does this default.
 
     Raises
@@ -65,262 +45,100 @@ def suite(data: str | os.PathLike[str] | None = None, *, version: int = 1) -> di
     ValueError
         If the folder holds none of those data sets, or one that cannot be read.
     """
-    if (version := checks.integer("version", version, 1)) != 1:
-        raise ValueError(f"the suite has only version 1, not {version}")
-    return _generated_problems() | ({} if data is None else _real_problems(data, version))
+    version = checks.integer("version", version, 1, NEWEST)
+    problems = grouped_problems()
+    for name, design in _DESIGNS.items() if version > 1 else ():
+        problems[name] = _described(design.make(), name, 2, design.difficulty)
+    return problems | ({} if data is None else _real_problems(data, version))
 
 
-class Draws:
-    """Built on PCG64's raw bits, which NumPy keeps fixed, unlike its `Generator`'s methods."""
-
-    def __init__(self, *seed: int) -> None:
-        self._bits = np.random.PCG64(list(seed))
-
-    def uniform(self, *shape: int) -> Floats:
-        """Return numbers that are uniform from -1 to 1, made without rounding."""
-        return (self._bits.random_raw(shape) >> np.uint64(11)) * 2.0**-52 - 1
-
-    def order(self, *shape: int) -> NDArray[np.intp]:
-        """Return a random permutation along the last axis."""
-        return np.argsort(self.uniform(*shape), axis=-1, kind="stable")
+def _described(problem: Problem, name: str, version: int, difficulty: str) -> Problem:
+    description = f"{heading(name, version, difficulty)}\n{problem.description}"
+    return evolve(problem, _description=description)
 
 
-class SuiteWorld(NamedTuple):
-    """One run's tastes, and how a user comes by one."""
-
-    logits: Numbers  # (tastes, items)
-    types: Numbers  # how many tastes a user is drawn from
-    speed: Numbers | None  # of the drift, in tastes per episode
-    theta: Numbers  # meaningful only where the states are independent and logistic
+# The generated problems of version 2. Each has features, chances and an objective of its own kind.
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class SuiteStates(States):
-    """Logits that are the sum of a group's level, the attributes' effect, and an item's own.
-
-    The features are an intercept, an indicator for each group, and attributes. Each run deals the
-    levels to the groups anew, and draws the other effects uniformly.
-    """
-
-    problem: str
-    version: int
-    shape: tuple[int, int]  # of the features
-    levels: tuple[float, ...]  # a logit for each group
-    fixed_groups: int = 0  # the first so many keep their levels in every run
-    slope: float = 0.5  # the largest coefficient of an attribute
-    item_effect: float = 0.0  # the largest
-    taste_levels: tuple[float, ...] | None = None  # added to the levels, and dealt for each taste
-    taste_by: Literal["type", "episode", "context"] | None = None
-
-    def __repr__(self) -> str:
-        return f"SuiteStates({self.problem!r}, version={self.version})"
-
-    def describe(self) -> dict[str, Any]:
-        return {"problem": self.problem, "version": self.version}
-
-    def for_items(
-        self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
-    ) -> States:
-        if tuple(shape) != self.shape:
-            raise ValueError(
-                f"the states of {self.problem!r} need features of shape {self.shape}, not {shape}"
-            )
-        return self
-
-    def init(self, setup: Setup, key: Array) -> SuiteWorld:
-        draws = Draws(*np.asarray(jax.random.key_data(key)).tolist())
-        thetas = self._thetas(draws, intercept=setup.features[0, 0])
-        logits = thetas @ setup.features.T + self.item_effect * draws.uniform(self.shape[0])
-        theta = thetas[0]
-        if self.taste_by == "context":  # for Interactions(), at the contexts -1 and 1
-            theta = np.append(thetas[1] + thetas[0], thetas[1] - thetas[0]) / 2
-        types = np.int32(TASTES if self.taste_by == "type" else 1)
-        speed = np.float64(1 / DRIFT_EPISODES) if self.taste_by == "episode" else None
-        return SuiteWorld(logits, types, speed, theta)
-
-    def _thetas(self, draws: Draws, intercept: float) -> Floats:
-        """Return the coefficients of each taste, as (tastes, features)."""
-        groups, fixed = len(self.levels), self.fixed_groups
-        dealt = np.append(np.arange(fixed), fixed + draws.order(groups - fixed))
-        levels = np.tile(np.take(self.levels, dealt), (TASTES, 1))
-        if self.taste_levels is not None:
-            levels += np.take(self.taste_levels, draws.order(TASTES, groups))
-        slopes = np.zeros((TASTES, self.shape[1] - 1 - groups))
-        slopes[:, draws.order(slopes.shape[1])[:ATTRIBUTES]] = self.slope * draws.uniform(
-            ATTRIBUTES
-        )
-        # The intercept is the sum of the indicators. Of all thetas with these logits, this is the
-        # shortest, which is the one that a penalised estimate tends to.
-        shared = levels.sum(axis=1, keepdims=True) / (groups + intercept**-2)
-        return np.hstack([shared / intercept, levels - shared, slopes])
-
-    def chances(self, world: SuiteWorld, user: User) -> Array:
-        if world.speed is not None:
-            return jax.nn.sigmoid(_drifted(world.logits, (user.episode - 1) * world.speed))
-        # The items' answers take the positions from 0, and the row of the contexts -1.
-        user_type = below(uniform_at(user.key, -2), world.types)
-        return jax.nn.sigmoid(jnp.asarray(world.logits)[(user_type + user.row) % TASTES])
-
-    def oracle(self, world: SuiteWorld, user: User, seen: Seen) -> Array:
-        """Know the world, the episode and the context, and infer the type from the answers."""
-
-        def inferred(row: Numbers | int) -> Array:
-            logits = jnp.asarray(world.logits)[(jnp.arange(TASTES) % world.types + row) % TASTES]
-            return latent_types.chances_given(logits.T, seen.picked, seen.hit)
-
-        if world.speed is not None:
-            return self.chances(world, user)
-        if user.context is None:  # nothing of the user is read, so the picks are worked out once
-            return inferred(0)
-        own = self.chances(world, user)
-        return lax.cond(world.types > 1, lambda: inferred(user.row), lambda: own)
-
-    def truth(self, world: SuiteWorld) -> RunTruth | None:
-        chances, theta = expit(world.logits), np.asarray(world.theta)
-        if self.taste_by == "episode":
-            return None
-        if self.taste_by == "context":
-            return RunTruth(chances[: len(CONTEXTS)].mean(axis=0), theta, transformed=True)
-        is_logistic = self.taste_by is None and not self.item_effect
-        return RunTruth(chances.mean(axis=0), theta if is_logistic else None)
-
-
-def _drifted(logits: Numbers, place: Array) -> Array:
-    """Return the logits at a place between the tastes, which lie on a circle."""
-    distance = jnp.abs((jnp.arange(TASTES) - place + TASTES / 2) % TASTES - TASTES / 2)
-    return jnp.sum(jnp.maximum(1 - distance, 0)[:, None] * logits, axis=0)
-
-
-def heading(name: str, version: int, difficulty: str) -> str:
-    """Return the first lines of a problem's description."""
-    return f"Suite version {version}: {name}\nDifficulty: {difficulty}"
-
-
-def _generated_problems() -> dict[str, Problem]:
-    """Return the problems by name. Levels are logits, one for each group."""
-    graded = np.arange(16) / 8 - 2
-    return dict(
-        [
-            _problem(
-                "sparse-features",
-                "sparse features. One group of 16 is far better than the rest, and only its own "
-                "items show that.",
-                levels=[3.0] + [-0.4] * 7 + [-2.5] * 8,
-            ),
-            _problem(
-                "rare-hits",
-                "rare hits. One pick in 25 is a hit if made at random, so a run of misses says "
-                "little.",
-                levels=[-1.0] + [-3.0] * 7 + [-5.0] * 8,
-            ),
-            _problem(
-                "large-theta",
-                "a large theta. Its norm is about 20, and over half of the chances are within "
-                "0.001 of 0 or 1, where the link is flat.",
-                levels=[8.0] + [-0.3] * 7 + [-8.0] * 8,
-            ),
-            _problem(
-                "misleading-start",
-                "a misleading start. The items that cover most are tried first and do fairly "
-                "well, and all other groups are poor but the best.",
-                levels=[-0.4] * 4 + [3.0] + [-2.5] * 11,
-                sizes=[17] * 4 + [14] * 12,
-                fixed_groups=4,
-            ),
-            _problem(
-                "many-features",
-                f"many features. Only {ATTRIBUTES} of 40 dense attributes matter, so most "
-                "directions are not worth exploring.",
-                levels=[-1.0] * 4,
-                sizes=[14],
-                attributes=40,
-                slope=4.0,
-            ),
-            _problem(
-                "item-effects",
-                "item effects. Each item's logit is up to 2.5 from what its features say.",
-                levels=graded - 1,
-                item_effect=2.5,
-            ),
-            _problem(
-                "dependent-states",
-                f"dependent states. Each user is of one of {TASTES} hidden types that like "
-                "different groups, so an answer foretells the episode's others.",
-                levels=graded / 2 - 2,
-                taste_levels=(5.0,) * 5 + (0.0,) * 11,
-                taste_by="type",
-            ),
-            _problem(
-                "drift",
-                f"drift. The two best groups give way to others over {DRIFT_EPISODES} episodes, "
-                f"in a cycle of {TASTES * DRIFT_EPISODES:,}.",
-                levels=graded / 2 - 1,
-                taste_levels=(3.5,) * 2 + (0.0,) * 14,
-                taste_by="episode",
-            ),
-            _problem(
-                "contexts",
-                "contexts. Each of two audiences has a best group of its own, and a policy needs "
-                "transform=Interactions() to tell them apart.",
-                levels=[0.0] * 8,
-                taste_levels=(3.0,) + (-0.4,) * 3 + (-2.5,) * 4,
-                taste_by="context",
-            ),
-        ]
-    )
-
-
-def _problem(
-    name: str,
-    difficulty: str,
-    levels: Sequence[float] | Floats,
-    sizes: Sequence[int] = _SIZES,
-    attributes: int = ATTRIBUTES,
-    **settings: Any,
-) -> tuple[str, Problem]:
-    groups = len(levels)
-    group = np.arange(_ITEMS) * groups // _ITEMS
-    features = pd.DataFrame(
-        np.column_stack(
-            [
-                np.full(_ITEMS, _INTERCEPT),
-                np.eye(groups)[group],
-                Draws(_VERSION, 1).uniform(_ITEMS, attributes) / 2,
-            ]
-        ),
-        columns=["intercept", *_numbered("group", groups), *_numbered("attribute", attributes)],
-    )
-    covers = Draws(_VERSION, 2).order(_ITEMS, _ELEMENTS) < np.resize(sizes, groups)[group, None]
-    states = SuiteStates(
-        problem=name,
-        version=_VERSION,
-        shape=features.shape,
-        levels=tuple(map(float, levels)),
-        **settings,
-    )
-    contexts = pd.DataFrame({"audience": CONTEXTS}) if states.taste_by == "context" else None
-    description = (
-        f"{heading(name, _VERSION, difficulty)}\n"
-        f"Generated: {groups} groups of {_ITEMS // groups} items. Each run draws its own world."
-    )
+def _dense_features() -> Problem:
+    draws, scales = Draws(2, 1), 1 / np.sqrt(np.arange(1, 16))
+    places = draws.uniform(200, 15) * scales
+    features = np.column_stack([np.ones(200), places])
+    theta = np.append(-1.5, 3 * draws.uniform(15))
+    nearest = np.argsort(cdist(places, places), axis=1, kind="stable")[:, :12]
+    covers = (nearest[..., None] == np.arange(200)).any(axis=1)
+    facts = "Generated: each of 200 items covers the 12 nearest. All runs have the same theta."
     objective = Coverage(covers, miss=PAPER_MISS)
-    return name, Problem(features, objective, _BUDGET, states, contexts, description=description)
+    return Problem(features, objective, 5, LogisticStates(theta), description=facts)
 
 
-def _numbered(word: str, count: int) -> list[str]:
-    return [f"{word} {number}" for number in range(1, count + 1)]
+def _prior_theta() -> Problem:
+    draws = Draws(2, 2)
+    tags = draws.order(160, 16) < 3
+    covers = np.repeat(tags, 4, axis=1) & (draws.uniform(160, 64) < 0.5)
+    facts = "Generated: each of 160 items has 3 of 16 tags. Each run draws its own theta."
+    return Problem(1.0 * tags, Coverage(covers), 4, PriorStates(), description=facts)
+
+
+def _facility_location() -> Problem:
+    def nearness(points: Floats, others: Floats, width: float) -> Floats:
+        return np.exp(-cdist(points, others, "sqeuclidean") / (2 * width**2))
+
+    draws, steps = Draws(2, 3), np.linspace(-0.75, 0.75, 4)
+    sites, clients = draws.uniform(120, 2), draws.uniform(40, 2)
+    features = nearness(sites, np.array([(x, y) for x in steps for y in steps]), 0.3)
+    objective = FacilityLocation(nearness(sites, clients, 0.4))
+    facts = "Generated: 120 sites serve 40 clients in a square. Each run draws its own theta."
+    return Problem(features, objective, 4, PriorStates(2.0), description=facts)
+
+
+def _large_budget() -> Problem:
+    draws = Draws(2, 4)
+    sizes = np.rint(40 / np.sqrt(1 + draws.order(240) / 4))
+    covers = draws.order(240, 128) < sizes[:, None]
+    features = np.column_stack([np.ones(240), np.log(sizes / 8), np.sign(draws.uniform(240, 8))])
+    theta = np.append([-1.0, -1.0], 0.75 * draws.uniform(8))
+    facts = "Generated: 240 items cover 5 to 40 of 128 elements. All runs have the same theta."
+    objective = Coverage(covers, miss=PAPER_MISS)
+    return Problem(features, objective, 12, LogisticStates(theta), description=facts)
+
+
+class _Design(NamedTuple):
+    make: Callable[[], Problem]
+    difficulty: str
+
+
+_DESIGNS = {
+    "dense-features": _Design(
+        _dense_features, "dense features of falling size, as in an embedding. All of them matter."
+    ),
+    "prior-theta": _Design(
+        _prior_theta, "theta is drawn from the default prior, so that model is exactly right."
+    ),
+    "facility-location": _Design(
+        _facility_location, "facility location. A client is paid for by the nearest hit alone."
+    ),
+    "large-budget": _Design(
+        _large_budget, "a large budget of 12 picks, and items that cover more are seldom hits."
+    ),
+}
+
+
+# Real problems
 
 
 class _DataSet(NamedTuple):
     load: Callable[[Path], Problem]
     difficulty: str
+    since: int = 1  # the version
+    endings: tuple[str, ...] = ("", ".zip", ".txt", ".txt.gz")
 
 
 def _email(path: Path) -> Problem:
     """Load the edges, which SNAP publishes beside a file of departments."""
     if not path.is_dir():
         return datasets.graph(path)
-    if (edges := _find(path, "email-eu-core.txt", ("", ".gz"))) is None:
+    if (edges := next(_found([path], "email-eu-core.txt", ("", ".gz")), None)) is None:
         raise ValueError(f"{path} has no email-Eu-core.txt or email-Eu-core.txt.gz")
     return datasets.graph(edges)
 
@@ -334,7 +152,15 @@ _DATA_SETS = {
     "email-eu-core": _DataSet(
         _email, "a real network, in which those who reach most accept least. That is simulated."
     ),
-}
+} | dict.fromkeys(
+    ("anxiety", "birds", "ecpe", "groceries", "house2005"),
+    _DataSet(
+        partial(datasets.tables, None),
+        "real answers, with no features and no model between the people and the states.",
+        since=2,
+        endings=(".csv", ".csv.gz"),
+    ),
+)
 
 
 def _real_problems(data: str | os.PathLike[str], version: int) -> dict[str, Problem]:
@@ -343,21 +169,21 @@ def _real_problems(data: str | os.PathLike[str], version: int) -> dict[str, Prob
         raise ValueError(f"data must be the path of a folder, or None, not {data!r}")
     if not (folder := Path(data).expanduser()).is_dir():
         raise ValueError(f"data must be a folder, and {folder} is not one")
-    problems = {}
-    for name, (load, difficulty) in _DATA_SETS.items():
-        if path := _find(folder, name, ("", ".zip", ".txt", ".txt.gz")):
-            problem = load(path)
-            description = f"{heading(name, version, difficulty)}\n{problem.description}"
-            problems[name] = evolve(problem, _description=description)
+    sets = {name: one for name, one in _DATA_SETS.items() if one.since <= version}
+    folders, problems = [folder, *filter(Path.is_dir, _found([folder], "answers", ("",)))], {}
+    for name, one in sets.items():
+        if path := next(_found(folders, name, one.endings), None):
+            problems[name] = _described(one.load(path), name, one.since, one.difficulty)
     if not problems:
         raise ValueError(
             f"{folder} holds none of the suite's data sets. Give the folder that has one or more "
-            f"of {', '.join(_DATA_SETS)} in it, or no folder for the generated problems alone"
+            f"of {', '.join(sets)} in it, or no folder for the generated problems alone"
         )
     return problems
 
 
-def _find(folder: Path, name: str, endings: tuple[str, ...]) -> Path | None:
-    """Return the entry with that name and the earliest of those endings, in any letter case."""
-    entries = {path.name.lower(): path for path in sorted(folder.iterdir())}
-    return next((entries[name + end] for end in endings if name + end in entries), None)
+def _found(folders: list[Path], name: str, endings: tuple[str, ...]) -> Iterator[Path]:
+    """Yield the entries with that name and each of those endings in turn, in any letter case."""
+    for folder in folders:
+        entries = {path.name.lower(): path for path in sorted(folder.iterdir())}
+        yield from (entries[name + end] for end in endings if name + end in entries)
