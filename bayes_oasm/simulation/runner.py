@@ -28,7 +28,8 @@ from bayes_oasm.simulation.loop import CHUNK, Outcomes, SimulatedUsers, streams_
 T = TypeVar("T")
 _PER_STATE = 2**13  # what JAX spends on keeping a dozen arrays
 _ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
-_FIRST_ROUND, _MOST_GROWTH = 8, 32
+_CALL_SECONDS = 0.02  # Or this long for each run and policy, which is 100 times a call's overhead.
+_FIRST_ROUND, _MOST_GROWTH = 8, 128
 _STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
 
 
@@ -195,6 +196,7 @@ def play_all(runners: Sequence[Runner[Any]], episodes: int, progress: bool) -> i
     That is fewer than `episodes` after Ctrl-C. With none finished, the interrupt is raised.
     """
     done, count = 0, _FIRST_ROUND
+    longest = max(_ROUND_SECONDS, _CALL_SECONDS * len(runners) * len(runners[0].groups))
     _compile_all(runners, progress)
     try:
         with (
@@ -214,7 +216,7 @@ def play_all(runners: Sequence[Runner[Any]], episodes: int, progress: bool) -> i
                     round_seconds += seconds
                 done += count
                 bar.update(count)
-                count = int(count * np.clip(_ROUND_SECONDS / round_seconds, 1, _MOST_GROWTH))
+                count = int(count * np.clip(longest / round_seconds, 1, _MOST_GROWTH))
     except KeyboardInterrupt:
         if done == 0:
             raise
