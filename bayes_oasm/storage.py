@@ -49,6 +49,7 @@ from bayes_oasm.runtime.system import replacing
 from bayes_oasm.runtime.tracing import ExplainedError, MissingCode, name_of
 from bayes_oasm.statistics import Timings
 from bayes_oasm.variants.baselines import BetaDraw, BetaQuantile, ConstantIndex
+from bayes_oasm.variants.hierarchical import GramBonus, PenalisedHierarchical
 from bayes_oasm.variants.optimism import (
     EllipsoidBound,
     HessianBonus,
@@ -91,6 +92,7 @@ _BUILT_IN = {
         (AdaptiveFeatures, Interactions),
         (BetaDraw, BetaQuantile, ConstantIndex),
         (EllipsoidBound, HessianBonus, InformationDirected, RandomisedBound),
+        (PenalisedHierarchical, GramBonus),
         (ChainState, LangevinChain, PerturbedEnsemble),
         (DrawPerPick, OptimisticDraw, PerturbedHistory, PerturbedLeader),
     )

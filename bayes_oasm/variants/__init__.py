@@ -15,6 +15,7 @@ K times an episode, so none of their regret bounds applies.
 """
 
 from bayes_oasm.variants.baselines import beta_thompson, beta_ucb, greedy, never_learns, uniform
+from bayes_oasm.variants.hierarchical import hierarchical_bonus
 from bayes_oasm.variants.optimism import (
     hessian_bonus,
     information_directed,
@@ -38,6 +39,7 @@ __all__ = [
     "fresh_draw",
     "greedy",
     "hessian_bonus",
+    "hierarchical_bonus",
     "inflated",
     "information_directed",
     "langevin",

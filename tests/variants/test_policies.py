@@ -107,7 +107,9 @@ def test_posterior_and_calibrate_judge_a_sampler_by_its_own_draws(loaded, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ensemble", "langevin", "information_directed"])
+@pytest.mark.parametrize(
+    "name", ["ensemble", "langevin", "information_directed", "hierarchical_bonus"]
+)
 def test_an_agent_picks_as_compare_does_also_after_saving_and_adding(loaded, name, tmp_path):
     problem, data = small_problem(), loaded.data.sel(policy=name).isel(run=0)
     agent = bo.Agent(problem.features, problem.objective, BUDGET, VARIANTS[name]())

@@ -5,6 +5,9 @@
 2. Draw the weights with the items' own parts integrated out, and then those parts.
 3. Draw the scales, both centred and non-centred (Yu and Meng, 2011).
 
+With fixed scales, each Polya-Gamma variable at its mean and the mode taken in step 2, a sweep is
+one of stochastic EM (Celeux and Diebolt, 1985), which tends to the penalised estimate.
+
 Episodes and items are visited in blocks, and only blocks that hold answers. So the cost follows the
 answers, and padding changes no draw. Within a block they are on the last axis, which vectorises.
 """
@@ -65,9 +68,9 @@ class _Gaussians(NamedTuple):
 class Sampler:
     """Sweeps for one log. Inside, items are rows, of which those with answers come first."""
 
-    def __init__(self, design: Design, log: EpisodeLog) -> None:
+    def __init__(self, design: Design, log: EpisodeLog, *, em: bool = False) -> None:
         pulls, _ = log.per_item()
-        self._seen = pulls > 0
+        self._seen, self._em = pulls > 0, em
         self._items = _padded(jnp.argsort(~self._seen)[: len(log.item)], _ITEMS)
         self._row_of = jnp.where(self._seen, jnp.cumsum(self._seen) - 1, 0).astype(jnp.int32)
         self._has_answers = jnp.arange(len(self._items)) < self._seen.sum()
@@ -91,7 +94,7 @@ class Sampler:
 
         first = parameters._replace(own=parameters.own[self._items])
         last, draw = lax.fori_loop(0, sweeps, sweep, (first, Draw(first, jnp.zeros(()))))
-        prior = _normal(jax.random.fold_in(key, 0), parameters.own.shape)
+        prior = 0.0 if self._em else _normal(jax.random.fold_in(key, 0), parameters.own.shape)
 
         def by_item(found: Parameters) -> Parameters:
             own = jnp.where(self._seen[:, None], found.own[self._row_of], prior)
@@ -101,9 +104,10 @@ class Sampler:
 
     def _sweep(self, old: Parameters, key: Array) -> tuple[Parameters, Array]:
         keys, design = jax.random.split(key, 3), self._design
-        gaussians, log_likelihood = _augmented(design, design.terms(old), self._episodes, keys[0])
+        terms = design.terms(old)
+        gaussians, log_likelihood = _augmented(design, terms, self._episodes, keys[0], self._em)
         blocks = -(-self._has_answers.sum() // _ITEMS)
-        new = _draw_normals(design, old, gaussians, blocks, keys[1])
+        new = _draw_normals(design, old, gaussians, blocks, keys[1], self._em)
         if design.learn_scales:
             new = _draw_scales(design, new, gaussians, self._has_answers, blocks, keys[2])
         squares = jnp.sum(old.weights**2) + jnp.sum(self._has_answers[:, None] * old.own**2)
@@ -116,7 +120,7 @@ def log_half_t(values: Array) -> Array:
 
 
 def _augmented(
-    design: Design, terms: Array, episodes: _Episodes, key: Array
+    design: Design, terms: Array, episodes: _Episodes, key: Array, em: bool
 ) -> tuple[_Gaussians, Array]:
     """Take step 1. Return each item's Gaussian factor, and the log likelihood."""
     size = terms.shape[1]
@@ -134,7 +138,10 @@ def _augmented(
             row, weight = block.row[pick], block.weight[pick]
             places = _EPISODES * (3 * pick + 1) + jnp.arange(3 * _EPISODES).reshape(3, -1)
             logits = _once(jnp.sum(terms[row] * user, axis=1))
-            omega = _once(polya_gamma(uniform_at(keys, places), weight, logits))[:, None]
+            if em:
+                omega = _once(weight * _polya_gamma_mean(logits))[:, None]
+            else:
+                omega = _once(polya_gamma(uniform_at(keys, places), weight, logits))[:, None]
             kappa = (weight * block.sign[pick] / 2)[:, None]
             added = jnp.where(np.arange(products.shape[1]) < len(left), omega, kappa) * products
             return sums.at[row].add(added, mode="promise_in_bounds")
@@ -199,14 +206,19 @@ def polya_gamma(uniforms: Array, weight: Array, logit: Array) -> Array:
     return weight * (rest * multiple - first * jnp.log(uniforms[2]))
 
 
+def _polya_gamma_mean(logit: Array) -> Array:
+    z = jnp.maximum(jnp.abs(logit), 1e-2)
+    return jnp.tanh(z / 2) / (2 * z)
+
+
 def _draw_normals(
-    design: Design, old: Parameters, gaussians: _Gaussians, blocks: Array, key: Array
+    design: Design, old: Parameters, gaussians: _Gaussians, blocks: Array, key: Array, em: bool
 ) -> Parameters:
     """Take step 2. All is drawn as the new value less `_OVER_RELAXATION` times the old one."""
     scales, (term, column) = old.scales * design.scales, design.places
     own_scales, size, typed = scales[:, OWN], len(scales), design.typed
     left, right = np.triu_indices(size)
-    of_mean, of_noise = 1 - _OVER_RELAXATION, np.sqrt(1 - _OVER_RELAXATION**2)
+    of_mean, of_noise = 1 - _OVER_RELAXATION, 0.0 if em else np.sqrt(1 - _OVER_RELAXATION**2)
 
     def integrate(number: Array, carry: tuple[list[Array], list[Array]]) -> tuple[list[Array], ...]:
         (precision, shift), (totals, kept) = _block(gaussians, number, _ITEMS), carry

@@ -134,7 +134,7 @@ class Hierarchical(Inference):
         def renewed(carry: tuple[HierarchicalState, Array]) -> tuple[HierarchicalState, Array]:
             # Tied to the carry, or XLA moves the sampler's sorting out to where it always runs.
             old, answered = lax.optimization_barrier((carry[0], log))
-            sampler = Sampler(design, answered)
+            sampler = self._sampler(answered)
             # The chain goes on from its last draw. It warms up only after a leap, as by a log.
             leap = jnp.log((answers + 5 * _MORE) / (old.answers * old.remembered + 5 * _MORE))
             warm_up = (_WARM_UP * jnp.clip((leap - 0.4) / 2, 0, 1)).astype(int)
@@ -206,6 +206,9 @@ class Hierarchical(Inference):
             raise ValueError("bo.Hierarchical() must be prepared first: call prepare(setup)")
         return vars(self)["_design"]
 
+    def _sampler(self, log: EpisodeLog) -> Sampler:
+        return Sampler(self._prepared, log)
+
     def _design_of(self, features: checks.Floats, measured: int, contexts: int) -> Design:
         settings = {name: getattr(self, name) for name in Hierarchical.__annotations__}
         return Design.from_features(features, measured, contexts=contexts, **settings)
@@ -246,7 +249,7 @@ class HierarchicalBelief(Belief):
         """Return the chances at the mean terms, shrunk for their variance (MacKay, 1992)."""
         mean = self._terms.mean(axis=0)
         variance = jnp.sum((self._terms - mean) ** 2, axis=(0, 1)) / (len(self._terms) - 1)
-        return self._chances(mean / jnp.sqrt(1 + np.float32(np.pi / 8) * variance))
+        return self.chances_at(mean / jnp.sqrt(1 + np.float32(np.pi / 8) * variance))
 
     def mean(self) -> Array:
         return self._at_draws().mean(axis=0)
@@ -263,13 +266,13 @@ class HierarchicalBelief(Belief):
         count, centre = len(self._terms), self.estimate()
         noise = normal(key, count) / np.sqrt(count - 1)
         weights = (noise - noise.mean() + 1 / count).astype(jnp.float32)
-        drawn = self._chances(jnp.tensordot(weights, self._terms, 1))
+        drawn = self.chances_at(jnp.tensordot(weights, self._terms, 1))
         return jnp.clip(centre + scale * (drawn - centre), 0, 1)
 
     def gram_norm(self) -> Array:
         return norms(self.observations.whitener(1.0), self.features.T)
 
-    def _chances(self, terms: Array) -> Array:
+    def chances_at(self, terms: Array) -> Array:
         """Return each item's chance for this user, given terms of shape (terms, items)."""
         logits = self._design.type_logits(terms.T, self._context)
         weights = latent_types.weights_given(logits[self._picks], self._signs.astype(jnp.float32))
@@ -278,5 +281,5 @@ class HierarchicalBelief(Belief):
     def _at_draws(self) -> Array:
         terms = self._terms
         if terms[:, 0].size * len(self._design.cloud) > _MOST_AT_ONCE:
-            return checkpoint_name(lax.map(self._chances, terms), SUMMARY)
-        return checkpoint_name(jax.vmap(self._chances)(terms), SUMMARY)
+            return checkpoint_name(lax.map(self.chances_at, terms), SUMMARY)
+        return checkpoint_name(jax.vmap(self.chances_at)(terms), SUMMARY)
