@@ -442,7 +442,10 @@ def _prior(draws: PosteriorDraws) -> Finding:
     if isinstance(prior, GLM):
         cure = "Raise prior_scale, or rescale the features and add an intercept"
     elif isinstance(prior, HierarchicalModel):
-        cure = "Its tail is heavy, so the answers prevail. For another, edit models/hierarchical.py"
+        cure = (
+            "Its tail is heavy, so the answers prevail. For another prior, copy "
+            "models/hierarchical.py, change it there, and fit it with bo.NUTS(model=)"
+        )
     text = (
         f"The answers conflict with the prior: {name} has a size of {np.median(after):.2g}, where "
         f"the prior expects {np.median(before):.2g} and has under {_TAIL:.1%} of its mass. {cure}."
