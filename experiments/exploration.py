@@ -1,78 +1,59 @@
-"""When Bayesian exploration beats frequentist, by how much, and at what cost.
+"""When Bayesian exploration beats frequentist, with the model held fixed.
 
 python experiments/exploration.py --data FOLDER
 
-It runs the full benchmark, and then the three main families with their prior tuned too. Finished
-cells in --out are reused.
+It runs the full benchmark, the hierarchical model with the scales fixed as its rival's are, and
+the three main logistic policies with their prior tuned too. Finished cells in --out are reused.
 """
 
 import argparse
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from intervals import mean_of
 from study import show
 
 import bayes_oasm as bo
+from bayes_oasm.studies.benchmark import FAMILIES
 
-# All of these fit the logistic model, so they differ only in how they explore.
-FAMILIES = {
-    "Bayesian": (
-        *("ts-laplace", "ts-nuts", "ucb-laplace", "optimistic", "fresh_draw", "variational"),
-        *("ensemble", "langevin", "information_directed"),
-    ),
-    "frequentist": (
-        *("linoasm", "epsilon-greedy", "hessian_bonus", "self_concordant", "randomised_ucb"),
-        *("perturbed_leader", "perturbed_history"),
-    ),
-}
 PRIORS = [0.5, 1.0, 2.0, 4.0]
 TWO_KNOBS: dict[str, dict[str, Any]] = {
-    "linoasm": {"rho": [0.125, 0.25, 0.5, 1.0], "regularization": [x**-2 for x in PRIORS]},
-    "ts-laplace": {"scale": [0.125, 0.25, 0.5, 1.0], "prior_scale": PRIORS},
-    "ucb-laplace": {"quantile": [0.6, 0.75, 0.9, 0.99], "prior_scale": PRIORS},
+    "LinOASM": {
+        "policy": "linoasm",
+        "rho": [0.25, 0.5, 1],
+        "regularization": [x**-2 for x in PRIORS],
+    },
+    "Thompson": {"policy": "ts-laplace", "scale": [0.25, 0.5, 1], "prior_scale": PRIORS},
+    "Bayes-UCB": {"policy": "ucb-laplace", "quantile": [0.75, 0.9, 0.99], "prior_scale": PRIORS},
 }
+FIXED_SCALES = {
+    "fixed scales": bo.HierarchicalThompson(inference=bo.Hierarchical(learn_scales=False))
+}
+RIVAL, RIVALS_RUNS = "hierarchical_bonus", 50
 
 
-def rounded(value: float) -> str:
-    """Return a regret to three digits."""
-    return f"{float(f'{value:.3g}'):,g}"
+def problem_sets(data: Path | None) -> dict[str, list[str]]:
+    """Return the names of the suite's problems, by where they come from."""
+    grouped, generated, with_features = bo.suite(), bo.suite(version=2), bo.suite(data)
+    sets = {
+        "grouped": list(grouped),
+        "other designs": [name for name in generated if name not in grouped],
+        "real, with features": [name for name in with_features if name not in grouped],
+        "raw answers": [x for x in bo.suite(data, version=2) if x not in generated | with_features],
+    }
+    return {name: problems for name, problems in sets.items() if problems}
 
 
-def excess(regret: pd.Series, baseline: pd.Series) -> str:
-    """Return the paired difference as a share of the baseline's regret, with its 95% interval."""
-    gap = mean_of((regret.to_numpy() - baseline.to_numpy()) / abs(baseline.mean()))
-    return f"{gap.value:+.0%} ({gap.low:+.0%} to {gap.high:+.0%})"
+def lead(row: pd.Series) -> str:
+    """Return a difference in points of score with its interval, in bold if it has a verdict."""
+    mean, low, high = (100 * row[f"score_difference{end}"] for end in ("", "_low", "_high"))
+    mark = "**" if row.get("verdict") in ("better", "worse") else ""
+    return f"{mark}{mean:+.1f}{mark} [{low:+.1f}, {high:+.1f}]"
 
 
-def regrets_of(board: bo.Board) -> pd.Series:
-    """Return every fresh run's regret, by problem and policy."""
-    return board.runs().set_index(["problem", "policy"])["regret"].sort_index(kind="stable")
-
-
-def champions(tuning: pd.DataFrame, board: bo.Board) -> list[list[str]]:
-    """Choose each family's best method on the tuning runs, and compare the two on the fresh."""
-    settings = tuning.groupby(["problem", "policy", "cell"])["regret"].mean()
-    least, fresh, rows = settings.groupby(level=[0, 1]).min(), regrets_of(board), []
-    for problem in tuning["problem"].unique():
-        bayesian, frequentist = (least[problem][list(x)].idxmin() for x in FAMILIES.values())
-        own = fresh[problem]
-        rows.append(
-            [
-                f"`{problem}`",
-                *(f"{rounded(own[x].mean())} `{x}`" for x in (frequentist, bayesian)),
-                excess(own[bayesian], own[frequentist]),
-                *(rounded(own[x].mean()) for x in ("linoasm", "greedy")),
-            ]
-        )
-    return rows
-
-
-def relative_times(names: Sequence[str]) -> pd.Series:
+def relative_times(names: Iterable[str]) -> pd.Series:
     """Return each method's time over LinOASM's, at its defaults. They take turns in one call."""
     built_in = {
         "linoasm": bo.LinOASM(),
@@ -84,63 +65,84 @@ def relative_times(names: Sequence[str]) -> pd.Series:
         "oasm": bo.OASM(),
     }
     policies = {name: built_in.get(name) or getattr(bo.variants, name)() for name in names}
-    seconds = bo.compare(bo.suite()["sparse-features"], policies, 1000, 8).summary()["seconds"]
+    seconds = bo.compare(bo.suite()["sparse-features"], policies, 1000, 20).summary()["seconds"]
     return seconds / seconds["linoasm"]
 
 
-def ranking(board: bo.Board, times: pd.Series | None = None) -> list[list[str]]:
-    """Return a row for each method, best first."""
-    rows, kinds = [], {name: kind for kind, names in FAMILIES.items() for name in names}
-    for row in board.ranking().to_dict("records"):
-        figures = [
-            f"{row[x]:+.0%} ({row[x + '_low']:+.0%} to {row[x + '_high']:+.0%})"
-            for x in ("iqm", "mean")
-        ] + [f"{row['better']}, {row['worse']}"]
-        name = row["policy"]
-        figures = ["baseline", "", ""] if name == board.baseline else figures
-        time = [] if times is None else [f"{float(f'{times[name]:.2g}'):g}"]
-        rows.append([f"`{name}`", kinds.get(name, ""), *figures, *time])
-    return rows
+def show_ranking(board: bo.Board) -> None:
+    """Print a row for each method, best first."""
+    ranking = board.ranking().set_index("policy")
+    times = relative_times(ranking.index)
+    rows = [
+        [
+            f"`{name}`",
+            FAMILIES.get(name, "floor"),
+            f"{100 * row['score']:.1f}",
+            "baseline" if name == board.baseline else lead(row),
+            f"{row['stuck']:.1%}",
+            ", ".join(f"{row[x]:.0f}" for x in ("better", "worse", "equal", "undecided")),
+            f"{float(f'{times[name]:.2g}'):g}",
+        ]
+        for name, row in ranking.iterrows()
+    ]
+    headings = ["method", "family", "score", "less LinOASM's", "stuck", "verdicts", "time"]
+    show("Over the problems with features", headings, rows)
 
 
-def two_knobs(data: Path | None, out: Path) -> bo.Board:
-    """Return the board of LinOASM, Thompson and Bayes-UCB, each with 16 settings."""
-    policies = {name: grid | {"transform": "contextual"} for name, grid in TWO_KNOBS.items()}
-    study = {"problems": bo.suite(data), "policies": policies, "episodes": 1000, "runs": 10}
-    with ThreadPoolExecutor(2) as pool:
-        return bo.sweep(study, out, pool).confirm(runs=30, executor=pool)
+def show_problems(title: str, board: bo.Board, names: list[str]) -> None:
+    """Print the baseline's score on each problem, and those policies' differences from it."""
+    table = board.table().set_index(["problem", "policy"])
+    rows = [
+        [
+            f"`{problem}`",
+            f"{100 * table['score'][problem, board.baseline]:.1f}",
+            *(lead(table.loc[problem, name]) for name in names),
+        ]
+        for problem in table.index.unique("problem")
+    ]
+    show(title, ["problem", *(f"`{name}`" for name in (board.baseline, *names))], rows)
+
+
+def show_sets(title: str, boards: dict[str, bo.Board], names: list[str]) -> None:
+    """Print the same for each set of problems."""
+    rows = []
+    for label, board in boards.items():
+        ranking = board.ranking().set_index("policy")
+        score = f"{100 * ranking['score'][board.baseline]:.1f}"
+        rows.append([label, score, *(lead(ranking.loc[name]) for name in names)])
+    show(title, ["problems", *(f"`{name}`" for name in (board.baseline, *names))], rows)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Print the manual's tables."""
+    """Print the manual's tables. Scores are in points, of which the oracle has 100."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     parser.add_argument("--out", type=Path, default=Path("out/benchmark"))
     flags = parser.parse_args(argv)
+    benchmark = partial(bo.benchmark, size="full", data=flags.data, out=flags.out)
+    sets = problem_sets(flags.data)
+    featured = {label: problems for label, problems in sets.items() if label != "raw answers"}
+    with_features = [name for problems in featured.values() for name in problems]
 
-    board = bo.benchmark(size="full", data=flags.data, out=flags.out)
-    board.plot().savefig(flags.out / "exploration.png", dpi=60)
-    print(board, end="\n\n")
-    headings = ["problem", "best frequentist", "best Bayesian", "Bayesian less frequentist"]
-    rows = champions(pd.read_csv(flags.out / "table.csv", low_memory=False), board)
-    show("By problem", [*headings, "`linoasm`", "`greedy`"], rows)
-    overall = ["method", "family", "excess regret, IQM", "mean", "better, worse"]
-    times = relative_times(board.ranking()["policy"].tolist())
-    show("Overall", [*overall, "time"], ranking(board, times))
+    board = benchmark()
+    print(board, board.table()["verdict"].value_counts().to_string(), sep="\n\n", end="\n\n")
+    logistic = ["ucb-laplace", "ts-laplace", "fresh_draw", "greedy"]
+    show_problems("By problem", board, [*logistic, "ts-hierarchical", "beta_ucb"])
+    boards = {label: benchmark(against=logistic, problems=x) for label, x in featured.items()}
+    show_sets("On the logistic model", boards, logistic)
+    show_ranking(board := benchmark(problems=with_features))
+    board.plot().savefig(flags.out / "exploration.png", dpi=110)
 
-    board = two_knobs(flags.data, flags.out)
-    print(board, end="\n\n")
-    fresh, others = regrets_of(board), list(TWO_KNOBS)[1:]
-    rows = [
-        [
-            f"`{problem}`",
-            rounded(np.mean(fresh[problem, "linoasm"])),
-            *(excess(fresh[problem, name], fresh[problem, "linoasm"]) for name in others),
-        ]
-        for problem in board.table()["problem"].unique()
-    ]
-    show("With the prior tuned too", ["problem", *(f"`{name}`" for name in TWO_KNOBS)], rows)
-    show("Overall, with the prior tuned too", overall, ranking(board))
+    names = ["ts-hierarchical", *FIXED_SCALES]
+    rivals = partial(benchmark, FIXED_SCALES, against=names[0], baseline=RIVAL, runs=RIVALS_RUNS)
+    show_problems("On the hierarchical model, by problem", rivals(), names)
+    show_sets("On the hierarchical model", {x: rivals(problems=sets[x]) for x in sets}, names)
+
+    with_priors = partial(benchmark, TWO_KNOBS, against="linoasm", baseline="LinOASM")
+    boards = {label: with_priors(problems=problems) for label, problems in featured.items()}
+    for label, board in boards.items():
+        show_problems(f"With the prior tuned too: {label}", board, ["Bayes-UCB", "Thompson"])
+    show_sets("With the prior tuned too", boards, ["Bayes-UCB", "Thompson", "linoasm"])
 
 
 if __name__ == "__main__":

@@ -207,6 +207,8 @@ def _benchmark(command: ArgumentParser) -> None:
     add("--against", action="append", metavar="NAME", help="a known method; repeat it for more")
     add("--problem", action="append", metavar="NAME", help="one of the suite; repeat it for more")
     add("--baseline", default="linoasm", metavar="NAME", help="(default: linoasm)")
+    add("--runs", type=int, metavar="N", help="fresh runs of each policy (default: the size's)")
+    add("--seed", type=int, metavar="N", help="from which all seeds follow (default: 0)")
     _out(command, "out/benchmark")
     _executor(command)
     _format(command)
@@ -269,7 +271,7 @@ COMMANDS = (
         _benchmark,
         "compare your policy with the known methods, each tuned, on the suite",
         "Tune your policies and the known methods on the suite's problems, and compare them on "
-        "fresh seeds. Prints the table and the ranking, and writes board.html, board.csv, "
+        "fresh seeds. Prints the verdicts and the ranking, and writes board.html, board.csv, "
         "board.tex and more. Finished cells are reused.",
     ),
 )

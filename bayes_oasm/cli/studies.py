@@ -42,12 +42,15 @@ def benchmark(arguments: Namespace) -> bool:
         against=arguments.against,
         problems=arguments.problem,
         baseline=arguments.baseline,
+        seed=arguments.seed,
     )
     for name, table in own.items():
         if not any(isinstance(value, list) for value in table.values()):
             advice = f"To tune an option, give it several values, as in {table['policy']}:c=0.5,1,2"
             say(f"{name} has one setting, and the others are tuned. {advice}")
-    board = run_benchmark(study, arguments.size, arguments.out, executor, formats=arguments.format)
+    board = run_benchmark(
+        study, arguments.size, arguments.runs, arguments.out, executor, formats=arguments.format
+    )
     _print_board(board)
     return _finished(board)
 
@@ -63,7 +66,7 @@ def _executor(arguments: Namespace) -> AnyExecutor:
 
 
 def _print_board(board: bo.Board) -> None:
-    print(board.document().text())
+    print(board.overview().text())
     where = f"board.html, board.csv, board.tex and more are in {board.out}"
     say(f"Fresh cells: {_counts(board)}. {where}")
 

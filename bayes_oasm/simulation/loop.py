@@ -33,7 +33,7 @@ from bayes_oasm.policies.prepare import (
 from bayes_oasm.problem import Problem, setup_of
 from bayes_oasm.protocols import RunTruth, Seen, State, States, User
 from bayes_oasm.runtime.checks import Floats
-from bayes_oasm.runtime.compiler import call, capacity_for
+from bayes_oasm.runtime.compiler import call, capacity_for, compiled
 from bayes_oasm.runtime.component import is_user_component, overrides, pytree, snapshot
 from bayes_oasm.runtime.linalg import at, put_rows
 from bayes_oasm.runtime.purity import require_pure
@@ -87,7 +87,7 @@ def users_of_runs(problem: Problem, keys: Sequence[RunKeys], episodes: int) -> l
     differs = states.differs_by_run or overrides(states, ["init"], "differs_by_run")
     world_keys: Iterable[Array] = [keys[0].of_seed()]  # unread, and takes no compiling
     if differs or is_user_component(states):
-        world_keys = (own.world() for own in (keys if differs else keys[:1]))
+        world_keys = map(compiled(RunKeys.world, keys[0]), keys if differs else keys[:1])
     worlds = (initial_state(states, setup, key) for key in world_keys)
     contexts = jax.device_put(setup.contexts)
     users = [SimulatedUsers(states, jax.device_put(world), contexts) for world in worlds]

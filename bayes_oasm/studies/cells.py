@@ -1,10 +1,6 @@
-"""A study's cells once they have run: their outcomes, their tables, and their files."""
+"""A study's cells once they have run: their outcomes, and their tables."""
 
-import hashlib
-import json
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,23 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from tqdm import tqdm
 
 from bayes_oasm import statistics
-from bayes_oasm.problem import objective_in
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.status import warn
-from bayes_oasm.runtime.system import replacing, writable_folder
-from bayes_oasm.storage import describe, write_results
 from bayes_oasm.studies.identity import Cell
 from bayes_oasm.studies.study import Label, Point, Study
 from bayes_oasm.studies.workers import (
     RECORDED_WARNINGS,
-    AnyExecutor,
-    Outcome,
-    Played,
-    name_in_file,
-    play_cells,
 )
 
 METRICS = ("per_step_return", "regret")
@@ -41,12 +28,15 @@ _TAKEN = {
     *("problem", "policy", "episodes", "seed", "run", "runs", "missing_runs", "oracle_return"),
     *("warnings", "error", "cell", *_COUNTS),
     *("settings", "at_edge", "p_value", "p_adjusted", "verdict", "more_runs"),
-    *(name + suffix for name in (*METRICS, "difference") for suffix in _SUFFIXES),
+    *("score", "stuck", "p_equal", "best_known", "best_known_difference", "best_known_verdict"),
+    *(
+        name + suffix
+        for name in (*METRICS, "difference", "score_difference")
+        for suffix in _SUFFIXES
+    ),
 }
 _NOT_RUN = "not run, since the sweep was interrupted"
 _MOST_TOLD = 5  # warnings of one kind
-_FORMAT = 2
-_ABANDONED_SECONDS = 3600  # a younger partial file may be another sweep's
 
 
 class Note(NamedTuple):
@@ -55,6 +45,8 @@ class Note(NamedTuple):
     figures: dict[str, list[float]]  # a value for each run
     warnings: list[str]
     warning_kinds: list[str]
+    curve: dict[str, list[float]]  # at each `episode`, the `mean` regret and its mean `square`
+    has_results: bool  # whether a file of all picks is kept beside it
 
 
 class Columns(NamedTuple):
@@ -96,40 +88,29 @@ class Cells:
     planned: list[Cell]
     notes: dict[str, Note]  # by key
     failures: dict[str, str]  # what went wrong, by key
-    reused: int
+    found: set[str]  # the keys of those that were finished before
     out: Path
 
-    @classmethod
-    def run(
-        cls, study: Study, planned: list[Cell], out: Path, executor: AnyExecutor, progress: bool
-    ) -> "Cells":
-        """Play the cells that `out` lacks, until Ctrl-C, and keep each as it ends."""
-        store = _Store(writable_folder(out) / "cells")
-        distinct = {cell.key: cell for cell in planned}
-        notes = {key: note for key, cell in distinct.items() if (note := store.find(cell))}
-        reused, failures = len(notes), {}
+    def figure(self, name: str, cells: Iterable[Cell]) -> Floats:
+        """Return a figure of each run of these cells in turn, with NaN for one without a result."""
+        notes = ((self.notes.get(cell.key), cell.runs) for cell in cells)
+        return np.concatenate([x.figures[name] if x else [np.nan] * runs for x, runs in notes])
 
-        def finish(cell: Cell, outcome: Outcome) -> None:
-            if isinstance(outcome, Played):
-                notes[cell.key] = store.keep(cell, outcome)
-            else:
-                failures[cell.key] = outcome
-                bar.set_postfix_str(f"failed: {cell}", refresh=False)
-            bar.update()
-
-        if missing := [cell for key, cell in distinct.items() if key not in notes]:
-            bar = tqdm(desc="cells", total=len(distinct), initial=reused, disable=not progress)
-            with suppress(KeyboardInterrupt), bar:
-                play_cells(missing, executor, finish)
-        return cls(study, planned, notes, failures, reused, out)
+    @property
+    def reused(self) -> int:
+        return len(self.found & self._keys)
 
     @property
     def computed(self) -> int:
-        return len(self.notes) - self.reused
+        return len(self._keys & self.notes.keys()) - self.reused
+
+    @property
+    def _keys(self) -> set[str]:
+        return {cell.key for cell in self.planned}
 
     @property
     def interrupted(self) -> bool:
-        return len(self.notes) + len(self.failures) < len({cell.key for cell in self.planned})
+        return bool(self._keys - self.notes.keys() - self.failures.keys())
 
     @property
     def errors(self) -> dict[str, str]:
@@ -158,7 +139,7 @@ class Cells:
             end = {
                 "warnings": " ".join(note.warnings) if note else "",
                 "error": "" if note else self.failures.get(cell.key, _NOT_RUN),
-                "cell": f"cells/{cell.key}.nc" if note else "",
+                "cell": f"cells/{cell.key}.nc" if note and note.has_results else "",
             }
             for run in range(cell.runs):
                 figures = {name: note.figures[name][run] if note else np.nan for name in _FIGURES}
@@ -173,7 +154,7 @@ class Cells:
         baseline, columns = self.study.against(baseline).baseline, self.columns
         keys, rows = columns.of_problem + columns.of_policy, {}
         for _, on_problem in groups(self.table, columns.of_problem):
-            # Every point has a row for each seed and run, in the same order.
+            # All points have their seeds and runs in one order, though a race stops some early.
             points = [runs for _, runs in groups(on_problem, columns.of_policy)]
             rivals = [runs for runs in points if runs["policy"].iloc[0] == baseline]
             base = min(rivals, key=lambda x: standing(x["regret"].to_numpy(float)), default=None)
@@ -214,10 +195,11 @@ class Cells:
             warn(f"interrupted: {kept} of {count} cells are finished and kept", UserWarning)
 
 
-def standing(regrets: Floats) -> tuple[int, float]:
-    """Return what orders settings from the best: their runs without a result, then their mean."""
+def standing(regrets: Floats) -> tuple[int, int, float]:
+    """Return what orders settings from the best: failed runs, rounds of a race, and the mean."""
     known = np.isfinite(regrets)
-    return int(np.sum(~known)), float(regrets[known].mean()) if known.any() else 0.0
+    mean = float(regrets[known].mean()) if known.any() else 0.0
+    return int(np.sum(~known)), -regrets.size, mean
 
 
 def groups(table: pd.DataFrame, columns: list[str]) -> list[tuple[dict[str, Any], pd.DataFrame]]:
@@ -251,8 +233,10 @@ def _means(runs: pd.DataFrame, base: pd.DataFrame | None) -> dict[str, float]:
     for name in METRICS:
         row |= _estimate(name, runs[name].to_numpy()[done])
     if base is not None:
-        gaps = runs["per_step_return"].to_numpy() - base["per_step_return"].to_numpy()
-        row |= _estimate("difference", gaps[done & (base["error"] == "").to_numpy()])
+        own, other = (rows.iloc[: min(len(runs), len(base))] for rows in (runs, base))
+        gaps = own["per_step_return"].to_numpy() - other["per_step_return"].to_numpy()
+        both = done[: len(gaps)] & (other["error"] == "").to_numpy()
+        row |= _estimate("difference", gaps[both])
     row["oracle_return"] = runs["oracle_return"][done].mean(skipna=False)
     return row | {name: int(runs[name].sum()) for name in _COUNTS}
 
@@ -267,71 +251,3 @@ def _estimate(name: str, values: Floats) -> dict[str, float]:
 def _names_below(category: type[Warning]) -> set[str]:
     """Return the names under which results record the warnings of a category."""
     return {category.__name__}.union(*map(_names_below, category.__subclasses__()))
-
-
-class _Store:
-    """A folder of cells, named by their keys.
-
-    A finished cell is a results file, and a note that is written after it. The note has a checksum
-    of itself and the results. So a file that is torn, damaged or left without its note is never
-    opened.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = writable_folder(folder)
-        for path in self._folder.glob(".*.partial.*"):
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    path.unlink()
-
-    def find(self, cell: Cell) -> Note | None:
-        """Return the cell's note, if it is finished, whole and of this format."""
-        try:
-            saved = json.loads(self._path(cell, "json").read_bytes())
-            note = Note(**{name: saved[name] for name in Note._fields})
-            whole = saved["format_version"] == _FORMAT and saved["checksum"] == self._sum(
-                cell, note
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        return note if whole and cell.reusable else None
-
-    def keep(self, cell: Cell, played: Played) -> Note:
-        """Save what a worker sent back."""
-        pair, settings = cell.pair, played.settings
-        if pair.arguments:
-            settings = settings | {"arguments": {k: describe(x) for k, x in pair.arguments.items()}}
-        objective = objective_in(pair.problem)
-        write_results(self._path(cell, "nc"), played.data, settings, played.timings, objective)
-        start = f"{name_in_file(pair.policy)}: "  # the study has its own name for the policy
-        warnings = [words.removeprefix(start) for words in settings["warnings"]]
-        note = Note(_figures(played.data), warnings, settings["warning_kinds"])
-        saved = {"format": "bayes-oasm cell", "format_version": _FORMAT, **note._asdict()}
-        with replacing(self._path(cell, "json")) as path:
-            path.write_text(json.dumps(saved | {"checksum": self._sum(cell, note)}), "ascii")
-        return note
-
-    def _path(self, cell: Cell, suffix: str) -> Path:
-        return self._folder / f"{cell.key}.{suffix}"
-
-    def _sum(self, cell: Cell, note: Note) -> str:
-        with self._path(cell, "nc").open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        digest.update(json.dumps([cell.key, note]).encode())
-        return digest.hexdigest()
-
-
-def _figures(data: xr.Dataset) -> dict[str, list[float]]:
-    data = data.isel(policy=0)
-    figures = {
-        "per_step_return": statistics.per_step_return(data).isel(episode=-1),
-        "regret": statistics.regret(data).isel(episode=-1),
-        "oracle_return": data["oracle_reward"].mean("episode"),
-        "divergences": data["divergences"].sum("episode"),
-        "failures": (data["status"] != 0).sum("episode"),
-    }
-    # The sums pass over a NaN, which must not look like a reward of nothing.
-    known = data["reward"].notnull().all("episode") & data["oracle_reward"].notnull().all("episode")
-    for name in ("per_step_return", "regret", "oracle_return"):
-        figures[name] = figures[name].where(known)
-    return {name: values.values.tolist() for name, values in figures.items()}

@@ -25,6 +25,7 @@ from bayes_oasm.statistics import LEVEL
 from bayes_oasm.studies.board import BOARD_FILES, Board, confirm
 from bayes_oasm.studies.cells import Cells, Columns, groups
 from bayes_oasm.studies.identity import plan
+from bayes_oasm.studies.store import Store
 from bayes_oasm.studies.study import Label, Study, read_study, title
 from bayes_oasm.studies.workers import AnyExecutor, check_executor
 
@@ -94,9 +95,11 @@ def run_sweep(
     """Sweep, and write the plots as PNG and in those formats."""
     check_executor(executor)
     with study_folder(study, out) as folder:
-        cells = run_grid(study, folder, executor, progress)
+        planned = plan(study, progress)
+        cells = Store(folder).run(study, planned, executor, progress)
+        write_tables(cells)
         found, summary = Sweep(cells, progress, formats), cells.summary()
-        for metric in _METRICS if cells.notes else ():
+        for metric in _METRICS if cells.computed + cells.reused else ():
             for axis in found.axes or ["policy"]:
                 figure = _draw(Figure(layout="constrained"), cells.columns, summary, axis, metric)
                 write_figure(figure, folder, f"{metric}-by-{axis}", formats, dpi=120)
@@ -112,10 +115,9 @@ def study_folder(study: Study, out: PathLike | None) -> AbstractContextManager[P
     return locked_folder(folder)
 
 
-def run_grid(study: Study, folder: Path, executor: AnyExecutor, progress: bool) -> Cells:
-    """Run the study's missing cells, and write their tables."""
-    cells = Cells.run(study, plan(study, progress), folder, executor, progress)
-    table = folder / "table.csv"
+def write_tables(cells: Cells) -> None:
+    """Write the tables of the runs and of their means, and remove what those outdate."""
+    folder, table = cells.out, cells.out / "table.csv"
     before = table.read_bytes() if table.is_file() else None
     write_csv(table, cells.table)
     if table.read_bytes() != before:  # a board of other cells would mislead
@@ -124,7 +126,6 @@ def run_grid(study: Study, folder: Path, executor: AnyExecutor, progress: bool) 
     write_csv(folder / "summary.csv", cells.summary())
     for metric in _METRICS:
         remove(folder, f"{metric}-by-*")  # an earlier grid's plots would mislead
-    return cells
 
 
 class Sweep:
@@ -205,7 +206,7 @@ class Sweep:
             A policy, which is tuned like the others. The default is the study's, or else the first.
         per_problem : bool
             Whether to take the setting with the least mean regret on each problem. Otherwise one
-            serves all: that with the least mean, over problems, of its regret over the best one's.
+            serves all: that with the best mean score.
         runs : int, optional
             For each fresh seed. The default is the study's.
         seed : int or list of int, optional

@@ -120,15 +120,12 @@ def plan(study: Study, progress: bool) -> list[Cell]:
 
     count = len(problems) * len(policies)
     with tqdm(pairs(), desc="checking", total=count, leave=False, disable=not progress) as checked:
-        return list(_cells(study, checked))
+        return list(cells_of(study, checked))
 
 
-def replanned(study: Study, cells: Iterable[Cell]) -> list[Cell]:
-    """Return these cells with the study's runs, once for each of its seeds."""
-    planned: list[Cell] = []
-    for episodes, alike in itertools.groupby(cells, lambda cell: cell.episodes):
-        planned += _cells(replace(study, episodes=[episodes]), (cell.pair for cell in alike))
-    return planned
+def replanned(study: Study, cell: Cell) -> list[Cell]:
+    """Return that cell with the study's runs, once for each of its seeds."""
+    return list(cells_of(replace(study, episodes=[cell.episodes]), [cell.pair]))
 
 
 def _check_size(study: Study) -> None:
@@ -141,7 +138,7 @@ def _check_size(study: Study) -> None:
             raise ValueError(f"the grid has {count:,} cells, and a sweep takes {_MOST_CELLS:,}")
 
 
-def _cells(study: Study, pairs: Iterable[Pair]) -> Iterator[Cell]:
+def cells_of(study: Study, pairs: Iterable[Pair]) -> Iterator[Cell]:
     """Yield the pairs' cells. A problem is hashed and traced once for all its policies."""
     point = None
     for pair in pairs:

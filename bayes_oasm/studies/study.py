@@ -31,7 +31,7 @@ _KIND_KEYS = {"problems": "problem", "policies": "policy"}
 _LISTS = ("ignore",)  # options whose one value is a list, so that an axis is a list of lists
 _GENERATED = tuple(inspect.signature(datasets.synthetic).parameters)
 _MOST = 2**31 - 1
-_FRESH = 1_000_000  # from a study's seed to the fresh one
+SEED_STEP = 1_000_000  # from a study's seed to the fresh one
 
 
 class Entry(NamedTuple):
@@ -66,6 +66,10 @@ class Point:
     def settings(self) -> dict[str, Label]:
         """Where it lies on its entry's axes."""
         return {name: self.labels[name] for name in self.entry.axes}
+
+    def moved(self, axis: str, value: float) -> "Point":
+        """Return the point with that number for one option."""
+        return Point(self.entry, self.options | {axis: value}, self.labels | {axis: value})
 
     def __str__(self) -> str:
         return title(self.entry.name, self.settings)
@@ -112,7 +116,7 @@ class Study:
         if seed is None:
             for fresh in self.seeds:
                 while fresh in self.seeds or fresh in seeds:
-                    fresh = (fresh + _FRESH) % 2**63
+                    fresh = (fresh + SEED_STEP) % 2**63
                 seeds.append(fresh)
         return replace(
             self,

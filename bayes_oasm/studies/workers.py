@@ -1,11 +1,12 @@
 """Playing cells: one after another, on threads, or in other processes. No file is touched here."""
 
+import functools
 import itertools
 import queue
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import xarray as xr
@@ -67,6 +68,17 @@ def check_executor(executor: object) -> None:
                 "executor starts its processes by fork, after which JAX can hang. Use "
                 'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))'
             )
+
+
+@contextmanager
+def kept_running(executor: AnyExecutor) -> Iterator[AnyExecutor]:
+    """Provide the executor, which once it has been started on demand serves all calls."""
+    if not isinstance(executor, OnDemand):
+        yield executor
+        return
+    with ExitStack() as stack:
+        started = functools.cache(lambda: stack.enter_context(executor.start()))
+        yield OnDemand(lambda: nullcontext(started()))
 
 
 def play_cells(cells: list[Cell], executor: AnyExecutor, finish: Finish) -> None:

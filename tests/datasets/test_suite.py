@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayes_oasm as bo
@@ -35,6 +36,12 @@ RUNS = {
     "dependent-states": "2e99b30a038d2e8a",
     "drift": "89a439b67599e738",
     "contexts": "d00dc37dee82d876",
+}
+ADDED = {
+    "dense-features": "dbfc21c630f5ca62",
+    "prior-theta": "8ff95259a94786e9",
+    "facility-location": "597f8e84d1a39a3e",
+    "large-budget": "fbc8b0d7216fda09",
 }
 REAL = {
     "ml-latest-small": [500, 10, 5, 7500, 606.2901, 11.98337, 0.1841612],
@@ -90,6 +97,31 @@ def test_the_users_and_the_oracle_are_as_released(name):
     assert digest_of_runs(name) == RUNS[name]
 
 
+def test_version_2_adds_these_problems():
+    found = bo.suite(version=2)
+    assert list(found) == [*SUITE, *ADDED]
+    assert all(found[name].states == SUITE[name].states for name in SUITE)
+    for name, expected in ADDED.items():
+        problem, objective = found[name], found[name].objective
+        truth = getattr(problem.states, "theta", None)
+        truth = problem.states.prior_scale if truth is None else truth
+        payoff = objective.matrix.toarray(), objective.miss, problem.budget
+        assert digest(problem.features, truth, *payoff) == expected
+        assert problem.description.startswith(f"Suite version 2: {name}\nDifficulty: ")
+
+
+@pytest.mark.parametrize("path", ["birds.csv", "Answers/BIRDS.csv.gz"])
+def test_only_version_2_takes_tables_of_answers(tmp_path, path):
+    table = np.random.default_rng(0).integers(2, size=(30, 8))
+    (tmp_path / path).parent.mkdir(exist_ok=True)
+    pd.DataFrame(table, columns=list("abcdefgh")).to_csv(tmp_path / path, index=False)
+    problem = bo.suite(tmp_path, version=2)["birds"]
+    np.testing.assert_array_equal(problem.states.table, table)
+    assert (problem.budget, type(problem.objective)) == (5, bo.TopK)
+    with pytest.raises(ValueError, match="holds none"):
+        bo.suite(tmp_path)
+
+
 def test_problems_of_one_shape_share_compiled_code():
     at_random("rare-hits")
     with compilations() as events:
@@ -119,7 +151,7 @@ def test_a_later_process_reuses_a_study(tmp_path):
     assert later.split()[-2:] == ["0", "3"]
 
 
-@pytest.mark.parametrize("version", [0, 2, 1.5, "1", None])
+@pytest.mark.parametrize("version", [0, 3, 1.5, "1", None])
 def test_other_versions_are_refused(version):
     with pytest.raises(ValueError, match="version"):
         bo.suite(version=version)

@@ -1,8 +1,13 @@
 """Reading a page back with the standard library's parser, and results with chosen labels."""
 
 import base64
+import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
+
+import pytest
 
 import bayes_oasm as bo
 from tests.problems import changed
@@ -87,3 +92,16 @@ def awkward(results):
     }
     data = results.data.assign_coords(feature=FEATURES, candidate=items)
     return changed(results, data=data, settings=settings)
+
+
+def typeset(tables, folder):
+    """Return how many pages of an article the tables take, and require that they fit."""
+    if not shutil.which("pdflatex"):
+        pytest.skip("install pdfLaTeX and the package booktabs")
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (folder / "paper.tex").write_text(f"{start}\n{tables}\\end{{document}}", "ascii")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-1000:]
+    assert not re.findall("Overfull.*", done.stdout), re.findall("Overfull.*", done.stdout)
+    return int(re.search(r"\((\d+) page", done.stdout)[1])

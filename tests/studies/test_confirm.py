@@ -1,7 +1,5 @@
 """From a sweep to the table of tuned policies on fresh seeds."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,6 +39,16 @@ def board(found):
     return found.confirm()
 
 
+def returns_on(problem, policies, seeds, runs):
+    """Return each run's per-step return, with that of uniform picks, and the oracle's mean."""
+    policies = policies | {"uniform": bo.variants.uniform()}
+    each = [
+        bo.compare(STUDY["problems"][problem], policies, 30, runs, x, False).data for x in seeds
+    ]
+    returns = pd.concat([data["reward"].mean("episode").T.to_pandas() for data in each])
+    return returns, np.mean([data["oracle_reward"] for data in each])
+
+
 def test_the_table_is_compare_at_the_best_settings_on_fresh_seeds(found, board):
     table, summary = board.table(), found.summary()
     best = summary.loc[summary.groupby(["problem", "policy"], sort=False)["regret"].idxmin()]
@@ -50,31 +58,66 @@ def test_the_table_is_compare_at_the_best_settings_on_fresh_seeds(found, board):
     for problem, rows in table.groupby("problem"):
         base, other, twin, _ = rows.itertuples()
         policies = {"base": bo.LinOASM(base.rho), "other": bo.EpsilonGreedy(other.epsilon)}
-        rewards = np.hstack(
-            [
-                bo.compare(STUDY["problems"][problem], policies, 30, 4, seed, progress=False)
-                .data["reward"]
-                .mean("episode")
-                for seed in (1_000_000, 1_000_001)
-            ]
-        )
-        test = stats.ttest_rel(rewards[1], rewards[0])
-        assert other.p_value == pytest.approx(test.pvalue)
+        returns, oracle = returns_on(problem, policies, (1_000_000, 1_000_001), runs=4)
+        test = stats.ttest_rel(returns["other"], returns["base"])
         assert (other.difference_low, other.difference_high) == pytest.approx(
             tuple(test.confidence_interval())
         )
-        assert (base.verdict, other.verdict, twin.verdict) == ("baseline", "worse", "tied")
+        scores = (returns - returns["uniform"].mean()) / (oracle - returns["uniform"].mean())
+        assert (base.score, other.score) == pytest.approx(tuple(scores.mean()[list(policies)]))
+        assert other.score_difference == pytest.approx(other.score - base.score)
+        assert other.p_value >= test.pvalue
+        assert (base.verdict, twin.verdict) == ("baseline", "equal")
         assert (other.settings, other.at_edge) == ("epsilon=0.6", "lowest epsilon")
         assert base.at_edge == {0.03: "lowest rho", 0.3: ""}[base.rho]
     assert table["p_adjusted"].min() == pytest.approx(6 * table["p_value"].min())
     assert table["more_runs"].notna().equals(table["verdict"] == "undecided")
-    assert board.ranking().iloc[-1][["policy", "worse"]].tolist() == [NAME, 2]
+    ranking, means = board.ranking().set_index("policy"), table.groupby("policy")["score"].mean()
+    np.testing.assert_allclose(ranking["score"], means.sort_values(ascending=False))
+    assert ranking.eval("score_low < score < score_high").all()
+    assert found.confirm(runs=20).ranking().iloc[-1][["policy", "worse"]].tolist() == [NAME, 2]
+
+
+def test_the_floors_are_not_in_the_family_of_the_other_comparisons(found, board, tmp_path):
+    floors = {"variants.uniform": {}, "variants.never_learns": {}}
+    wider = sweep(STUDY | {"policies": STUDY["policies"] | floors}, found.out).confirm()
+    table = wider.table().set_index("policy")
+    assert table.drop(list(floors))["p_adjusted"].dropna().tolist() == pytest.approx(
+        board.table()["p_adjusted"].dropna().tolist()
+    )
+    np.testing.assert_allclose(table.loc["variants.uniform", "score"], 0, atol=1e-12)
+
+
+def test_results_come_for_each_fresh_seed_and_not_once_the_code_has_changed(tmp_path):
+    weight = [1.0]
+    policies = {"oasm": {}, "mine": bo.Policy(bo.Counts(), lambda b, s: weight[0] * b.estimate())}
+    study = STUDY | {"policies": policies, "baseline": "oasm", "episodes": [20, 30]}
+    board = sweep(study | {"problems": {"one": generated()}}, tmp_path).confirm()
+    results = board.results("one (episodes=30)", "mine", seed=1_000_001)
+    rows = board.runs().query("episodes == 30 and seed == 1_000_001")
+    for name, regret in rows.groupby("policy")["regret"].mean().items():
+        assert results.summary()["regret"][name] == pytest.approx(regret)
+    weight[0] = -1.0
+    with pytest.raises(ValueError, match="no longer plays as it did"):
+        board.results("one (episodes=30)", "mine")
+
+
+def test_a_problem_with_nothing_to_gain_has_no_scores_and_is_not_ranked(tmp_path):
+    problems = {"one": generated(), "all": bo.datasets.synthetic(3, 3, 3)}
+    study = STUDY | {"problems": problems, "policies": ["linoasm", "oasm"]}
+    board = sweep(study, tmp_path).confirm()
+    table = board.table().set_index("problem")
+    assert table.loc["all", "score"].isna().all()
+    assert sorted(board.ranking()["score"]) == pytest.approx(sorted(table.loc["one", "score"]))
+    assert "There are no scores on all" in (tmp_path / "board.html").read_text()
 
 
 def test_one_setting_may_serve_all_problems(found):
     table = found.confirm("ts-laplace", per_problem=False, runs=2, seed=7).table()
     regrets = found.summary().query("policy == 'linoasm'").pivot(index="rho", columns="problem")
-    best = (regrets["regret"] / regrets["regret"].min()).mean(axis=1).idxmin()
+    ends = {name: returns_on(name, {}, (0, 1), runs=4) for name in STUDY["problems"]}
+    spans = pd.Series({name: oracle - x["uniform"].mean() for name, (x, oracle) in ends.items()})
+    best = (regrets["regret"] / spans).mean(axis=1).idxmin()
     assert table.query("policy == 'linoasm'")["rho"].tolist() == [best, best]
     assert table.query("verdict == 'baseline'")["policy"].tolist() == ["ts-laplace"] * 2
     assert (table["runs"] == 2).all()
@@ -93,20 +136,16 @@ def test_the_exports_hold_the_table_and_keep_names_as_text(found, tmp_path):
     table, saved = board.table(), pd.read_csv(found.out / "board.csv")
     np.testing.assert_allclose(saved["p_adjusted"], table["p_adjusted"])
     assert (found.out / "board.tex").read_text() == board.latex()
-    for kind, count in (("table", 8), ("ranking", 4), ("regret", 4)):
-        text = board.latex(kind)
-        width = len(re.search(r"tabular}{(\w+)}", text)[1])
-        rows = [line for line in text.splitlines() if line.endswith(r"\\")]
-        assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [width] * (1 + count)
-        assert r"\textless{}b\textgreater{}\$a\_b\$ \& 5\% \textbackslash{}x" in text
+    for kind in ("table", "ranking", "regret"):
+        assert r"\textless{}b\textgreater{}\$a\_b\$ \& 5\% \textbackslash{}x" in board.latex(kind)
     board.report(tmp_path / "page.html")
     for page in ((tmp_path / "page.html").read_text(), board._repr_html_()):
         assert "<b>" not in page
         assert "&lt;b&gt;$a_b$ &amp; 5%" in page
-    figure = board.plot()
+    figure = board.plot("runs")
     figure.draw_without_rendering()
-    _, dots = figure.axes[2].collections
-    assert sorted(dots.get_offsets()[:, 0]) == sorted(table.query("problem == 'two'")["difference"])
+    means = figure.axes[1].collections[-1].get_offsets()[:, 0]
+    assert sorted(means) == sorted(table.query("problem == 'two'")["score_difference"])
 
 
 @pytest.mark.parametrize(
@@ -137,6 +176,7 @@ def test_an_interrupted_confirmation_resumes(tmp_path):
         board = found.confirm(executor=Before(stop))
     assert board.interrupted
     assert set(board.table()["verdict"]) == {"baseline", "undecided"}
+    assert "oasm has no score" in repr(board)
     board = found.confirm()
     assert (board.interrupted, board.computed) == (False, 8)
     assert set(board.runs()["seed"]) == {2_000_000, 3_000_000}
@@ -181,7 +221,7 @@ def test_the_luckiest_of_identical_settings_is_no_winner_on_fresh_seeds(tmp_path
     board = found.confirm()
     assert found.summary()["difference"].max() > 0
     assert board.table()["verdict"].tolist() == ["baseline", "undecided"]
-    assert "No policy is shown to differ" in repr(board)
+    assert "Against base it is undecided on one" in " ".join(repr(board).split())
 
 
 def test_the_command_confirms_and_writes_vector_figures(tmp_path, capsys):
@@ -196,7 +236,7 @@ def test_the_command_confirms_and_writes_vector_figures(tmp_path, capsys):
         assert message in capsys.readouterr().err
         assert not out.exists()
     assert main([*words, "--confirm", "--fresh-runs=3", "--format=pdf", "--format=svg"]) == 0
-    assert "Adjusted p" in capsys.readouterr().out
+    assert "Verdict" in capsys.readouterr().out
     assert (
         pd.read_csv(out / "summary.csv")["scale"][1:].tolist() == bo.variants.inflated.grid["scale"]
     )

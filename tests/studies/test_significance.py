@@ -1,63 +1,95 @@
-"""The board's statistics, on simulated numbers."""
+"""The board's tests, against exact ones and on resampled differences between real policies."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_oasm.studies.board import holm, more_runs, overall, paired_p
+import bayes_oasm as bo
+from bayes_oasm.studies.significance import MARGIN, Sample, holm
 
 
-def test_p_values_are_students_and_holms():
-    gaps = np.random.default_rng(0).normal(0.5, size=12)
-    assert paired_p(gaps) == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
-    assert (paired_p(np.zeros(5)), paired_p(np.full(3, 0.1))) == (1, 0.25)
-    assert np.isnan(paired_p(gaps[:1]))
+def too_many(rate, tries):
+    """Return a count of false verdicts that a test of that rate exceeds once in 1,000 times."""
+    return stats.binom.ppf(0.999, tries, rate)
+
+
+@pytest.mark.parametrize(("hits", "runs"), [(0, 12), (1, 30), (5, 30), (40, 50), (3, 400)])
+def test_on_zeros_and_ones_the_interval_is_clopper_and_pearsons_or_students(hits, runs):
+    values = 1.0 * (np.arange(runs) < hits)
+    exact = stats.binomtest(hits, runs).proportion_ci()
+    student = stats.ttest_1samp(values, 0).confidence_interval() if hits else exact
+    widest = min(exact.low, student.low), max(exact.high, student.high)
+    assert Sample(values, 0, 1).interval() == pytest.approx(widest, rel=0.01, abs=1e-9)
+
+
+def test_the_p_value_is_the_tail_of_a_randomly_weighted_mean():
+    random = np.random.default_rng(0)
+    values = random.normal(0.12, 0.1, 30)
+    weights = random.dirichlet(np.ones(31), 200_000)
+    expected = 2 * np.mean(weights @ np.append(values, -0.9) <= 0)
+    assert Sample(values, -0.9, 1).p_value() == pytest.approx(expected, rel=0.06)
+    assert Sample(-values, -1, 0.9).p_value() == pytest.approx(expected, rel=0.06)
+    assert expected > 1000 * stats.ttest_1samp(values, 0).pvalue
+
+
+def test_runs_without_a_spread_or_a_result():
+    assert Sample(np.zeros(5), -1, 1).p_value() == 1
+    assert Sample(np.zeros(99), -1, 1).p_equal() == pytest.approx((1 - MARGIN) ** 99, rel=0.1)
+    assert Sample(np.ones(3), 0, 1).p_value() == 0.25  # the sign test's
+    for values in ([0.5], [0.5, np.nan, 0.4]):
+        sample = Sample(np.array(values), -1, 1)
+        found = sample.p_value(), sample.p_equal(), sample.more_runs(1), *sample.interval()
+        assert np.isnan(found).all()
+
+
+def test_holms_rule():
     adjusted = holm(np.array([0.04, 0.01, np.nan, 0.011, 0.6]))
     np.testing.assert_allclose(adjusted, [0.12, 0.05, np.nan, 0.05, 1])
 
 
-@pytest.mark.parametrize(("problems", "policies", "runs"), [(1, 2, 5), (3, 4, 10)])
-def test_identical_policies_differ_in_at_most_one_study_of_twenty(problems, policies, runs):
-    random, studies = np.random.default_rng(1), 2000
-    returns = -random.lognormal(size=(studies, problems, policies, runs))
-    gaps = (returns[:, :, 1:] - returns[:, :, :1]).reshape(studies, -1, runs)
-    p_values = np.array([[paired_p(row) for row in study] for study in gaps])
-    assert np.mean([holm(row).min() < 0.05 for row in p_values]) <= 0.05
-    if problems > 1:  # which is the correction's doing
-        assert np.mean(p_values.min(axis=1) < 0.05) > 0.2
+@pytest.mark.parametrize("runs", [3, 10, 100])
+def test_the_rate_holds_where_no_run_can_get_stuck(runs):
+    studies = np.random.default_rng(1).normal(size=(1000, runs))
+    p_values = np.array([Sample(one, 0, 0).p_value() for one in studies])
+    assert np.sum(p_values < 0.05) <= too_many(0.05, 1000)
 
 
-def test_more_runs_give_the_promised_power():
+@pytest.mark.parametrize("mean", [0.0, 0.1])
+def test_more_runs_give_about_the_promised_power(mean):
     random = np.random.default_rng(2)
-    gaps = stats.zscore(random.normal(size=10), ddof=1) + 0.4
-    runs = 10 + more_runs(gaps, tests=6)
-    p_values = stats.ttest_1samp(random.normal(0.4, size=(runs, 4000)), 0).pvalue
-    assert np.mean(p_values < 0.05 / 6) == pytest.approx(0.8, abs=3.5 * np.sqrt(0.16 / 4000))
-    assert more_runs(np.array([-1.0, 1.0]), 1) == np.inf
-    assert more_runs(np.ones(2), 1) == 4  # the sign test needs six
+    values = mean + 0.2 * stats.zscore(random.normal(size=20))
+    runs = 20 + Sample(values, -1, 1).more_runs(tests=6)
+    again = [Sample(one, -1, 1) for one in random.choice(values, (400, runs))]
+    decided = [min(one.p_value(), one.p_equal()) < 0.05 / 6 for one in again]
+    assert 0.6 < np.mean(decided) < 0.9  # both ends of the margin may fail, and so it is rough
 
 
-def test_the_aggregates_ignore_each_problems_unit():
-    regrets = np.random.default_rng(3).lognormal(size=(3, 4, 10))
-    found = overall(regrets * np.array([1, 1e3, 1e-3])[:, None, None], baseline=1)
-    relative = (regrets / regrets[:, [1]].mean(axis=2, keepdims=True)).swapaxes(0, 1).reshape(4, -1)
-    iqm = stats.trim_mean(relative, 0.25, axis=1)
-    np.testing.assert_allclose(found["iqm"], iqm - iqm[1])
-    np.testing.assert_allclose(found["mean"], relative.mean(axis=1) - 1, atol=1e-12)
-    assert found["beats_baseline"][0] == pytest.approx(np.mean(regrets[:, 0] < regrets[:, 1]))
-
-
-def test_a_baseline_without_regret_and_a_failed_policy_leave_the_others_ranked():
-    found = overall(np.array([[[0, 0], [1, 1], [2, 2], [1, np.nan]]]), baseline=0)
-    np.testing.assert_allclose(found["iqm"], [0, 0.5, 1, np.nan])
+@pytest.fixture(scope="module")
+def real_differences():
+    """Return the lead in score of a LinOASM that explores too little, and the other's score."""
+    policies = {"safe": bo.LinOASM(1.0), "risky": bo.LinOASM(0.25), "floor": bo.variants.uniform()}
+    data = bo.compare(bo.suite()["sparse-features"], policies, 1000, 500, 5, progress=False).data
+    safe, risky, floor = (data["oracle_reward"] - data["reward"]).sum("episode").values.T
+    return (safe - risky) / floor.mean(), 1 - safe.mean() / floor.mean()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("runs", "level"), [(5, 0.92), (20, 0.95)])
-def test_the_bootstraps_coverage_on_problems_that_share_their_luck(runs, level):
-    random, held, studies = np.random.default_rng(4), [], 400
-    for _ in range(studies):
-        luck = random.normal(size=(1, 2, runs)) + random.normal(size=(4, 2, runs))
-        found = overall(np.exp(0.4 * luck), baseline=0)
-        held.append([found[f"{x}_low"][1] <= 0 <= found[f"{x}_high"][1] for x in ("iqm", "mean")])
-    np.testing.assert_allclose(np.mean(held, axis=0), level, atol=3.5 * np.sqrt(0.0475 / studies))
+@pytest.mark.parametrize(("runs", "rate"), [(10, 0.05), (30, 0.05), (30, 0.002), (300, 0.002)])
+def test_false_verdicts_on_real_differences_stay_within_the_rate(real_differences, runs, rate):
+    leads, score = real_differences
+    assert 0.01 < np.mean(leads < -0.2) < 0.1  # the runs that got stuck
+    tries = 4000
+    studies = np.random.default_rng(3).choice(leads - leads.mean(), (tries, runs))
+    differs = [Sample(one, -score, score).p_value() < rate for one in studies]
+    equal = [Sample(one - MARGIN, -score, score).p_equal() < rate for one in studies]
+    assert max(sum(differs), sum(equal)) <= too_many(rate, tries)
+    by_student = stats.ttest_1samp(studies, 0, axis=1).pvalue < rate
+    assert by_student.sum() > too_many(rate, tries)
+
+
+@pytest.mark.slow
+def test_hundreds_of_runs_decide_on_real_differences(real_differences):
+    leads, score = real_differences
+    studies = np.random.default_rng(4).choice(leads - leads.mean(), (200, 300))
+    assert np.mean([Sample(x, -score, score).p_equal() < 0.01 for x in studies]) > 0.9
+    assert np.mean([Sample(x - MARGIN, -score, score).p_value() < 0.01 for x in studies]) > 0.9

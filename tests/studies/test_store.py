@@ -14,10 +14,11 @@ from tests.release import cases
 from tests.studies.studies import TINY, Before, generated, sweep
 
 FILES = Path(__file__).parents[1] / "files"
+PARTS = "figures", "warnings", "warning_kinds", "curve", "has_results"
 
 
 def checksum(results, key, note):
-    parts = [note[name] for name in ("figures", "warnings", "warning_kinds") if name in note]
+    parts = [note[name] for name in PARTS if name in note]
     return hashlib.sha256(results.read_bytes() + json.dumps([key, parts]).encode()).hexdigest()
 
 
@@ -64,7 +65,7 @@ def test_no_table_replaces_a_problems_file(tmp_path):
 
 
 def test_a_kept_note_of_this_format_is_read(tmp_path, blank_pngs):
-    cell = put_in_place_of_a_fresh_cell(tmp_path, 2, "results-v3.nc", "9e7038b6a1408601bf73729a")
+    cell = put_in_place_of_a_fresh_cell(tmp_path, 3, "results-v3.nc", "kept")
     with pytest.warns(bo.NumericalWarning):
         found = sweep(TINY, tmp_path)
     assert (found.computed, found.reused) == (0, 1)
@@ -72,8 +73,11 @@ def test_a_kept_note_of_this_format_is_read(tmp_path, blank_pngs):
     assert found.table()["per_step_return"].tolist() == pytest.approx(returns.values)
 
 
-def test_a_note_of_the_first_format_counts_as_missing(tmp_path, blank_pngs):
-    put_in_place_of_a_fresh_cell(tmp_path, 1, "results-v2.nc", "kept")
+@pytest.mark.parametrize(
+    "kept", [(1, "results-v2.nc", "kept"), (2, "results-v3.nc", "9e7038b6a1408601bf73729a")]
+)
+def test_a_note_of_an_earlier_format_counts_as_missing(kept, tmp_path, blank_pngs):
+    put_in_place_of_a_fresh_cell(tmp_path, *kept)
     found = sweep(TINY, tmp_path)
     assert (found.computed, found.reused, found.errors) == (1, 0, {})
 
