@@ -42,7 +42,8 @@ from bayes_oasm.observations import Observations
 from bayes_oasm.policies.linoasm import TheoryRadius
 from bayes_oasm.policies.prepare import prepare_inference
 from bayes_oasm.posterior.diagnostics import convergence, unconverged
-from bayes_oasm.posterior.history import History, Replay
+from bayes_oasm.posterior.history import History
+from bayes_oasm.posterior.replay import Replay
 from bayes_oasm.protocols import Inference
 from bayes_oasm.runtime import arviz
 from bayes_oasm.runtime.checks import Floats

@@ -187,7 +187,8 @@ class AgentSteps:
         self, state: PolicyState, log: Log, forgetting: float
     ) -> tuple[PolicyState, Floats | None]:
         """Return the state after a log's episodes, and each answer's features if they change."""
-        from bayes_oasm.posterior.history import History, observe_all
+        from bayes_oasm.posterior.history import History
+        from bayes_oasm.posterior.replay import observe_all
 
         history = History.from_log(log, self.prepared.setup, self.prepared.features)
         rows = log.episodes * self._budget if self.reads_episodes else len(log)

@@ -21,7 +21,8 @@ from bayes_oasm.inference.model import HasPrior, Model, Predictor, at_each
 from bayes_oasm.observations import Batch, Numbers
 from bayes_oasm.policies.prepare import Prepared, method_of
 from bayes_oasm.posterior.diagnostics import unconverged
-from bayes_oasm.posterior.history import History, Replay
+from bayes_oasm.posterior.history import History
+from bayes_oasm.posterior.replay import Replay
 from bayes_oasm.protocols import Inference, inherited_method_applies
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats, Integers, Labels

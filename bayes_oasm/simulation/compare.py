@@ -16,7 +16,8 @@ from bayes_oasm.inference.nuts import NUTS
 from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.policies.prepare import Prepared, check_scale, prepare
-from bayes_oasm.posterior.history import first_states, logged_history, warn_of_split_episodes
+from bayes_oasm.posterior.history import warn_of_split_episodes
+from bayes_oasm.posterior.replay import first_states, logged_history
 from bayes_oasm.problem import Problem, objective_in, setup_of
 from bayes_oasm.protocols import inherited_method_applies
 from bayes_oasm.runtime import checks

@@ -22,7 +22,7 @@ from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.inspection import explanation, explanation_table
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.policies.prepare import prepare
-from bayes_oasm.posterior.history import first_states, logged_history
+from bayes_oasm.posterior.replay import first_states, logged_history
 from bayes_oasm.protocols import EpisodeRecord, Setup
 from bayes_oasm.runtime.compiler import call, capacity_for
 from bayes_oasm.runtime.random import RunKeys
