@@ -14,7 +14,17 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-PARTS = ("speed", "extending", "live", "startup", "scale", "hierarchical", "against", "gpu")
+PARTS = (
+    "speed",
+    "extending",
+    "live",
+    "startup",
+    "scale",
+    "hierarchical",
+    "suite",
+    "against",
+    "gpu",
+)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ from bayes_oasm.reporting.text import shortened, visible
 # Widths are in digits of the tables' size, which take 4.25 of the page's 345 points.
 _PAGE, _GAP, _LABEL, _LINES = 79, 1.5, 30, 44
 _NARROW, _SMALL = " .,:;!'()[]|ijlft-", "abcdeghknopqrsuvxyz0123456789_/*"
+_SIGN = re.compile(r"(?<![^ (])[+-](?=\d)")
 _ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -56,6 +57,8 @@ def tabulars(tables: Mapping[str, Table], note: str) -> str:
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for place, heading in enumerate(first.columns):
         widths[place] = min(max(widths[place], *map(_width, re.split("[ -]", heading))), _LABEL)
+    if (left := _PAGE - sum(width + _GAP for width in widths[1:])) > _LABEL / 2:
+        widths[0] = min(widths[0], left)  # better a label in two lines than a table in two parts
     pieces = []
     for columns in _abreast(widths):
 
@@ -73,7 +76,7 @@ def _abreast(widths: list[float]) -> Iterator[list[int]]:
     """Yield the columns that fit beside each other. The first is in every set."""
     columns = [0]
     for place in range(1, len(widths)):
-        if sum(widths[one] + _GAP for one in (*columns, place)) > _PAGE + _GAP:
+        if round(sum(widths[one] + _GAP for one in (*columns, place)) - _GAP) > _PAGE:
             yield columns
             columns = [0]
         columns.append(place)
@@ -102,7 +105,7 @@ def _tabular(head: list[Line], body: list[Line]) -> str:
     def typeset(line: Line) -> str:
         if isinstance(line, list):
             label, *cells = map(_text, line)
-            signed = (re.sub(r"(?<![^ (])[+-](?=\d)", r"$\g<0>$", cell) for cell in cells)
+            signed = (_SIGN.sub(r"$\g<0>$", cell) for cell in cells)
             return " & ".join([label, *signed]) + r" \\"
         titles = (
             rf"\multicolumn{{{count}}}{{@{{}}l@{{}}}}{{\emph{{{_text(part)}}}}} \\"
@@ -133,7 +136,7 @@ def _width(text: str) -> float:
             return 0.7 if character in _NARROW else 1.05
         return 2.1 if character in "WM…" else 10.5 if "U+" in _text(character) else 1.65
 
-    return sum(map(of, visible(text)))
+    return sum(map(of, _SIGN.sub("+", visible(text))))
 
 
 def _text(label: str) -> str:

@@ -90,7 +90,7 @@ class Size(NamedTuple):
 SIZES = {
     # All its problems but the last have the same shapes, so each method compiles twice.
     "quick": Size(
-        ("sparse-features", "misleading-start", "item-effects", "dependent-states", "prior-theta"),
+        ("sparse-features", "item-effects", "dependent-states", "prior-theta"),
         tuple(name for name in METHODS if name not in _DEARER + _DEAREST),
         300,
         (Effort((8, 12, 24), 200), Effort((6, 12, 18), 100), Effort((4, 6, 8), 50)),
@@ -219,7 +219,7 @@ def run_benchmark(
         return replanned(replace(fresh, runs=runs or effort(_name(cell)).fresh), cell)
 
     def play(planned: list[Cell]) -> Cells:
-        if (cells := store.run(study, planned, running, progress=False)).interrupted:
+        if (cells := store.run(study, planned, running, progress)).interrupted:
             raise KeyboardInterrupt
         return cells
 

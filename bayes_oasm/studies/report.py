@@ -25,7 +25,6 @@ from bayes_oasm.studies.scores import (
     BETTER,
     EQUAL,
     STUCK,
-    UNDECIDED,
     VERDICTS,
     WORSE,
     Scores,
@@ -201,13 +200,13 @@ def _ranking_blocks(scores: Scores) -> tuple[Table, Text]:
         "Score": [_shown(score, ".3f") for score in ranking["score"]],
         "Difference": pd.Series(_leads(ranking)).mask(is_baseline, BASELINE).tolist(),
         "Stuck": _shares(ranking["stuck"]),
-        "Verdicts": counts.mask(is_baseline, "").tolist(),
+        ", ".join(VERDICTS).capitalize(): counts.mask(is_baseline, "").tolist(),
     }
     note = (
         f"{_SCORE} These are means over the problems. The difference is from "
         f"{shortened(scores.baseline, 60)} on the same users, with a {LEVEL:.0%} interval that is "
-        f"not adjusted. {_STUCK} The verdicts count the problems on which a policy is {BETTER}, "
-        f"{WORSE}, {EQUAL} within {MARGIN:g}, and {UNDECIDED}."
+        f"not adjusted. {_STUCK} The last column counts the problems with each verdict, where "
+        f"equal means within {MARGIN:g}."
     )
     return Table.from_columns(columns), Text(note, "note")
 

@@ -73,7 +73,7 @@ class Store:
 
         if missing:
             total, done = len(distinct), len(distinct) - len(missing)
-            bar = tqdm(desc="cells", total=total, initial=done, disable=not progress)
+            bar = tqdm(desc="cells", total=total, initial=done, leave=None, disable=not progress)
             with suppress(KeyboardInterrupt), bar:
                 play_cells(missing, executor, finish)
         return self.cells(study, planned)
