@@ -216,7 +216,9 @@ def run_benchmark(
         return Race(study, first, list(map(Round, effort(_name(first[0])).rounds, seeds)))
 
     def on_fresh_seed(cell: Cell) -> list[Cell]:
-        return replanned(replace(fresh, runs=runs or effort(_name(cell)).fresh), cell)
+        if runs is None and _name(cell) != study.baseline:  # with whose runs all are paired
+            return replanned(replace(fresh, runs=effort(_name(cell)).fresh), cell)
+        return replanned(fresh, cell)
 
     def play(planned: list[Cell]) -> Cells:
         if (cells := store.run(study, planned, running, progress)).interrupted:
@@ -247,7 +249,8 @@ def run_benchmark(
         tried.warn("table.csv")
         tuned_on_all, cells = tuned_on_each_problem(tried), store.cells(fresh, confirming)
         scores = scored(tuned_on_all, cells, floors, FAMILIES)
-        facts = {"Suite": f"version {NEWEST}, size {size}"} | study_facts(tried, cells, True)
+        facts = {"Suite": f"version {NEWEST}, size {size}"}
+        facts |= study_facts(tried, cells, per_problem=True)
         return written_board(scores, tried, facts, formats)
 
 

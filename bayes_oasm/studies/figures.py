@@ -99,16 +99,16 @@ def tuning(scores: Scores, figure: Figure) -> None:
             for axis in tuned.best.point.entry.axes:
                 line, best = tuned.along(axis), tuned.best
                 steps = np.arange(len(line)) - [one is best for one in line].index(True)
-                gaps = [best.behind(one).mean() for one in line]
-                leads, is_marked = np.array(gaps) / problem.span, name in _marked(scores)
-                ax.plot(steps, leads, marker="o" if is_marked else "", markersize=3, **style)
-                for one, place in zip(
-                    line if is_marked else (), zip(steps, leads, strict=True), strict=False
-                ):
-                    shift = (0, -9 if name == scores.baseline else 4)
-                    text = {"color": style["color"], "fontsize": "x-small", "ha": "center"}
+                leads = [best.behind(one).mean() / problem.span for one in line]
+                if name not in _marked(scores):
+                    ax.plot(steps, leads, **style)
+                    continue
+                ax.plot(steps, leads, marker="o", markersize=3, **style)
+                shift = (0, -9 if name == scores.baseline else 4)
+                text = {"color": style["color"], "fontsize": "x-small", "ha": "center"}
+                for one, step, lead in zip(line, steps, leads, strict=True):
                     label = plain(str(one.point.labels[axis]), 12)
-                    ax.annotate(label, place, shift, textcoords="offset points", **text)
+                    ax.annotate(label, (step, lead), shift, textcoords="offset points", **text)
         ax.locator_params(axis="x", integer=True)
         ax.set_xlabel("steps along the grid, from the chosen setting", fontsize="small")
         ax.set_ylabel("score less the chosen setting's", fontsize="small")
