@@ -3,7 +3,7 @@
 python experiments/exploration.py --data FOLDER
 
 It runs the full benchmark, the hierarchical model with the scales fixed as its rival's are, and
-the three main logistic policies with their prior tuned too. Finished cells in --out are reused.
+LinOASM and Bayes-UCB with their prior tuned too. Finished cells in --out are reused.
 """
 
 import argparse
@@ -25,7 +25,6 @@ TWO_KNOBS: dict[str, dict[str, Any]] = {
         "rho": [0.25, 0.5, 1],
         "regularization": [x**-2 for x in PRIORS],
     },
-    "Thompson": {"policy": "ts-laplace", "scale": [0.25, 0.5, 1], "prior_scale": PRIORS},
     "Bayes-UCB": {"policy": "ucb-laplace", "quantile": [0.75, 0.9, 0.99], "prior_scale": PRIORS},
 }
 FIXED_SCALES = {
@@ -138,11 +137,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     show_problems("On the hierarchical model, by problem", rivals(), names)
     show_sets("On the hierarchical model", {x: rivals(problems=sets[x]) for x in sets}, names)
 
-    with_priors = partial(benchmark, TWO_KNOBS, against="linoasm", baseline="LinOASM")
-    boards = {label: with_priors(problems=problems) for label, problems in featured.items()}
-    for label, board in boards.items():
-        show_problems(f"With the prior tuned too: {label}", board, ["Bayes-UCB", "Thompson"])
-    show_sets("With the prior tuned too", boards, ["Bayes-UCB", "Thompson", "linoasm"])
+    generated = sets["grouped"] + sets["other designs"]
+    board = benchmark(TWO_KNOBS, against="linoasm", baseline="LinOASM", problems=generated)
+    show_problems("With the prior tuned too, by problem", board, ["Bayes-UCB", "linoasm"])
+    show_sets("With the prior tuned too", {"generated": board}, ["Bayes-UCB", "linoasm"])
 
 
 if __name__ == "__main__":
