@@ -90,7 +90,9 @@ class Sample(NamedTuple):
     def _lower_end(self) -> float:
         runs, tail = len(self.values), (1 - LEVEL) / 2
         student = self.mean + stdtrit(runs - 1, tail) * self.values.std(ddof=1) / math.sqrt(runs)
-        if self._chance_below(student, runs) <= tail or student <= self._worst:
+        if student <= self._worst or self._worst == self.values.max():
+            return min(float(student), self._worst)
+        if self._chance_below(student, runs) <= tail:
             return float(student)
         return float(brentq(lambda x: self._chance_below(x, runs) - tail, self._worst, student))
 

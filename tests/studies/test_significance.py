@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 import bayes_oasm as bo
 from bayes_oasm.studies.significance import MARGIN, Sample, holm
+
+VALUES = st.floats(-2, 2) | st.sampled_from([0.0, 0.1, 0.1 + 2e-17, MARGIN, 1e-16])
 
 
 def too_many(rate, tries):
@@ -40,6 +44,18 @@ def test_runs_without_a_spread_or_a_result():
         sample = Sample(np.array(values), -1, 1)
         found = sample.p_value(), sample.p_equal(), sample.more_runs(1), *sample.interval()
         assert np.isnan(found).all()
+
+
+@settings(max_examples=300)
+@given(st.lists(VALUES, min_size=1, max_size=3), st.integers(2, 60), VALUES, VALUES)
+@example([0.1], 3, 0.1, 0.1)  # whose mean rounds to more than 0.1
+def test_an_interval_holds_its_mean_however_few_values_there_are(values, runs, least, most):
+    sample = Sample(np.resize(values, runs), least, most)
+    low, high = sample.interval()
+    assert low - 1e-9 <= sample.mean <= high + 1e-9
+    assert 0 <= sample.p_value() <= 1
+    assert 0 <= sample.p_equal() <= 1
+    assert sample.more_runs(3) > 0
 
 
 def test_holms_rule():
