@@ -197,7 +197,7 @@ def _ranking_blocks(scores: Scores) -> tuple[Table, Text]:
     counts = ranking[list(VERDICTS)].astype(str).agg(", ".join, axis=1)
     columns = {
         "Policy": ranking["policy"].tolist(),
-        "Score": [_shown(score, ".3f") for score in ranking["score"]],
+        "Score": [_shown(score, "z.3f") for score in ranking["score"]],
         "Difference": pd.Series(_leads(ranking)).mask(is_baseline, BASELINE).tolist(),
         "Stuck": _shares(ranking["stuck"]),
         ", ".join(VERDICTS).capitalize(): counts.mask(is_baseline, "").tolist(),
@@ -216,7 +216,7 @@ def _problem_table(rows: pd.DataFrame) -> Table:
         "Policy": rows.index.tolist(),
         "Setting": _settings(rows),
         "Regret": _regrets(rows),
-        "Score": [_shown(score, ".3f") for score in rows["score"]],
+        "Score": [_shown(score, "z.3f") for score in rows["score"]],
         "Difference": _leads(rows),
         "Adjusted p": ["<0.001" if p < 0.001 else _shown(p, ".3f") for p in rows["p_adjusted"]],
         "Verdict": rows["verdict"].tolist(),
@@ -294,7 +294,7 @@ def _latex_differences(scores: Scores) -> str:
         settings = zip(rows.index, _settings(rows), strict=True)
         columns = {
             "Policy": [f"{name} ({setting})" if setting else name for name, setting in settings],
-            "Score": [_shown(score, ".3f") for score in rows["score"]],
+            "Score": [_shown(score, "z.3f") for score in rows["score"]],
             "Difference": _leads(rows),
             "Verdict": rows["verdict"].tolist(),
             "Stuck": _shares(rows["stuck"]),
