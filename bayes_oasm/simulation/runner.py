@@ -29,7 +29,7 @@ T = TypeVar("T")
 _PER_STATE = 2**13  # what JAX spends on keeping a dozen arrays
 _ROUND_SECONDS = 1.0  # A round is what Ctrl-C can lose. Rounds grow until they take this long.
 _CALL_SECONDS = 0.02  # Or this long for each run and policy, which is 100 times a call's overhead.
-_FIRST_ROUND, _MOST_GROWTH = 8, 128
+_FIRST_ROUND, _MOST_GROWTH = 8, 32
 _STREAMS_OF_BATCH = jax.vmap(streams_of_chunk, (0, None))
 
 
@@ -197,6 +197,7 @@ def play_all(runners: Sequence[Runner[Any]], episodes: int, progress: bool) -> i
     """
     done, count = 0, _FIRST_ROUND
     longest = max(_ROUND_SECONDS, _CALL_SECONDS * len(runners) * len(runners[0].groups))
+    most_growth = _MOST_GROWTH * longest / _ROUND_SECONDS
     _compile_all(runners, progress)
     try:
         with (
@@ -216,7 +217,7 @@ def play_all(runners: Sequence[Runner[Any]], episodes: int, progress: bool) -> i
                     round_seconds += seconds
                 done += count
                 bar.update(count)
-                count = int(count * np.clip(longest / round_seconds, 1, _MOST_GROWTH))
+                count = int(count * np.clip(longest / round_seconds, 1, most_growth))
     except KeyboardInterrupt:
         if done == 0:
             raise

@@ -124,7 +124,7 @@ def test_only_what_is_missing_or_damaged_is_run(found, tmp_path, blank_pngs):
     notes[3].unlink()
     notes[4].write_text(notes[4].read_text()[:50])
     notes[5].write_text(notes[5].read_text().replace('"regret": [', '"regret": [1, '))
-    notes[6].write_text(json.dumps(json.loads(notes[6].read_text()) | {"format_version": 3}))
+    notes[6].write_text(json.dumps(json.loads(notes[6].read_text()) | {"format_version": 4}))
     shutil.copy(cells[8], cells[7])
     shutil.copy(notes[8], notes[7])
     again = sweep(GRID, out)
