@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -123,18 +123,17 @@ def forest(
     ax.grid(axis="x", alpha=0.25)
 
 
-def show_differences(ax: Axes, axis: Literal["x", "y"], sizes: ArrayLike) -> bool:
-    """Make an axis logarithmic away from 0 if some sizes dwarf the rest, and tell if it is."""
+def show_differences(ax: Axes, sizes: ArrayLike) -> bool:
+    """Make the y axis logarithmic away from 0 if some sizes dwarf the rest, and tell if it is."""
     sizes = np.abs(np.asarray(sizes, float))
     sizes = sizes[sizes > 0]  # without NaN too
     if not len(sizes) or sizes.max() < 10 * (usual := np.quantile(sizes, 0.25, method="lower")):
         return False
     linear = 10 ** np.round(np.log10(max(usual, sizes.max() / 1000)))
-    set_scale, ticks = (ax.set_xscale, ax.xaxis) if axis == "x" else (ax.set_yscale, ax.yaxis)
-    set_scale("symlog", linthresh=linear)
-    ticks.set_major_locator(SymmetricalLogLocator(linthresh=linear, base=10))
-    ticks.set_major_formatter("{x:g}")
-    ticks.set_minor_locator(NullLocator())
+    ax.set_yscale("symlog", linthresh=linear)
+    ax.yaxis.set_major_locator(SymmetricalLogLocator(linthresh=linear, base=10))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_locator(NullLocator())
     return True
 
 

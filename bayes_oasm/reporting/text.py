@@ -53,9 +53,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: Iterable[object]) -> str:
-    """Return "a, b and c"."""
-    *others, last = (shortened(name, 60) for name in names)
+def listed(names: Iterable[object], limit: int = 60) -> str:
+    """Return "a, b and c", with each cut to so many characters."""
+    *others, last = (shortened(name, limit) for name in names)
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -68,7 +68,7 @@ def draw(
         _frame(ax, episodes, np.vstack([means, oracle]), bands)
     else:
         labels[0] += " (baseline)"
-        if show_differences(ax, "y", abs(bands[..., -1]).max(0)):
+        if show_differences(ax, abs(bands[..., -1]).max(0)):
             label += "\n(log scale away from 0)"
         _frame(ax, episodes, means, bands)
     ticks = MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)

@@ -57,7 +57,7 @@ def runs(scores: Scores, figure: Figure) -> None:
                 values = scores.lead(problem, name).values
                 heights = place + 0.7 * (np.arange(len(values)) * 0.618 % 1 - 0.5)
                 ax.scatter(values, heights, 5, colours[name], alpha=0.5, lw=0, rasterized=True)
-        rows = scores.table.loc[[problem.title]].set_index("policy").loc[names]
+        rows = scores.rows_on(problem)
         _forest(ax, scores, rows.assign(filled=rows["verdict"].isin([BETTER, WORSE])), "o", "k")
         ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())  # type: ignore[union-attr]
         ax.set_xlabel(_lead_label(scores), fontsize="small")

@@ -165,18 +165,15 @@ def _advice(scores: Scores, warnings: Sequence[str]) -> Iterator[str]:
 def _some(names: list[str]) -> str:
     """List the first few. Each may be longer than a name."""
     rest = [f"{len(names) - _MOST_NAMED} more"] if len(names) > _MOST_NAMED else []
-    *others, last = (shortened(name) for name in names[:_MOST_NAMED] + rest)
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed(names[:_MOST_NAMED] + rest, limit=120)
 
 
 # Tables
 
 
 def _problems(scores: Scores) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yield each problem's title, and its rows by policy, in the order of the ranking."""
-    for problem in scores.problems:
-        rows = scores.table.loc[[problem.title]].set_index("policy")
-        yield problem.title, rows.loc[scores.ranking["policy"]]
+    """Return each problem's title, with its rows."""
+    return ((problem.title, scores.rows_on(problem)) for problem in scores.problems)
 
 
 def _policy_table(scores: Scores, rows: pd.DataFrame) -> Table:

@@ -120,6 +120,10 @@ class Scores:
         ranking.insert(0, "rank", ranks.astype("Int64"))
         return ranking.sort_values("rank", kind="stable", ignore_index=True)
 
+    def rows_on(self, problem: OnProblem) -> pd.DataFrame:
+        """Return the table's rows of one problem, by policy and in the order of the ranking."""
+        return self.table.loc[[problem.title]].set_index("policy").loc[self.ranking["policy"]]
+
     def _stuck(self, problem: OnProblem, policy: str) -> float:
         usual = np.median(problem.policies[self.baseline].late_regret)
         behind = problem.policies[policy].late_regret - usual
