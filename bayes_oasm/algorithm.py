@@ -14,12 +14,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from bayes_oasm import greedy
 from bayes_oasm.observations import Batch, Numbers, Observations
 from bayes_oasm.protocols import (
     Belief,
+    Costs,
     EpisodeRecord,
     Gains,
     Index,
@@ -32,13 +35,14 @@ from bayes_oasm.protocols import (
     split_update,
 )
 from bayes_oasm.runtime.component import cast_like, pytree, static
+from bayes_oasm.runtime.linalg import put_rows
 from bayes_oasm.runtime.random import EpisodeKeys, among, uniform_at
 from bayes_oasm.runtime.status import Status
 from bayes_oasm.runtime.tracing import repeat
 
-# Returns whether an item is a hit, given the item and its estimated chance.
-Answerer = Callable[[Array, Array], Array]
-_INFINITY = 0x7F800000  # its bits in single precision
+# Returns whether an item is a hit and whether it is answered, given the item and its chance.
+Answerer = Callable[[Array, Array], tuple[Array, Array | bool]]
+NO_PICK = -1  # in place of an item, once none may be picked
 
 
 def play_episode(
@@ -48,19 +52,11 @@ def play_episode(
     inputs: EpisodeInputs,
     answer: Answerer,
 ) -> tuple[PolicyState, EpisodeRecord, UpdateInfo]:
-    """Fit the belief, make K greedy picks, and learn their answers."""
+    """Fit the belief, make up to K greedy picks, and learn their answers."""
     state, info = begin_episode(policy.inference, state, inputs.keys.inference)
     picker = Picker(problem, policy, state, inputs)
     picks, reward = picker.picks(picker.start(), answer)
-    record = EpisodeRecord(
-        episode=inputs.episode,
-        item=picks.item,
-        hit=picks.hit,
-        predicted=picks.predicted,
-        index=picks.index,
-        answered=jnp.ones(problem.budget, bool),
-        reward=reward,
-    )
+    record = picks.record(inputs.episode, reward)
     state = end_episode(policy, state, record, picks.features)
 
     status = info.status | jnp.bitwise_or.reduce(picks.status)
@@ -77,9 +73,13 @@ def begin_episode(inference: Inference, state: PolicyState, key: Array) -> Updat
 def end_episode(
     policy: PreparedPolicy, state: PolicyState, record: EpisodeRecord, features: Array
 ) -> PolicyState:
-    """Learn the episode's answers, given the features that its picks had."""
+    """Learn the episode's answers and skips, given the features that its picks had."""
     pulls = record.answered.astype(float)
-    batch = Batch(features, record.item, pulls, pulls * record.hit)
+    batch = Batch(features, jnp.maximum(record.item, 0), pulls, pulls * record.hit)
+    if (skips := state.skips) is not None:
+        skipped = (record.item != NO_PICK) & ~record.answered
+        state = state._replace(skips=put_rows(skips, batch.item, skips[batch.item] + 1, skipped))
+        batch = batch.padded_last()
     state = observe(policy.inference, state, batch)
     if not isinstance(policy.index, Index):
         return state
@@ -89,7 +89,7 @@ def end_episode(
 def observe(inference: Inference, state: PolicyState, batch: Batch) -> PolicyState:
     """Add answers to the observations, and show them to the inference."""
     observed = cast_like(inference.observe(state.inference, batch), state.inference)
-    return PolicyState(state.observations.add(batch), observed, state.index)
+    return state._replace(observations=state.observations.add(batch), inference=observed)
 
 
 @dataclass(frozen=True)
@@ -110,9 +110,11 @@ class Picker:
             choice = self.choose(progress)
             item, predicted = choice.item, choice.belief.estimate_of(choice.item)
             info = UpdateInfo() if progress.refitted is None else progress.refitted.info
+            hit, answered = answer(item, predicted)
             made = Pick(
                 item=item,
-                hit=answer(item, predicted),
+                hit=hit,
+                answered=(item != NO_PICK) & answered,
                 predicted=predicted,
                 index=choice.index[item],
                 features=choice.features.T[:, item],
@@ -120,50 +122,52 @@ class Picker:
                 outright=choice.outright,
                 status=choice.status | info.status,
             )
-            return self.after(progress, item, made.hit), made
+            return self.after(progress, item, hit, answered), made
 
         # XLA moves what no pick changes out of this loop.
         end, picks = repeat(pick, progress, self.problem.budget, count)
         return picks, self.problem.objective.value(end.memory)
 
     def choose(self, progress: Progress) -> Choice:
-        """Take the available item with the highest score (Equation 19).
+        """Take the available item with the highest score (Equation 19), if there is one.
 
-        An index of +inf outranks every finite one, largest gain first. NaN ranks last, and is
-        reported. Exact ties are broken at random.
+        An index of +inf outranks every finite one, largest gain first, and an item whose index is
+        -inf is never picked. NaN ranks last, and is reported. Exact ties are broken at random.
 
-        Those cases are rare. So scores are compared in single precision, which is faster, and only
-        if none then wins outright does a branch work out the step again, and compare them exactly.
+        Those cases are rare. So only if no item wins outright does a branch work out the step
+        again, and compare the scores exactly.
         """
         features = self.features(progress)
         belief = self.belief(progress, features)
         index = self.index(belief, self.step(progress))
 
         def exactly() -> tuple[Array, Array]:
-            tied, status = best_items(index, self.step(progress), self.policy.scores)
-            return among(uniform_at(self.inputs.keys.ties, progress.pick), tied), status
+            tied, status = greedy.best_items(index, self.step(progress), self.policy.scores)
+            item = among(uniform_at(self.inputs.keys.ties, progress.pick), tied)
+            return jnp.where(tied.any(), item, NO_PICK), status
 
-        ranks = _rounded_ranks(index, self.step(progress), self.policy.scores)
-        is_best = ranks == (best := ranks.max())
-        place = jnp.where(is_best, jnp.arange(len(ranks), dtype="i4"), 0).sum(dtype="i4")
-        outright = (abs(best) < _INFINITY) & (is_best.sum(dtype="i4") == 1)
-        item, status = lax.cond(outright, lambda: (place, jnp.int32(0)), exactly)
+        best, outright = greedy.outright_best(index, self.step(progress), self.policy.scores)
+        item, status = lax.cond(outright, lambda: (best, jnp.int32(0)), exactly)
         return Choice(item, status, outright, features, belief, index)
 
     def start(self) -> Progress:
         """Return the episode before its first pick."""
         seen = Seen.nothing(self.problem.features_t.shape[1], self.inputs.context)
-        refitted = None
+        if self.state.skips is not None:
+            seen = seen._replace(skipped=seen.picked)
+        spent, refitted = None if self.problem.costs is None else jnp.zeros(()), None
         if self.policy.refit == "pick":
             refitted = Updated(self.state, UpdateInfo().as_arrays())
-        progress = Progress(jnp.ones((), int), seen, self.problem.objective.start(), refitted)
+        progress = Progress(
+            jnp.ones((), int), seen, self.problem.objective.start(), spent, refitted
+        )
         return jax.tree.map(jnp.asarray, progress)
 
-    def resume(self, items: Array, hits: Array, count: Array) -> Progress:
-        """Return the episode after the first `count` of these answers."""
+    def resume(self, items: Array, hits: Array, answered: Array, count: Array) -> Progress:
+        """Return the episode after the first `count` of these picks."""
 
         def tell(place: Array, progress: Progress) -> Progress:
-            return self.after(progress, items[place], hits[place])
+            return self.after(progress, items[place], hits[place], answered[place])
 
         return lax.fori_loop(0, count, tell, self.start())
 
@@ -172,10 +176,31 @@ class Picker:
         index = self.policy.index
         if isinstance(index, Index):
             index = partial(index, self.state.index)
-        return jnp.asarray(index(belief, step), float)
+        values = jnp.asarray(index(belief, step), float)
+        if self.state.skips is None:
+            return values
+        answers, _ = self.state.observations.per_item()
+        return greedy.finite_if_only_skipped(values, step.available, answers, self.state.skips)
 
-    def after(self, progress: Progress, item: Array, hit: Array) -> Progress:
-        """Return the episode after one more answer."""
+    def after(
+        self, progress: Progress, item: Array, hit: Array, answered: Array | bool
+    ) -> Progress:
+        """Return the episode after one more pick. A skip only uses up the pick and its cost.
+
+        `NO_PICK` changes nothing, so the choice after it is `NO_PICK` again.
+        """
+        made, before = item != NO_PICK, progress
+        progress = lax.cond(made & answered, lambda: self._told(before, item, hit), lambda: before)
+        seen, spent = progress.seen, progress.spent
+        if seen.skipped is not None:
+            skipped = seen.skipped[item] | (made & jnp.logical_not(answered))
+            seen = seen._replace(skipped=seen.skipped.at[item].set(skipped))
+        if self.problem.costs is not None:
+            spent += made * self.problem.costs.of_items[item]
+        return progress._replace(pick=progress.pick + made, seen=seen, spent=spent)
+
+    def _told(self, progress: Progress, item: Array, hit: Array) -> Progress:
+        """Return the episode once the objective and the policy have this pick's answer."""
         refitted, inference = progress.refitted, self.policy.inference
         if refitted is not None:
             batch = Batch.from_picks(self.features(progress)[item][None], item[None], hit[None])
@@ -186,8 +211,9 @@ class Picker:
                 lambda: begin_episode(inference, observe(inference, state, batch), key),
                 lambda: progress.refitted,
             )
+        seen = progress.seen.after(item, hit)
         memory = self.problem.objective.add(progress.memory, item, hit)
-        return Progress(progress.pick + 1, progress.seen.after(item, hit), memory, refitted)
+        return progress._replace(seen=seen, memory=memory, refitted=refitted)
 
     def belief(self, progress: Progress, features: Array | None = None) -> Belief:
         """Return the belief about all items at this pick, whose `features` may be at hand."""
@@ -198,56 +224,38 @@ class Picker:
 
     def step(self, progress: Progress) -> Step:
         """Return what the index is told about this pick."""
-        keys, offered, picked = self.inputs.keys, self.inputs.offered, progress.seen.picked
+        keys, seen, costs = self.inputs.keys, progress.seen, self.problem.costs
+        available, weight = ~seen.picked, self.answer_chances()
+        if self.inputs.offered is not None:
+            available &= self.inputs.offered
+        if seen.skipped is not None:
+            available &= ~seen.skipped
+        if costs is not None:
+            available, weight = available & costs.fit(progress.spent), weight / costs.of_items
         return Step(
             episode=self.inputs.episode,
             pick=progress.pick,
             budget=self.problem.budget,
-            seen=progress.seen,
-            available=~picked if offered is None else offered & ~picked,
+            seen=seen,
+            available=available,
             key=keys.picks[progress.pick - 1],
             episode_key=keys.episode,
             gains=Gains(*self.problem.objective.gains(progress.memory)),
             horizon=self.problem.horizon,
             run_key=keys.run,
+            weight=weight,
         )
+
+    def answer_chances(self) -> Array | float:
+        """Return each item's chance of being answered, from the skips of the earlier episodes."""
+        if self.state.skips is None:
+            return 1.0
+        return greedy.answer_chances(self.state.observations.per_item()[0], self.state.skips)
 
     def features(self, progress: Progress) -> Array:
         """Return the features at this pick, (items, d)."""
         features, transform = self.problem.features_t.T, self.policy.transform
         return features if transform is None else transform(features, progress.seen)
-
-
-def score(index: Numbers, gains: Gains, is_score: bool = False) -> Numbers:
-    """Return each item's expected gain, with its index as its chance (Equation 19, footnote 1)."""
-    return index if is_score else gains.miss + index * (gains.hit - gains.miss)
-
-
-def best_items(index: Array, step: Step, is_score: bool) -> tuple[Array, Array]:
-    """Return a mask of the available items that tie exactly for the first rank, and a status."""
-    gains, available = step.gains, step.available
-    finite_gains = jnp.isfinite(gains.hit) & jnp.isfinite(gains.miss)
-    infinite = available & finite_gains & (index == jnp.inf)
-    candidates = jnp.where(infinite.any(), infinite, available)
-    scores = score(index, gains, is_score)
-    ranks = jnp.where(finite_gains & jnp.isfinite(index), scores, -jnp.inf)
-    ranks = jnp.where(infinite, gains.hit, ranks)
-    tied = candidates & (ranks == jnp.max(jnp.where(candidates, ranks, -jnp.inf)))
-    status = Status.INDEX_IS_NAN.when((available & jnp.isnan(index)).any())
-    status |= Status.OBJECTIVE_NOT_FINITE.when((available & ~finite_gains).any())
-    return tied, status
-
-
-def _rounded_ranks(index: Array, step: Step, is_score: bool) -> Array:
-    """Return integers in the order of the scores, once those are rounded to single precision.
-
-    Items that are not available get the bits of -inf, and those with an invalid score of +inf.
-    """
-    scores, gains = score(index, step.gains, is_score), step.gains
-    valid = jnp.isfinite(scores) & (jnp.isfinite(gains.hit - gains.miss) if is_score else True)
-    ranks = jnp.where(step.available, jnp.where(valid, scores, jnp.inf), -jnp.inf)
-    bits = lax.bitcast_convert_type(ranks.astype(jnp.float32), jnp.int32)
-    return jnp.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
 
 
 @pytree
@@ -269,6 +277,7 @@ class KnownProblem:
     objective: ObjectiveSteps
     budget: int = static()
     horizon: int | None = static()
+    costs: Costs | None = None
 
 
 @pytree
@@ -285,6 +294,12 @@ class PolicyState(NamedTuple):
     observations: Observations
     inference: State
     index: State = None  # type: ignore[assignment]
+    skips: Numbers | None = None  # (items,) how often each was skipped, if any can be
+
+    def with_skips(self, items: Numbers = (), weights: Numbers | None = None) -> PolicyState:
+        """Return a state that counts skips, with these added on the host."""
+        skips = np.bincount(np.asarray(items, int), weights, self.observations.items).astype(float)
+        return self._replace(skips=skips if self.skips is None else skips + np.asarray(self.skips))
 
 
 class Updated(NamedTuple):
@@ -309,13 +324,14 @@ class Progress(NamedTuple):
     pick: Array  # k, from 1
     seen: Seen
     memory: State  # the objective's
+    spent: Array | None  # if items have costs
     refitted: Updated | None  # with refit="pick", given the answers so far
 
 
 class Choice(NamedTuple):
     """The item of one greedy step, and what it was chosen by."""
 
-    item: Array
+    item: Array  # or `NO_PICK`
     status: Array
     outright: Array  # whether its score was finite, and clearly above all the others
     features: Array  # of all items
@@ -328,9 +344,18 @@ class Pick(NamedTuple):
 
     item: Array
     hit: Array
+    answered: Array
     predicted: Array
     index: Array  # type: ignore[assignment]
     features: Array
-    divergences: Array
-    outright: Array
-    status: Array
+    divergences: Numbers = 0
+    outright: Numbers = False
+    status: Numbers = 0
+
+    def record(self, episode: Numbers, reward: Array) -> EpisodeRecord:
+        """Return an episode's picks as an `Index` gets them, with zeros after its end."""
+        predicted, index = jnp.where(
+            self.item == NO_PICK, 0, jnp.stack([self.predicted, self.index])
+        )
+        hit = self.hit & self.answered
+        return EpisodeRecord(episode, self.item, hit, predicted, index, self.answered, reward)

@@ -21,7 +21,7 @@ from bayes_oasm.objectives.custom import Objective, objective_of
 from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.policy import AnyIndex, BasePolicy, Policy
 from bayes_oasm.problem import Problem, objective_in, setup_of
-from bayes_oasm.protocols import Inference, ObjectiveSteps, State
+from bayes_oasm.protocols import Costs, Inference, ObjectiveSteps, State
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Bools, Floats, Integers
 from bayes_oasm.runtime.compiler import call, float64
@@ -32,7 +32,7 @@ from bayes_oasm.runtime.status import NanIndexWarning
 from bayes_oasm.runtime.tracing import name_of
 from bayes_oasm.states import LogisticStates, PopulationStates
 
-_Answers = frozenset[tuple[int, bool]]
+_Answers = frozenset[tuple[int, bool | None]]  # of items and their states, with None for a skip
 _EPISODES = 20  # that an index plays
 _LONGEST = 8  # picks in a case that an objective is tried on
 _MOST_GAINS = 2**24  # in all cases
@@ -53,13 +53,14 @@ def check_index(
     inference : optional
         The default is `Laplace()`.
     problem : Problem, optional
-        Whose items, objective and budget to use, for an index that expects them. The default
-        has 13 items, 3 features and a budget of 4. States are made up either way.
+        Whose items, objective, budget and costs to use, for an index that expects them. The
+        default has 13 items, 3 features and a budget of 4. States are made up either way, and so
+        are skips if its users skip.
 
     Returns
     -------
     DataFrame
-        The last episode's first pick, as `Episode.explain` gives it.
+        The first pick of the last episode that made one, as `Episode.explain` gives it.
 
     Raises
     ------
@@ -79,8 +80,17 @@ def check_index(
 
 def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
     name = name_of(getattr(policy, "index", policy))
-    agent = Agent(problem.features, problem.objective, problem.budget, policy, horizon=_EPISODES)
+    agent = Agent(
+        problem.features,
+        problem.objective,
+        problem.budget,
+        policy,
+        horizon=_EPISODES,
+        costs=problem.costs,
+        max_cost=problem.max_cost,
+    )
     random, (pulls, wins) = np.random.default_rng(0), np.zeros((2, len(problem.features)))
+    first = None
     for number in range(1, _EPISODES + 1):
         episode = agent.start(context=None if problem.contexts is None else problem.contexts[0])
         tables = []
@@ -93,12 +103,21 @@ def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
                         f"{len(tables[-1])} items at episode {number}, pick {pick}. "
                         + _suspects(pulls[broken], wins[broken], number)
                     )
-                episode.tell(item, random.random() < 0.5)
+                if problem.states.may_skip and random.random() < 0.5:
+                    episode.skip(item, spend=True)
+                else:
+                    episode.tell(item, random.random() < 0.5)
         for item, state in episode.answers.items():
             pulls[int(item)] += 1
             wins[int(item)] += state
         episode.finish()
-    return tables[0]
+        first = tables[0] if tables else first
+    if first is None:
+        raise ValueError(
+            f"the index {name!r} is -inf for every item at the first pick of all {_EPISODES} "
+            "episodes. That means 'do not pick', so it would never make one"
+        )
+    return first
 
 
 def _suspects(pulls: Floats, wins: Floats, episode: int) -> str:
@@ -254,7 +273,8 @@ def brute_force(problem: Problem) -> pd.Series:
     """Return the exact expected return of the greedy oracle and of the best adaptive policy.
 
     Both know the distribution of the states. With independent states and an objective that
-    passes `check_objective`, their ratio is at least 1 - 1/e. With dependent ones it need not be.
+    passes `check_objective`, their ratio is at least 1 - 1/e. With dependent ones it need not be,
+    and with costs it can be near 0. Both see a skip, and keep to the cap on costs.
 
     Parameters
     ----------
@@ -269,24 +289,38 @@ def brute_force(problem: Problem) -> pd.Series:
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
     count, budget, chances = len(problem.features), problem.budget, _chances(problem)
-    if (size := math.comb(count, budget) * 2**budget) > _MOST_OBSERVATIONS:
+    costs = setup_of(problem, None).costs or Costs(np.ones(count), np.inf)
+    cheapest = Costs(np.cumsum(np.sort(costs.of_items)), costs.cap)
+    budget, outcomes = min(budget, int(cheapest.fit(0).sum())), 2 + problem.states.may_skip
+    if (size := math.comb(count, budget) * outcomes**budget) > _MOST_OBSERVATIONS:
         raise ValueError(
             f"problem has {size:,} possible observations, and brute force stops at "
             f"{_MOST_OBSERVATIONS:,}. Use fewer items or a smaller budget"
         )
-    value = _values(objective_in(problem).steps, count, budget)
+    values = _values(objective_in(problem).steps, count, budget)
+
+    def value(seen: _Answers) -> float:
+        return values[frozenset(answer for answer in seen if answer[1] is not None)]
 
     @functools.cache
     def expected(seen: _Answers, greedy: bool) -> float:
+        picked = [item for item, _ in seen]
         if len(seen) == budget:
-            return value[seen]
-        chance, options = chances(seen), []
-        for item in sorted(set(range(count)) - {item for item, _ in seen}):
-            both = (chance[item], seen | {(item, True)}), (1 - chance[item], seen | {(item, False)})
-            options.append([(weight, after) for weight, after in both if weight > 0])
+            return value(seen)
+        if not len(
+            items := np.setdiff1d(costs.fit(costs.of_items[picked].sum()).nonzero(), picked)
+        ):
+            return value(seen)
+        weights = chances(seen)
+        options = [
+            [(w[item], seen | {(item, state)}) for state, w in weights.items() if w[item] > 0]
+            for item in items.tolist()
+        ]
         if greedy:  # which breaks ties at random
-            ahead = np.array([sum(w * value[after] for w, after in option) for option in options])
-            options = list(itertools.compress(options, np.isclose(ahead, ahead.max(), 1e-12, 0)))
+            ahead = np.array([sum(w * value(after) for w, after in option) for option in options])
+            rates = (ahead - value(seen)) / costs.of_items[items]
+            slack = 1e-12 * np.abs(ahead / costs.of_items[items]).max()
+            options = list(itertools.compress(options, rates >= rates.max() - slack))
         ends = [sum(w * expected(after, greedy) for w, after in option) for option in options]
         return float(np.mean(ends) if greedy else max(ends))
 
@@ -296,34 +330,39 @@ def brute_force(problem: Problem) -> pd.Series:
     )
 
 
-def _chances(problem: Problem) -> Callable[[_Answers], Floats]:
+def _chances(problem: Problem) -> Callable[[_Answers], dict[bool | None, Floats]]:
+    """Return each item's chance of each state or of a skip, given the picks so far."""
     states = problem.states
     if overrides(states, ["init", "chances", "oracle"]):
         raise ValueError("brute force cannot enumerate states of your own")
     if isinstance(states, PopulationStates):
+        users = {True: states.table == 1, False: states.table == 0, None: np.isnan(states.table)}
 
-        def given(seen: _Answers) -> Floats:
-            agree = states.table[:, [item for item, _ in seen]] == [state for _, state in seen]
-            return states.table[agree.all(axis=1)].mean(axis=0)
+        def given(seen: _Answers) -> dict[bool | None, Floats]:
+            agree = np.ones(len(states.table), bool)
+            for item, state in seen:
+                agree &= users[state][:, item]
+            return {state: own[agree].mean(axis=0) for state, own in users.items()}
 
         return given
     if not isinstance(states, LogisticStates) or problem.contexts is not None:
         raise ValueError("problem must have PopulationStates, or LogisticStates and no contexts")
     chance = states.init(setup_of(problem, None), RunKeys.from_seed(0, 0).world()).chance
-    return lambda seen: chance
+    return lambda seen: {True: chance, False: 1 - chance}
 
 
 def _values(steps: ObjectiveSteps, count: int, budget: int) -> dict[_Answers, float]:
     """Return f of every set of up to `budget` answers."""
     every = [
         (items, states)
-        for size in range(1, budget + 1)
+        for size in range(budget + 1)
         for items in itertools.combinations(range(count), size)
         for states in itertools.product((False, True), repeat=size)
     ]
     sizes = np.array([len(items) for items, _ in every])
     items, states = (
-        np.array([np.resize(part, budget) for part in side]) for side in zip(*every, strict=True)
+        np.array([np.resize(part, budget) for part in side], kind)
+        for side, kind in zip(zip(*every, strict=True), (int, bool), strict=True)
     )
     values = np.asarray(call(_evaluate, steps, items, states, sizes)).tolist()
     return {

@@ -55,6 +55,14 @@ class Batch(NamedTuple):
             *(np.pad(x, [(0, capacity - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in parts)
         )
 
+    def padded_last(self) -> "Batch":
+        """Return the same rows, with those that have pulls first and in order."""
+        real, places = self.pulls > 0, jnp.arange(len(self.pulls))
+        earlier = jnp.sum(real & (places < places[:, None]), axis=1)  # a kernel has no sort
+        moved_to = jnp.where(real, earlier, real.sum() + places - earlier)
+        order = jnp.sum(places * (moved_to == places[:, None]), axis=1)
+        return Batch(*(part[order] for part in self))
+
     def sum(self, function: Callable[["Batch"], T], size: int = 0) -> T:
         """Return `function(self)`, so that a fit can take a batch in place of `Observations`."""
         return function(self)
@@ -141,6 +149,11 @@ class Observations(abc.ABC):
     @property
     def wins(self) -> Array:
         return self.table.wins
+
+    @property
+    @abc.abstractmethod
+    def items(self) -> int:
+        """How many items there are."""
 
     @abc.abstractmethod
     def per_item(self) -> tuple[Array, Array]:
@@ -242,6 +255,10 @@ class ItemCounts(Observations):
         added = self._written(batch, rows, unseen)
         return replace(added, row_of=linalg.put_rows(self.row_of, batch.item, rows, real))
 
+    @property
+    def items(self) -> int:
+        return len(self.row_of)
+
     def per_item(self) -> tuple[Array, Array]:
         seen = self.row_of >= 0
         pulls, wins = (jnp.where(seen, x[self.row_of], 0.0) for x in (self.pulls, self.wins))
@@ -276,6 +293,10 @@ class ObservationLog(Observations):
 
     def discounted(self, keep: Array) -> Self:
         return replace(super().discounted(keep), counts=keep * self.counts)
+
+    @property
+    def items(self) -> int:
+        return int(self.counts.shape[1])
 
     def per_item(self) -> tuple[Array, Array]:
         return self.counts[0], self.counts[1]
@@ -365,11 +386,12 @@ def _episode_capacity(rows: int, budget: int) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """Answers, episode after episode and in order within each."""
+    """Picks, episode after episode and in order within each."""
 
     ids: list[str]  # of the items, as text
     item: Integers  # positions among the ids
     hit: Bools
+    answered: Bools  # false for a skip, which is no hit
     episode: Integers  # 0, 1, 2, ... without gaps
     propensity: Floats | None = None  # NaN where the log has none
     contexts: Floats | None = None  # a row for each episode
@@ -382,7 +404,7 @@ class Log:
         return len(self.item)
 
     def __repr__(self) -> str:
-        return f"Log({len(self):,} answers in {self.episodes:,} episodes)"
+        return f"Log({len(self):,} picks in {self.episodes:,} episodes)"
 
     @property
     def episodes(self) -> int:
@@ -391,7 +413,7 @@ class Log:
 
     @property
     def pick(self) -> Integers:
-        """Each answer's place in its episode, from 0."""
+        """Each pick's place in its episode, from 0."""
         return places_within(self.episode)
 
     def select(self, episodes: Bools) -> "Log":
@@ -401,6 +423,7 @@ class Log:
             self,
             item=self.item[rows],
             hit=self.hit[rows],
+            answered=self.answered[rows],
             episode=(np.cumsum(episodes) - 1)[self.episode[rows]],
             propensity=None if self.propensity is None else self.propensity[rows],
             contexts=None if self.contexts is None else self.contexts[episodes],

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import Stepwise, objective_of
-from bayes_oasm.protocols import Setup, States
+from bayes_oasm.protocols import Costs, Setup, States
 from bayes_oasm.reporting.text import first_labels
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Labels, instance_hint, labels_of
@@ -34,6 +34,38 @@ class Catalogue(NamedTuple):
         return cls(values, items, columns, objective_of(objective, len(values), items), picks)
 
 
+def checked_costs(
+    costs: ArrayLike | None, max_cost: float | None, count: int, items: Labels | None
+) -> Costs | None:
+    """Check a user's arguments, and return the costs in the order of the items."""
+    if costs is None:
+        if max_cost is not None:
+            raise ValueError("max_cost needs costs, one for each item")
+        return None
+    values = checks.real_array("costs", costs, ("item",))
+    checks.refuse("costs", costs, ("item",), values <= 0, "zero or negative")
+    checks.refuse("costs", costs, ("item",), (values < 1e-100) | (values > 1e100), "extreme")
+    if len(values) != count:
+        raise ValueError(f"costs has {len(values)} values, but features has {count} items")
+    order = checks.matching("costs", labels_of("costs", costs, 0), items, "features' items")
+    values = values if order is None else values[order]
+    values.flags.writeable = False
+    checked = Costs(values, np.inf if max_cost is None else checks.positive("max_cost", max_cost))
+    if not checked.fit(0).any():
+        raise ValueError(
+            f"max_cost is {checked.cap:g}, but the cheapest item costs {values.min():g}, so no "
+            "episode could make a pick"
+        )
+    return checked
+
+
+def describe_costs(costs: Costs) -> str:
+    """Return the range of the costs and their cap, in words."""
+    low, high = costs.of_items.min(), costs.of_items.max()
+    cap = f"at most {costs.cap:g} an episode" if costs.cap < np.inf else "with no cap"
+    return f"{low:g}{f' to {high:g}' if high > low else ''} a pick, {cap}"
+
+
 class Problem:
     """Pick `budget` items one after another, seeing each one's state, to maximise an objective.
 
@@ -45,7 +77,7 @@ class Problem:
     objective : Coverage, FacilityLocation, ProbabilisticCoverage, TopK or Objective
         Or any object with the methods `start`, `gains`, `add` and `value`.
     budget : int, from 1 to the number of items
-        K, the picks per episode.
+        K, the most picks in an episode.
     states : LogisticStates, PriorStates, PopulationStates or States of your own
         How the simulated world answers. Policies never see it.
     contexts : array or DataFrame, shape (users, c), optional
@@ -55,6 +87,11 @@ class Problem:
     description : str
         Where the problem came from and what was chosen, one fact to a line. Printing the problem
         shows it, and results and their report keep it.
+    costs : array or Series, shape (items,), optional
+        What a pick of each item costs, answered or not; above 0. The greedy step then takes the
+        largest score per unit of cost.
+    max_cost : float, optional
+        The most that an episode may spend. It ends early once no item fits.
     """
 
     def __init__(
@@ -66,6 +103,8 @@ class Problem:
         contexts: ArrayLike | None = None,
         *,
         description: str = "",
+        costs: ArrayLike | None = None,
+        max_cost: float | None = None,
     ) -> None:
         if not isinstance(description, str):
             raise ValueError(f"description must be text, not {type(description).__name__}")
@@ -74,6 +113,7 @@ class Problem:
         self._features, self._budget = catalogue.features, catalogue.budget
         self._objective, items, columns = catalogue.objective, catalogue.items, catalogue.columns
         count, size = self._features.shape
+        self._costs = checked_costs(costs, max_cost, count, items)
         if not isinstance(states, States):
             given = instance_hint(states) if isinstance(states, type) else type(states).__name__
             raise ValueError(
@@ -103,8 +143,18 @@ class Problem:
 
     @property
     def budget(self) -> int:
-        """K, the picks per episode."""
+        """K, the most picks in an episode."""
         return self._budget
+
+    @property
+    def costs(self) -> NDArray[np.float64] | None:
+        """The costs, as a read-only array in the features' order, or None."""
+        return None if self._costs is None else self._costs.of_items
+
+    @property
+    def max_cost(self) -> float | None:
+        """The most that an episode may spend, or None."""
+        return None if self._costs is None or self._costs.cap == np.inf else self._costs.cap
 
     @property
     def states(self) -> States:
@@ -143,8 +193,9 @@ class Problem:
 
     def __repr__(self) -> str:
         count, size = self._features.shape
+        costs = "" if self._costs is None else f"costs of {describe_costs(self._costs)}, "
         return (
-            f"Problem({count} items, {size} features, budget={self._budget}, "
+            f"Problem({count} items, {size} features, budget={self._budget}, {costs}"
             f"{self._objective!r}, {self._states!r})"
         )
 
@@ -158,6 +209,8 @@ class Problem:
             "Objective": repr(self.objective),
             "States": repr(self._states),
         }
+        if self._costs is not None:
+            facts["Costs"] = describe_costs(self._costs)
         return Document(
             "Problem", [Facts(facts), *map(Text, self._description.splitlines())]
         ).view()
@@ -165,7 +218,9 @@ class Problem:
 
 def setup_of(problem: Problem, horizon: int | None) -> Setup:
     """Return what the problem's states and policies are prepared for."""
-    return Setup(problem.features, problem.budget, horizon, problem.contexts)
+    costs = None if problem.costs is None else Costs(problem.costs, problem.max_cost or np.inf)
+    setup = Setup(problem.features, problem.budget, horizon, problem.contexts)
+    return setup._replace(costs=costs, may_skip=problem.states.may_skip)
 
 
 def objective_in(problem: Problem) -> BaseObjective:

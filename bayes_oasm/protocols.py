@@ -27,6 +27,17 @@ _POSTERIORS = "bo.Laplace(), bo.NUTS() or bo.SVI()"
 _FITTING = ("init", "update", "belief", "observe")  # the methods that decide what is believed
 
 
+class Costs(NamedTuple):
+    """What a pick of each item costs, and the most that an episode may spend."""
+
+    of_items: Numbers
+    cap: float  # which may be infinite
+
+    def fit(self, spent: Numbers) -> Numbers:
+        """Return which items an episode can still pay for. Three of 0.1 fit a cap of 0.3."""
+        return spent + self.of_items <= self.cap * (1 + 1e-12)
+
+
 class Setup(NamedTuple):
     """What an inference, an index or the states know before the first episode.
 
@@ -46,6 +57,9 @@ class Setup(NamedTuple):
     initial_items : int or None
         For an agent, how many items it began with. They are the first rows of `features`, so what
         is computed from them alone stays the same when items are added.
+    costs : Costs or None
+    may_skip : bool
+        Whether simulated users leave some picks unanswered.
     """
 
     features: Floats
@@ -54,6 +68,8 @@ class Setup(NamedTuple):
     contexts: Floats | None = None
     summaries: bool = False
     initial_items: int | None = None
+    costs: Costs | None = None
+    may_skip: bool = False
 
     @property
     def context(self) -> Floats | None:
@@ -62,11 +78,15 @@ class Setup(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """The episode so far, as two boolean arrays over all items, and the user's context."""
+    """The episode so far, as two boolean arrays over all items, and the user's context.
+
+    `picked` holds only the picks that were answered, so that no skip passes for a miss.
+    """
 
     picked: Numbers
     hit: Numbers
     context: Numbers | None = None
+    skipped: Numbers | None = None  # the other picks, once skips are counted
 
     @classmethod
     def nothing(cls, items: int, context: Numbers | None) -> "Seen":
@@ -76,7 +96,7 @@ class Seen(NamedTuple):
     def after(self, item: Array, hit: Array) -> "Seen":
         """Return the episode after one more answer."""
         picked, hits = jnp.asarray(self.picked), jnp.asarray(self.hit)
-        return Seen(picked.at[item].set(True), hits.at[item].set(hit), self.context)
+        return self._replace(picked=picked.at[item].set(True), hit=hits.at[item].set(hit))
 
 
 class Gains(NamedTuple):
@@ -99,17 +119,18 @@ class Step(NamedTuple):
     gains: Gains
     horizon: int | None
     run_key: Array  # the same for all episodes of the run
+    weight: Array | float = 1.0  # of each score: the item's chance of being answered over its cost
 
 
 class EpisodeRecord(NamedTuple):
     """What happened in an episode. All but `episode` and `reward` have shape (K,)."""
 
     episode: Numbers
-    item: Numbers
+    item: Numbers  # -1 after the episode's end
     hit: Numbers
     predicted: Numbers  # the item's estimated chance before its answer was seen
     index: Numbers  # type: ignore[assignment]  # the item's index when it was picked
-    answered: Numbers  # false for the picks that a live episode did not use
+    answered: Numbers  # false for a skip, and after the episode's end
     reward: Numbers
 
 
@@ -408,6 +429,7 @@ class RunTruth(NamedTuple):
     transformed: bool = False  # whether theta belongs to a transform of the features
     from_prior: bool = False  # whether theta was drawn for this run
     population: bool = False  # whether a user's row tells every state
+    answer_chance: Floats | None = None  # (items,) if users skip. `chance` is then given an answer
 
 
 class States(Component, abc.ABC):
@@ -434,6 +456,19 @@ class States(Component, abc.ABC):
     def oracle(self, world: State, user: User, seen: Seen) -> Array:
         """Return the chances that the oracle uses. The default is the user's own."""
         return self.chances(world, user)
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether users leave some picks unanswered. If not, the next two methods return None."""
+        return False
+
+    def answers(self, world: State, user: User) -> Array | None:
+        """Return which items this user answers."""
+        return None
+
+    def oracle_answers(self, world: State, user: User, seen: Seen) -> Array | None:
+        """Return each item's chance of being answered, as the oracle knows it."""
+        return None
 
     def row(self, world: State, key: Array, rows: int) -> Array:
         """Return which of the rows of the contexts belongs to the user with that key."""

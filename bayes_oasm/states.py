@@ -150,6 +150,7 @@ class PopulationWorld(NamedTuple):
     likes: Numbers  # (words, items): the users for whom each item is a hit
     everyone: Numbers  # (words,)
     users: int
+    answers: Numbers | None = None  # (words, items): those who answer each item, if not all do
 
 
 class PopulationStates(States):
@@ -160,30 +161,40 @@ class PopulationStates(States):
     Parameters
     ----------
     table : array or DataFrame, shape (users, items)
-        Booleans, 0/1 or -1/1. A DataFrame's columns are matched to the features' index.
+        Booleans, 0/1 or -1/1, and NaN where that user skips that item. A DataFrame's columns are
+        matched to the features' index.
     """
 
     differs_by_run: ClassVar[bool] = False
 
     def __init__(self, table: ArrayLike) -> None:
         axes = ("user", "item")
-        values = checks.real_array("table", table, axes)
-        checks.refuse("table", table, axes, ~np.isin(values, (-1, 0, 1)), "not yes-or-no")
+        values = checks.real_array("table", table, axes, gaps=True)
+        gaps = np.isnan(values)
+        checks.refuse("table", table, axes, ~np.isin(values, (-1, 0, 1)) & ~gaps, "not yes-or-no")
         if (values == 0).any() and (values == -1).any():
             raise ValueError(
-                "table mixes -1, 0 and 1. Every state must be known: use booleans, 0/1 or -1/1."
+                "table mixes -1, 0 and 1. Use booleans, 0/1 or -1/1, and NaN for a skip."
             )
-        self._table = values > 0
+        if gaps.all():
+            raise ValueError("table has only gaps, so no user would answer any item")
+        self._table: Bools | Floats = values > 0
+        if gaps.any():
+            self._table = np.where(gaps, np.nan, self._table)
         self._table.flags.writeable = False
         self._users, self._items = (checks.user_labels(table), labels_of("table", table, 1))
 
     @property
-    def table(self) -> Bools:
-        """Every user's state of every item."""
+    def table(self) -> Bools | Floats:
+        """Every user's state of every item: booleans, or with skips 0, 1 and NaN."""
         return self._table
 
+    @property
+    def may_skip(self) -> bool:
+        return self._table.dtype != bool
+
     def __repr__(self) -> str:
-        return f"PopulationStates({len(self._table)} users, {self._table.mean():.0%} hits)"
+        return f"PopulationStates({len(self._table)} users, {shares_of(self._table)})"
 
     def for_items(
         self, shape: tuple[int, ...], items: Labels | None, columns: Labels | None
@@ -206,25 +217,65 @@ class PopulationStates(States):
 
     def init(self, setup: Setup, key: Array) -> PopulationWorld:
         everyone = pack_bits(np.ones((len(self._table), 1), bool))[:, 0]
-        return PopulationWorld(pack_bits(self._table), everyone, len(self._table))
+        likes = pack_bits(self._table == 1)
+        answers = pack_bits(~np.isnan(self._table)) if self.may_skip else None
+        return PopulationWorld(likes, everyone, len(self._table), answers)
 
     def row(self, world: PopulationWorld, key: Array, rows: int) -> Array:
         return below(uniform_at(key, 0), world.users)
 
     def chances(self, world: PopulationWorld, user: User) -> Array:
-        bits = world.likes[user.row // 64] >> (user.row % 64).astype(jnp.uint64)
-        return (bits & 1).astype(float)
+        return _bits_of(user, world.likes).astype(float)
+
+    def answers(self, world: PopulationWorld, user: User) -> Array | None:
+        return None if world.answers is None else _bits_of(user, world.answers) > 0
 
     def oracle(self, world: PopulationWorld, user: User, seen: Seen) -> Array:
-        """Return each item's share among the users who agree with the answers (Equation 6)."""
-        wrong = jnp.where(seen.hit, ~world.likes, world.likes)
-        differ = jnp.where(seen.picked, wrong, jnp.uint64(0))
-        # Never empty: the episode's own user agrees with everything seen.
-        agree = world.everyone & ~lax.reduce(differ, np.uint64(0), lax.bitwise_or, (1,))
-        return count_bits(world.likes & agree[:, None]) / count_bits(agree)
+        """Return each item's share among the users who agree so far and answer it (Equation 6)."""
+        agree = _agreeing(world, seen)[:, None]
+        answer = agree if world.answers is None else world.answers & agree
+        return count_bits(world.likes & agree) / jnp.maximum(count_bits(answer), 1)
+
+    def oracle_answers(self, world: PopulationWorld, user: User, seen: Seen) -> Array | None:
+        if world.answers is None:
+            return None
+        agree = _agreeing(world, seen)[:, None]
+        return count_bits(world.answers & agree) / count_bits(agree)
 
     def truth(self, world: PopulationWorld) -> RunTruth:
-        return RunTruth(self._table.mean(axis=0), population=True)
+        if not self.may_skip:
+            return RunTruth(self._table.mean(axis=0), population=True)
+        chance, answered = shares_by_item(self._table)
+        return RunTruth(chance, population=True, answer_chance=answered)
 
     def describe(self) -> dict[str, object]:
         return {"users": len(self._table)}
+
+
+def _bits_of(user: User, sets: Numbers) -> Array:
+    return (sets[user.row // 64] >> (user.row % 64).astype(jnp.uint64)) & 1
+
+
+def _agreeing(world: PopulationWorld, seen: Seen) -> Array:
+    """Return the users with the episode's answers and skips. Its own user is always one."""
+    wrong = jnp.where(seen.hit, ~world.likes, world.likes)
+    if world.answers is not None:
+        wrong |= ~world.answers
+    differ = jnp.where(seen.picked, wrong, jnp.uint64(0))
+    if world.answers is not None and seen.skipped is not None:
+        differ = jnp.where(seen.skipped, world.answers, differ)
+    return world.everyone & ~lax.reduce(differ, np.uint64(0), lax.bitwise_or, (1,))
+
+
+def shares_by_item(table: Bools | Floats) -> tuple[Floats, Floats]:
+    """Return each item's share of hits among its answers (NaN with none), and of answers."""
+    answers = np.sum(~np.isnan(table), axis=0)
+    with np.errstate(invalid="ignore"):
+        return np.sum(table == 1, axis=0) / answers, answers / len(table)
+
+
+def shares_of(table: Bools | Floats) -> str:
+    """Return how much of a population's table is hits and skips, in words."""
+    if not (skips := np.isnan(table).mean()):
+        return f"{table.mean():.0%} hits"
+    return f"{100 * skips:.3g}% skips and {np.nanmean(table):.0%} hits among the answers"

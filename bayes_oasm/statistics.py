@@ -1,7 +1,7 @@
 """Returns and regrets with their uncertainty over runs, and numerical trouble in words."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
+from bayes_oasm.protocols import Costs
 from bayes_oasm.runtime.status import Status, explanations
 
 Timings = dict[str, dict[str, float]]  # seconds and compile_seconds, by policy
@@ -62,6 +63,24 @@ def regret(data: xr.Dataset) -> xr.DataArray:
     return -(data["reward"] - data["oracle_reward"]).cumsum("episode") + 0.0
 
 
+def costs_of(data: xr.Dataset, settings: dict[str, Any]) -> Costs | None:
+    """Return the problem's costs and their cap."""
+    return Costs(data["cost"].values, settings["max_cost"] or np.inf) if "cost" in data else None
+
+
+def use_of_picks(data: xr.Dataset) -> pd.DataFrame:
+    """Return each policy's mean `picks`, `skips` and `cost` in an episode, where they tell any."""
+    items, means = data["item"].values, {}
+    if not data["answered"].all() or "cost" in data:
+        means["picks"] = (items >= 0).sum(axis=-1)
+    if (skipped := (items >= 0) & ~data["answered"].values).any():
+        means["skips"] = skipped.sum(axis=-1)
+    if "cost" in data:
+        means["cost"] = np.sum(data["cost"].values[items], axis=-1, where=items >= 0)
+    index = pd.Index(data["policy"].values.tolist(), name="policy")
+    return pd.DataFrame({name: each.mean(axis=(1, 2)) for name, each in means.items()}, index)
+
+
 def summarise(data: xr.Dataset, timings: Timings, baseline: str | None) -> pd.DataFrame:
     """Return one row per policy, at the last episode."""
     names = data["policy"].values.tolist()
@@ -79,7 +98,7 @@ def summarise(data: xr.Dataset, timings: Timings, baseline: str | None) -> pd.Da
         columns[name] = [timings[policy][name] for policy in names]
     columns["divergences"] = data["divergences"].sum(("run", "episode")).values
     columns["failures"] = (data["status"] != 0).sum(("run", "episode")).values
-    return pd.DataFrame(columns, index=pd.Index(names, name="policy"))
+    return pd.DataFrame(columns, index=pd.Index(names, name="policy")).join(use_of_picks(data))
 
 
 def failure_messages(data: xr.Dataset) -> Iterator[str]:

@@ -21,6 +21,7 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.features import AdaptiveFeatures, Interactions
 from bayes_oasm.inference.counts import Counts
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
@@ -66,7 +67,7 @@ from bayes_oasm.variants.thompson import (
 
 Code = Mapping[str, list[Any]]  # the user's functions, classes and objects, by name
 
-VERSIONS = {"results": 4, "agent": 4, "fit": 1}  # the newest of each kind
+VERSIONS = {"results": 5, "agent": 5, "fit": 2}  # the newest of each kind
 _CHECKED_SINCE = {"results": 3, "agent": 2, "fit": 1}
 _MAY_BE_CUT = {"policy", "run", "episode"}
 # After it comes the CRC of all that is before. netCDF readers ignore both, and writers drop them.
@@ -74,7 +75,7 @@ _END = b"bayes-oasm CRC"
 _UNSAVABLE = re.compile(r"[\x00\ud800-\udfff]")
 _AXES = ("policy", "run", "episode", "pick")
 _REQUIRED = {
-    **dict.fromkeys(("item", "state", "predicted"), _AXES),
+    **dict.fromkeys(("item", "state", "answered", "predicted"), _AXES),
     **dict.fromkeys(("reward", "status", "divergences"), _AXES[:3]),
     "oracle_reward": ("run", "episode"),
     "features": ("candidate", "feature"),
@@ -149,6 +150,9 @@ def read(path: Path) -> tuple[str, xr.Dataset]:
             saved = {name: _Checksum(dict(sizes), crc) for name, (sizes, crc) in listed}
         if edit := _first_edit(saved, _checksums(dataset)):
             raise ValueError(f"{path} is damaged or was edited: {edit}")
+    if kind == "results" and version < 5:  # in which every pick was answered
+        for name in [x for x in map(str, dataset) if re.fullmatch(r"(log\d+_)?state", x)]:
+            dataset[name.replace("state", "answered")] = xr.ones_like(dataset[name])
     return kind, dataset.drop_encoding()
 
 
@@ -283,8 +287,11 @@ def _check_results(data: xr.Dataset, settings: dict[str, Any]) -> None:
         raise ValueError(f"its policies {names} are not those that were run")
     if data.sizes["episode"] > settings["episodes"]:
         raise ValueError(f"it has more than the {settings['episodes']} episodes that were run")
-    if items.min() < 0 or items.max() >= data.sizes["candidate"] or not np.diff(items).all():
+    repeated = (np.diff(items) == 0) & (items[..., 1:] != NO_PICK)
+    if items.min() < NO_PICK or items.max() >= data.sizes["candidate"] or repeated.any():
         raise ValueError("some of its picks are no items, or repeat within an episode")
+    if np.any(data["answered"].values & (data["item"].values == NO_PICK)):
+        raise ValueError("some of its picks are no items, yet have an answer")
 
 
 def with_objective(dataset: xr.Dataset, objective: BaseObjective) -> xr.Dataset:

@@ -81,3 +81,38 @@ def contextual_problem():
 def with_taste(features, seen):
     taste = features @ (seen.hit @ features)
     return jnp.column_stack([features, taste, features[:, 0] * seen.context[0]])
+
+
+def questionnaire(gaps=True, costs=True, seed=0):
+    """Eight items with no exact ties. Nobody answers the last, which covers the most."""
+    random = np.random.default_rng(seed)
+    features = random.normal(size=(8, 2))
+    covers = (random.random((8, 30)) < 0.2) | np.eye(8, 30, dtype=bool)
+    covers[-1, ::2] = True
+    objective = bo.Coverage(covers, random.uniform(0.5, 2, 30), miss=0.1)
+    table = 1.0 * (random.random((90, 8)) < 1 / (1 + np.exp(features @ [-1, 0.5])))
+    if gaps:
+        table[random.random(table.shape) > [0.7, 0.3, 0.6, 0.7, 0.5, 0.8, 0.4, 0]] = np.nan
+    limits = {"costs": [1, 1.5, 2, 3, 2, 2.5, 1, 2], "max_cost": 5} if costs else {}
+    return bo.Problem(features, objective, 4, bo.PopulationStates(table), **limits)
+
+
+def agent_for(problem, policy, **settings):
+    limits = {"costs": problem.costs, "max_cost": problem.max_cost}
+    return bo.Agent(
+        problem.features, problem.objective, problem.budget, policy, **limits, **settings
+    )
+
+
+def interview(agent, user, spend=True):
+    """Play an episode with a row of a table that has gaps. Return the items asked, and f."""
+    episode, asked = agent.start(), []
+    for item in episode:
+        asked.append(item)
+        if np.isnan(user[item]):
+            episode.skip(item, spend=spend)
+        else:
+            episode.tell(item, user[item])
+    value = episode.value
+    episode.finish()
+    return asked, value

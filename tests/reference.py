@@ -1,7 +1,7 @@
 """The paper's mathematics in plain NumPy and SciPy. Nothing here uses the package's own code."""
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, stats
 from scipy.special import expit, log_expit
 
 
@@ -122,6 +122,46 @@ def linoasm(problem, answer, episodes, rho, regularization=1.0, norm_bound=None)
         picks, states = picks + items, states + answers
         estimates.append(expit(features[items] @ theta))
     return np.reshape(picks, (episodes, -1)), np.array(estimates), projections
+
+
+def answer_chances(answers, skips):
+    """The manual's estimate of each item's chance of being answered."""
+    if not skips.any():
+        return np.ones(len(skips))
+    size = answers + skips + 10
+    usual = np.sum(skips / size) / (1 + np.sum((answers + skips) / size))
+    posterior = stats.beta(answers + 10 * (1 - usual), skips + 10 * usual)
+    by_chance = np.where(answers > 0, 1, (1 - posterior.mean()) ** skips)
+    answerable = by_chance / (by_chance + 0.02 * (1 - by_chance))
+    return np.minimum(posterior.mean() + posterior.std(), 1) * answerable
+
+
+def questionnaire(problem, users, rho, allowed=lambda t, k: True):
+    """LinOASM on these rows of a table with gaps. Return the picks, padded by -1, and rewards."""
+    features, count = problem.features, len(problem.features)
+    costs = np.ones(count) if problem.costs is None else problem.costs
+    told, states, skips, picks, rewards = [], [], np.zeros(count), [], []
+    for t, user in enumerate(users, 1):
+        seen = features[told]
+        norms = np.sqrt(np.diag(features @ np.linalg.inv(gram(seen, 1.0)) @ features.T))
+        index = expit(features @ mle(seen, np.array(states))) + rho * norms
+        weight = answer_chances(np.bincount(told, minlength=count), skips) / costs
+        asked, items, answers = [], [], []
+        for k in range(1, problem.budget + 1):
+            score = scores(problem.objective, items, answers, index) * weight
+            fits = costs[asked].sum() + costs <= (problem.max_cost or np.inf)
+            score[~(fits & allowed(t, k))] = score[asked] = -np.inf
+            if score.max() == -np.inf:
+                break
+            asked.append(item := score.argmax())
+            if np.isnan(user[item]):
+                skips[item] += 1
+            else:
+                items, answers = [*items, item], [*answers, user[item] == 1]
+        told, states = told + items, states + answers
+        picks.append(asked + [-1] * (problem.budget - len(asked)))
+        rewards.append(value(problem.objective, items, answers))
+    return np.array(picks), np.array(rewards)
 
 
 class Quadrature:

@@ -21,7 +21,9 @@ RANKINGS = [
     ([1.0, INF, INF], [9, 0, 2], [0, 0, 0], [1, 1, 0], {1}, False),
     ([1.0, 0.5, INF], [1, 9, 2], [0, 0, 0], [1, 1, 0], {1}, False),
     ([0.5, 1.0, 0.1], [2, 1, 1], [0, 0, 0], [1, 1, 1], {0, 1}, False),
-    ([-INF, -INF, 1], [0, 1, 1], [0, 0, 0], [1, 1, 0], {0, 1}, False),
+    ([-INF, -INF, 1], [0, 1, 1], [0, 0, 0], [1, 1, 0], {None}, False),
+    ([-INF, NAN, -INF], [9, 1, 1], [9, 0, 0], [1, 1, 1], {1}, True),
+    ([-INF, -1e300, 1], [9, 1, 1], [9, 0, 0], [1, 1, 0], {1}, False),
     ([1.0, 1 + 1e-14, 0.5], [1, 1, 1], [0, 0, 0], [1, 1, 1], {1}, False),
     ([-2.0, -1.0, -3.0], [1, 1, 1], [0, 0, 0], [1, 1, 1], {1}, False),
     ([1e-70, -1e-70, 2e-70], [1, 1, 1], [0, 0, 0], [1, 1, 1], {2}, False),
@@ -60,7 +62,7 @@ def test_ranking(agent, case):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         picks = [agent.start(available=items).ask() for _ in range(20)]
-    assert {item - 3 * case for item in picks} == winners
+    assert {None if item is None else item - 3 * case for item in picks} == winners
     assert ["index was NaN" in str(one.message) for one in caught] == [True] * 20 * reported
 
 

@@ -124,8 +124,8 @@ def calibrate(
     """Measure how often each confidence interval holds the items' true chances.
 
     Every interval is computed on every policy's history, with that policy's prior or penalty.
-    For a population, an item's true chance is its share of the users. The credible intervals use a
-    policy's own model. With a transform, intervals are for an episode's first pick.
+    For a population, an item's true chance is its share among the users who answer it. The credible
+    intervals use a policy's own model. With a transform, they are for an episode's first pick.
 
     Parameters
     ----------

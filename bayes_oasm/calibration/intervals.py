@@ -47,6 +47,10 @@ class Interval(NamedTuple):
         """Compare logits, since chances far out in a tail all round to 1."""
         return cls(expit(low), expit(high), (low <= truth) & (truth <= high))
 
+    def of(self, items: Numbers) -> "Interval":
+        """Return the intervals of the items that a mask marks."""
+        return Interval(self.low[items], self.high[items], self.inside[items], self.figures)
+
     def measure(self, picked: Numbers, misfit: Floats | None) -> dict[str, float]:
         """Return the shares of items inside, and the mean width.
 
@@ -56,7 +60,7 @@ class Interval(NamedTuple):
         uncut = np.maximum(self.high - self.low, 0)
         figures = {
             "coverage": self.inside.mean(),
-            "picked_coverage": self.inside[picked].mean(),
+            "picked_coverage": self.inside[picked].mean() if picked.any() else np.nan,
             "all_inside": self.inside.min() * 1.0,
             "width": np.maximum(np.clip(self.high, 0, 1) - np.clip(self.low, 0, 1), 0).mean(),
             "uncut_width": uncut.mean(),
@@ -81,7 +85,7 @@ def worst_errors(
     """Return one episode's `Errors`, as an array."""
 
     def worst(errors: Array, lengths: Array) -> Array:
-        return jnp.max(jnp.where(errors == 0, 0.0, jnp.abs(errors) / lengths))
+        return jnp.max(jnp.where((errors == 0) | jnp.isnan(chance), 0.0, jnp.abs(errors) / lengths))
 
     lengths, logits = norms(state.whitener, features_t, lower=True), state.fit.mode @ features_t
     return jnp.stack(

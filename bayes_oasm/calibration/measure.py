@@ -148,7 +148,8 @@ class _Run:
         elif OWN in sources:
             _, trouble = self.own_replay.after(episode)
             checks["own_failures"] = int(np.count_nonzero(trouble.any(axis=1)))
-            own_logits = self._own_logits(episode) if BAND in policy.methods else None
+            if BAND in policy.methods and policy.source(BAND) is OWN:
+                own_logits = self._own_logits(episode)
         self.found.diagnostics.append(checks)
 
         def own_bounds(level: float) -> tuple[Floats, Floats]:
@@ -176,13 +177,15 @@ class _Run:
 
     def add_intervals(self, episode: int, now: Checkpoint) -> None:
         """Record each method's coverage and width at each level."""
-        plan, target, picked = self.plan, self.target, np.unique(self.history.after(episode).items)
-        misfit = None if target.best_fit is None else np.abs(target.best_fit - target.chance)
+        plan, target, known = self.plan, self.target, ~np.isnan(self.target.chance)
+        picked = np.bincount(self.history.after(episode).items, minlength=len(known))[known] > 0
+        misfit = None if target.best_fit is None else np.abs(target.best_fit - target.chance)[known]
         for method in self.policy.methods:
             its_misfit = misfit if self.policy.is_logistic(method) else None
             on_curve = method.on_level_curve and episode == plan.episodes[-1]
             levels = plan.curve_levels if on_curve else plan.levels
-            for level, interval in zip(levels, method.intervals(now, levels), strict=True):
+            found = (interval.of(known) for interval in method.intervals(now, levels))
+            for level, interval in zip(levels, found, strict=True):
                 if not (method.held_throughout(now, level) and np.all(interval.inside == 1)):
                     self.missed.add((method, level))
                 figures = interval.measure(picked, its_misfit)
@@ -215,7 +218,8 @@ class _Run:
             own = self._of_belief(_own_thetas, episode, self._key(episode))
             if own is not None:
                 sources[OWN.name] = np.asarray(own)
-        most_picked = self.features[np.bincount(self.history.after(episode).items).argmax()]
+        pulls = np.bincount(self.history.after(episode).items, minlength=1)
+        most_picked = self.features[pulls.argmax()]
         random = np.random.default_rng([self.plan.seed, self.run, episode])
         for source, draws in sources.items():
             theta = np.vstack([self.plan.truth.theta[self.run], draws])

@@ -210,8 +210,14 @@ class Truth(NamedTuple):
 
     @classmethod
     def from_data(cls, data: xr.Dataset, norm_bound: float | None) -> "Truth":
-        """Return the truth of the results. A population's is each item's share of its users."""
-        if "chance" not in data or not np.isfinite(data["chance"]).all():
+        """Return the truth of the results. A population's is each item's share of its answers.
+
+        An item that nobody answers has NaN, and is left out of every figure.
+        """
+        if (
+            "chance" not in data
+            or (np.isnan(data["chance"]) & (data.get("answer_chance", 1) > 0)).any()
+        ):
             raise ValueError(
                 "results hold no true chances, so there is nothing to calibrate against"
             )
@@ -222,8 +228,9 @@ class Truth(NamedTuple):
             logits, norms = theta @ features.T, np.linalg.norm(theta, axis=1)
             source = "the true norm of theta"
         else:
-            distinct, of_run = np.unique(chance, axis=0, return_inverse=True)
-            best = np.stack([_best_fit(features, shares) for shares in distinct])[of_run.ravel()]
+            distinct = {shares.tobytes(): shares for shares in chance}
+            fits = {key: _best_fit(features, shares) for key, shares in distinct.items()}
+            best = np.stack([fits[shares.tobytes()] for shares in chance])
             logits, norms = logit(chance), np.linalg.norm(best, axis=1)
             fitted = expit(best @ features.T)
             source = "the norm of the best logistic fit to all shares, as there is no true theta"
@@ -251,8 +258,8 @@ def _tuned_radii(episodes: Array, budget: int) -> Array:
 
 def _best_fit(features: Floats, shares: Floats) -> Floats:
     """Fit all items' shares equally. The faint prior keeps separable shares' fit finite."""
-    model = GLM(100 / (largest_norm(features) or 1.0))
-    observations = Observations.from_answers(features, np.arange(len(shares)), shares)
+    model, known = GLM(100 / (largest_norm(features) or 1.0)), np.flatnonzero(~np.isnan(shares))
+    observations = Observations.from_answers(features, known, shares[known])
     fit, status = call(fit_laplace, model, observations)
     if status:
         raise ValueError("the logistic model cannot be fitted to the shares; rescale the features")

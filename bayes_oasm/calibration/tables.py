@@ -263,7 +263,8 @@ def _reliability(plan: Plan) -> pd.DataFrame:
     for policy in plan.policies:
         own = plan.results.data.sel(policy=policy).isel(episode=slice(plan.episodes[-1]))
         predicted, hits = (own[x].values.reshape(plan.runs, -1) for x in ("predicted", "state"))
-        tables[policy] = reliability(predicted, hits)
+        answered = own["answered"].values.reshape(plan.runs, -1)
+        tables[policy] = reliability(np.where(answered, predicted, np.nan), hits)
     return pd.concat(tables, names=["policy"]).reset_index("policy").reset_index(drop=True)
 
 

@@ -89,6 +89,8 @@ def _trees(plan: Plan) -> tuple[list[Gaps], str]:
     """Return the gaps of each distinct truth, or why there are none."""
     if plan.truth.theta is None:
         return [], "the states are not independent and logistic in the items' features"
+    if "cost" in plan.results.data:
+        return [], "the theorem is for K picks without costs"
     objective, budget = plan.results.objective, plan.results.data.sizes["pick"]
     if not isinstance(objective, Coverage):
         return [], "the gaps are computed for Coverage only"

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from bayes_oasm import statistics
 from bayes_oasm.calibration.intervals import (
     BAND,
     LAPLACE,
@@ -33,7 +34,7 @@ _NOT_FROM_PRIOR = (
     "Compare with PriorStates to test the posterior itself."
 )
 _NO_THETA = (
-    "No true theta fits the items' features, so each item's share of all users stands for its "
+    "No true theta fits the items' features, so each item's share of the answers stands for its "
     "chance, and no promise applies."
 )
 
@@ -42,6 +43,7 @@ def in_brief(found: Findings) -> Iterator[str]:
     """Yield which intervals fall short, how far off the two radii are, and any failed check."""
     plan, last = found.plan, found.last("intervals")
     yield _shortfalls(plan, last)
+    yield from _unanswered(plan)
     radii = found.last("radii", plan.main_level)
     if off := [
         f"{method.name}'s is {_times(radii[f'{method.name}_ratio'])}"
@@ -84,6 +86,7 @@ def in_full(found: Findings) -> Iterator[str]:
             f"{' or '.join(rows['checked'].unique())}.{_width(plan, method, by_method, radii)}"
         )
     yield from _scope(plan)
+    yield from _unanswered(plan)
     if _lacks_theta(plan):
         yield _misfit(plan, last)
     elif _lacks_prior(plan):
@@ -192,6 +195,27 @@ def _scope(plan: Plan) -> Iterator[str]:
         )
 
 
+def _unanswered(plan: Plan) -> Iterator[str]:
+    """Yield what skips, costs and short episodes leave of the promises."""
+    data = plan.results.data.sel(policy=list(plan.policies)).isel(episode=slice(plan.episodes[-1]))
+    use = statistics.use_of_picks(data)
+    if "skips" in use:
+        yield (
+            f"{_shares(use['skips'] / use['picks'])} of the picks were skipped, and are left out. "
+            "So each interval is for an item's chance of a hit among the users who answer it. It "
+            "says nothing of those who skip it, unless a skip tells nothing about the state, and "
+            "nothing of its chance of being answered."
+        )
+    if unknown := int(np.isnan(plan.truth.chance[0]).sum()):
+        yield f"No figure counts the {counted(unknown, 'item')} that nobody answers."
+    if "cost" in use or (data["item"] < 0).any():
+        yield (
+            f"An episode had {_span(use['picks'])} of its {data.sizes['pick']} picks on average. "
+            "Costs and early ends change only which answers are seen, so they weaken no "
+            "interval's promise. Theorem 1 does not cover them."
+        )
+
+
 def _number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
 
@@ -237,7 +261,7 @@ def _width(
 
 def _misfit(plan: Plan, last: pd.DataFrame) -> str:
     assert plan.truth.best_fit is not None
-    error = np.sqrt(np.mean((plan.truth.best_fit - plan.truth.chance) ** 2))
+    error = np.sqrt(np.nanmean((plan.truth.best_fit - plan.truth.chance) ** 2))
     text = f"{_NO_THETA} The best logistic fit misses the shares by {error:.2g} (root mean square)."
     if (failed := last[misfits(plan, last)]).empty:
         return (

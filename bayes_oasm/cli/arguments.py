@@ -154,6 +154,7 @@ def _evaluate(command: ArgumentParser) -> None:
     _of_files(add)("--covers", help="what each item covers (default: the return counts the hits)")
     add("--miss", type=float, metavar="M", help="the share that a miss earns (default: 0)")
     add("--budget", type=int, metavar="K", help="picks per episode (default: as in the log)")
+    _costs(add)
     _policies(command, f"(default: {AGENT_POLICY})")
 
 
@@ -322,7 +323,7 @@ def _problem(command: ArgumentParser, simulated: bool) -> None:
     add_file("--clicks", help="users and the items that they clicked, with no ratings")
     add_file("--features", help="a table with a row per item")
     if simulated:
-        add_file("--states", help="yes or no, for each user and item's id; it may stand alone")
+        add_file("--states", help="yes, no or blank, for each user and item; it may stand alone")
         add_file("--faces", help="a table of face boxes; or the GENKI-SZSL folder or zip")
         add_file("--graph", help="an edge list; acceptance is simulated without --states")
     add("--budget", type=int, metavar="K", help="picks per episode (default: 5; 7 with --faces)")
@@ -334,6 +335,13 @@ def _problem(command: ArgumentParser, simulated: bool) -> None:
     add("--rank", type=int, metavar="D", help="latent factors (default: 10; 8 with --clicks)")
     add("--threshold", type=float, metavar="R", help="a rating above it is a like (five stars: 4)")
     add("--penalty", type=float, metavar="P", help="of the factorisation (five stars: 0.14)")
+    add(
+        "--raw",
+        action="store_true",
+        default=None,
+        help="no factorisation: a rating of at least the threshold is a hit, an unrated item a "
+        "skip, and the features are the genres",
+    )
 
     add = command.add_argument_group("with --clicks, which takes --rank too").add_argument
     add(
@@ -357,6 +365,7 @@ def _problem(command: ArgumentParser, simulated: bool) -> None:
     _of_files(add)("--covers", help="what each item covers: a 0/1 table, or item and element pairs")
     add("--miss", type=float, metavar="M", help="the share that a miss earns (default: 0.1)")
     _ignore(add)
+    _costs(add)
     add(
         "--standardize",
         action="store_true",
@@ -376,6 +385,11 @@ def _items(add: _AddArgument) -> None:
     _of_files(add)("--features", help="a table with a row per item")
     add("--id", metavar="NAME", help="the column of --features that has the items' ids")
     _ignore(add)
+
+
+def _costs(add: _AddArgument) -> None:
+    add("--costs", metavar="NAME", help="the column of --features that has each item's cost")
+    add("--max-cost", type=float, metavar="C", help="the most that an episode may spend")
 
 
 def _ignore(add: _AddArgument) -> None:

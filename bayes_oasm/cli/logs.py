@@ -13,7 +13,7 @@ from bayes_oasm.cli import choices
 from bayes_oasm.cli.arguments import flag
 from bayes_oasm.cli.output import protect_inputs, say
 from bayes_oasm.datasets.from_tables import read_items
-from bayes_oasm.datasets.items import read_item_table
+from bayes_oasm.datasets.items import no_features, read_item_table
 from bayes_oasm.datasets.log import read_log
 from bayes_oasm.datasets.read import Columns, Reading
 from bayes_oasm.evaluation.evaluate import NotedWarning
@@ -25,12 +25,13 @@ from bayes_oasm.reporting.document import Document, Table, Text
 from bayes_oasm.reporting.files import write_csv
 from bayes_oasm.reporting.text import counted, decimals, listed
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.system import locked_folder, writable_folder
 from bayes_oasm.studies.problems import given_options
 from bayes_oasm.studies.sources import Sources
 
-_NEW_AGENT_FLAGS = ("features", "id", "ignore", "covers", "miss", "budget")
+_NEW_AGENT_FLAGS = ("features", "id", "ignore", "covers", "miss", "budget", "costs", "max_cost")
 _OF_FIT = ("fit.nc", "fit-[2-9].nc", "checks.csv", "parameters.csv", "chances.csv", "models.csv")
 
 
@@ -66,7 +67,7 @@ def _fits(arguments: Namespace) -> tuple[dict[str, bo.Fitted], list[str]]:
     (name, first), *others = inferences.items()
     if arguments.features is None and (arguments.id or arguments.ignore):
         raise ValueError("--id and --ignore apply only with --features")
-    features, of_features = _features(arguments) if arguments.features else (None, [])
+    features, of_features, _ = _features(arguments) if arguments.features else (None, [], None)
     fitted = bo.fit(
         arguments.log,
         features,
@@ -117,11 +118,10 @@ def evaluate(arguments: Namespace) -> bool:
     if arguments.split is not None:
         early, log = log.split(checks.number("--split", arguments.split, 0, 1, strict=True))
         agent.learn(early)
-    answers = len(agent.state.history)
-    hint = "" if answers else " (--learn or --split would teach it)"
+    hint = "" if len(agent.state.history) else " (--learn or --split would teach it)"
     say(
         f"Evaluating on {counted(log.episodes, 'episode')} an agent with a budget of "
-        f"{agent.budget} that has learned {counted(answers, 'answer')}{hint}"
+        f"{agent.budget} that has learned {agent.state.history.size}{hint}"
     )
     using = None if arguments.using is None else choices.inference(arguments.using)
     with warnings.catch_warnings(action="ignore", category=NotedWarning):
@@ -152,7 +152,7 @@ def _new_agent(arguments: Namespace, log: Log) -> bo.Agent:
     policy, miss = choices.agent_policy(arguments), arguments.miss or 0.0
     objective: BaseObjective = bo.TopK(miss=miss)
     if arguments.covers is None:
-        features, facts = _features(arguments)
+        features, facts, costs = _features(arguments, arguments.costs)
     else:
         items = read_items(
             arguments.features,
@@ -163,13 +163,28 @@ def _new_agent(arguments: Namespace, log: Log) -> bo.Agent:
             columns=None if arguments.id is None else {"item": arguments.id},
             encoding=arguments.encoding,
             decimal=arguments.decimal,
+            costs=arguments.costs,
         )
-        features, objective, facts = items.features, items.objective, items.facts
+        features, objective, facts, costs = (
+            items.features,
+            items.objective,
+            items.facts,
+            items.costs,
+        )
     say(*facts)
     budget = (
         min(_usual_length(log), len(features)) if arguments.budget is None else arguments.budget
     )
-    return bo.Agent(features, objective, budget, policy, arguments.seed, horizon=log.episodes)
+    return bo.Agent(
+        features,
+        objective,
+        budget,
+        policy,
+        arguments.seed,
+        horizon=log.episodes,
+        costs=costs,
+        max_cost=arguments.max_cost,
+    )
 
 
 def _usual_length(log: Log) -> int:
@@ -202,11 +217,14 @@ def _estimates(table: pd.DataFrame, level: float) -> Document:
     return Document("Estimates", [Table.from_columns(columns), *notes])
 
 
-def _features(arguments: Namespace) -> tuple[pd.DataFrame, list[str]]:
+def _features(
+    arguments: Namespace, costs: str | None = None
+) -> tuple[pd.DataFrame, list[str], Floats | None]:
     columns = {} if arguments.id is None else {"item": arguments.id}
     reading = Reading(columns, arguments.encoding, arguments.decimal)
-    items = read_item_table(arguments.features, reading, arguments.ignore or ())
-    return items.features.rename_axis("id"), items.facts
+    items = read_item_table(arguments.features, reading, arguments.ignore or (), costs=costs)
+    features = no_features(items.features.index) if items.features.empty else items.features
+    return features.rename_axis("id"), items.facts, items.costs
 
 
 def _columns(arguments: Namespace) -> Columns | None:

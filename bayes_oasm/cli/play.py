@@ -53,17 +53,31 @@ def _new(arguments: Namespace, path: Path) -> bo.Agent:
     policy = choices.agent_policy(arguments)
     given = given_options({name: getattr(arguments, name, None) for name in OPTIONS}, flag)
     if source_of(given, flag) == "features":  # which needs no table of states here
-        given.pop("budget", None)
-        items = read_items(**given)
-        features, objective, facts = items.features, items.objective, items.facts
+        items = read_items(**{k: x for k, x in given.items() if k not in ("budget", "max_cost")})
+        features, objective, facts, costs = (
+            items.features,
+            items.objective,
+            items.facts,
+            items.costs,
+        )
     else:
         problem = choices.problem(arguments)
         features = pd.DataFrame(problem.features, problem.item_labels, problem.feature_labels)
         objective, facts = problem.objective, problem.description.split("\n")
+        costs = problem.costs
     say(*facts)
     budget = 5 if arguments.budget is None else arguments.budget
     seed, forgetting = arguments.seed or 0, arguments.forgetting or 0.0
-    agent = bo.Agent(features, objective, budget, policy, seed, forgetting=forgetting)
+    agent = bo.Agent(
+        features,
+        objective,
+        budget,
+        policy,
+        seed,
+        forgetting=forgetting,
+        costs=costs,
+        max_cost=arguments.max_cost,
+    )
     agent.save(path)
     return agent
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 MISSING = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A"}
+_SKIPS = {cell.lower() for cell in MISSING} | {"<na>", "skip", "skipped"}
 MISSING |= {"#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}  # what a spreadsheet leaves of a formula
 USER = "user|uid|customer|person|reviewer|rater|member"
 ITEM = "item|iid|movie|film|product|book|isbn|asin|joke|song|track|anime|game"
@@ -65,6 +66,16 @@ def state_in(cell: str) -> int | None:
 def answer_in(cell: str) -> int | None:
     """Return the state in a column of answers, which may also be a word such as hit or miss."""
     return _ANSWERS.get(cell.lower(), state_in(cell))
+
+
+def is_skip(cell: str) -> bool:
+    """Tell whether a cell among answers says that there is none."""
+    return cell.lower() in _SKIPS
+
+
+def is_reply(cell: str) -> bool:
+    """Tell whether a cell holds an answer or a skip."""
+    return is_skip(cell) or answer_in(cell) is not None
 
 
 def has_digit(cell: str) -> bool:

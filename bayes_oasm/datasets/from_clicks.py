@@ -22,7 +22,7 @@ from bayes_oasm.datasets.cells import (
 )
 from bayes_oasm.datasets.embedding import spectral
 from bayes_oasm.datasets.files import File, Source, find, only, opened
-from bayes_oasm.datasets.from_ratings import NO_TITLES, find_ratings, movie_titles
+from bayes_oasm.datasets.from_ratings import NO_MOVIES, find_ratings, read_movies
 from bayes_oasm.datasets.neighbours import (
     PAPER_MISS,
     checked_reach,
@@ -132,7 +132,7 @@ def clicks(
         matrix, ids = matrix[:, kept], [ids[place] for place in kept]
         if budget > len(ids):
             raise ValueError(f"budget is {budget}, but only {len(ids)} clicked items are taken")
-        names, labelling = movie_titles(file, ids, encoding) if titles else NO_TITLES
+        names, labelling, _ = read_movies(file, ids, encoding) if titles else NO_MOVIES
 
     activity = matrix.sum(axis=1)
     least = least or _least_clicks(activity, len(ids))

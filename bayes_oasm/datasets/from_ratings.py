@@ -1,6 +1,7 @@
 """The paper's preference elicitation problem (Section 4.1), from a ratings file."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -23,22 +24,25 @@ from bayes_oasm.datasets.cells import (
 )
 from bayes_oasm.datasets.embedding import FIVE_STAR_PENALTY, USE_CLICKS, Scale, factorise, scale_of
 from bayes_oasm.datasets.files import File, Source, find, only, opened, parent
+from bayes_oasm.datasets.items import no_features
 from bayes_oasm.datasets.neighbours import (
     PAPER_MISS,
     checked_reach,
     near,
     radius_for,
+    with_intercept,
     worth_of_hits,
 )
 from bayes_oasm.datasets.read import TIME, Columns, Reading, Role, Rows, choose, claim, read
 from bayes_oasm.datasets.table import Table
 from bayes_oasm.objectives.coverage import Coverage
+from bayes_oasm.objectives.graded import TopK
 from bayes_oasm.problem import Problem
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats, Integers
 from bayes_oasm.runtime.status import DataWarning, warn
 from bayes_oasm.runtime.system import require_memory
-from bayes_oasm.states import PopulationStates
+from bayes_oasm.states import PopulationStates, shares_of
 
 _RATING = "rating|score|stars|rate|value|overall|bookrating|userrating"
 _REQUIRED = (
@@ -50,10 +54,10 @@ _ROLES = (*_REQUIRED, TIME)
 _CHOOSE = choose(*(role.name for role in _REQUIRED))
 _TOO_NARROW = f"expected at least three cells: user, item and rating. {USE_CLICKS}"
 
-NO_TITLES: tuple[list[str], str] = [], "Labels: ids"
 
 _LARGEST_USER_NORM = 5.0  # Equation 25
 _PAPER_RADIUS = 0.2
+_NO_GENRE = MISSING | {"(no genres listed)"}
 _USUAL_LIKES = 0.2  # their share on MovieLens 1M
 
 
@@ -64,6 +68,17 @@ class Ratings(NamedTuple):
     item: NDArray[np.integer]
     rating: NDArray[np.float64]
     item_ids: list[str]
+
+
+class Movies(NamedTuple):
+    """What a movies file says of some items. Both lists are empty without one."""
+
+    titles: list[str]  # empty for an item that it lacks
+    labelling: str  # a line on the titles
+    genres: list[set[str]]
+
+
+NO_MOVIES = Movies([], "Labels: ids", [])
 
 
 def ratings(
@@ -80,6 +95,7 @@ def ratings(
     columns: Columns | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    raw: bool = False,
 ) -> Problem:
     """Build the paper's movie problem from a file of users, items and ratings.
 
@@ -119,6 +135,10 @@ def ratings(
         Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
     decimal : "." or ",", optional
         The decimal mark of text files. With it, numbers may have thousands separators.
+    raw : bool
+        Play on the ratings themselves, with no factorisation: one of at least `threshold` is a hit,
+        and an unrated item is a skip. An item's features are its genres in the movies file, and it
+        covers those. Without genres it has no features, and hits are counted.
 
     Warns
     -----
@@ -130,6 +150,10 @@ def ratings(
     threshold = None if threshold is None else checks.number("threshold", threshold)
     radius, neighbours = checked_reach(radius, neighbours)
     penalty = None if penalty is None else checks.positive("penalty", penalty)
+    given = {"radius": radius, "neighbours": neighbours, "penalty": penalty}
+    unused = [name for name, value in given.items() if value is not None] + ["rank"] * (rank != 10)
+    if checks.flag("raw", raw) and unused:
+        raise ValueError(f"{unused[0]} does not apply with raw, which has no factorisation")
     require_memory(f"a factorisation at rank {rank}", _memory(1, 1, rank))
     reading = Reading.checked(_ROLES, columns, encoding, decimal)
     with opened(path) as file:
@@ -139,7 +163,19 @@ def ratings(
         scale, rated = scale_of(source, rated.rating), _most_rated(rated, items)
         if budget > len(ids := rated.item_ids):
             raise ValueError(f"budget is {budget}, but only {len(ids)} items are taken")
-        names, labelling = movie_titles(file, ids, encoding) if titles else NO_TITLES
+        movies = read_movies(file, ids, encoding) if titles or raw else NO_MOVIES
+    names, labelling = (movies if titles else NO_MOVIES)[:2]
+    stars, people = ", taken as five stars" if scale.five_stars else "", rated.user.max() + 1
+    facts += [
+        f"Scale: {scale.low:g} to {scale.high:g}{stars}",
+        f"Items: the {len(ids):,} most rated, with the {people:,} users who rated them",
+        labelling,
+    ]
+    if raw:
+        table, liking = _raw_states(rated, scale.threshold if threshold is None else threshold)
+        tags, of_tags, origin = _by_genre(movies.genres, labels(ids, names))
+        description = "\n".join([*facts, liking, *origin])
+        return Problem(tags, of_tags, budget, PopulationStates(table), description=description)
 
     if penalty is None:
         # A threshold and a radius that were set by hand go with the factors that they were set on.
@@ -153,11 +189,7 @@ def ratings(
     objective = Coverage(near(features, radius), miss=PAPER_MISS)
     covered = objective.matrix.nnz / len(ids)
     hint = " (so few that picks hardly overlap: see neighbours)" if covered < 2 else ""
-    stars = ", taken as five stars" if scale.five_stars else ""
     facts += [
-        f"Scale: {scale.low:g} to {scale.high:g}{stars}",
-        f"Items: the {len(ids):,} most rated, with the {len(likes):,} users who rated them",
-        labelling,
         f"Features: factors of rank {rank}, with penalty {penalty:g}",
         liking,
         f"Coverage: radius {radius:g}; an item covers {covered:.1f} on average{hint}",
@@ -181,6 +213,34 @@ def _most_rated(rated: Ratings, items: int) -> Ratings:
     user = (np.cumsum(np.bincount(user) > 0, dtype=np.int32) - 1)[user]
     ids = [rated.item_ids[place] for place in chosen]
     return Ratings(user, places[rated.item[kept]], rated.rating[kept], ids)
+
+
+def _raw_states(rated: Ratings, threshold: float) -> tuple[Floats, str]:
+    """Return who likes what, with NaN where they gave no rating, and a line that says so."""
+    people, items = int(rated.user.max()) + 1, len(rated.item_ids)
+    require_memory(f"{people:,} users and {items:,} items", _memory(people, items, 0))
+    table, liked = np.full((people, items), np.nan), rated.rating >= threshold
+    table[rated.user, rated.item] = liked
+    if not 0 < liked.mean() < 1:
+        cause = f"{liked.mean():.0%} of the ratings reach the threshold of {threshold:g}"
+        warn(f"the problem is degenerate: {cause}", DataWarning)
+    return table, f"States: {threshold:g} or more is a hit, and unrated a skip; {shares_of(table)}"
+
+
+def _by_genre(
+    genres: list[set[str]], items: Collection[object]
+) -> tuple[pd.DataFrame, Coverage | TopK, list[str]]:
+    """Return features and an objective that hold no rating, and how they were made."""
+    if not (names := sorted(set().union(*genres))):
+        return no_features(items), TopK(), ["Features: none", "Objective: hits are counted"]
+    has = np.array([[name in own for name in names] for own in genres])
+    mean = has.sum(axis=1).mean()
+    features = pd.DataFrame(with_intercept(1.0 * has), items, ["(intercept)", *names])
+    facts = [
+        f"Features: an intercept and {len(names)} genres, standardised",
+        f"Coverage: an item's genres, {mean:.1f} on average; a miss earns {PAPER_MISS:g}",
+    ]
+    return features, Coverage(pd.DataFrame(has, items, names), miss=PAPER_MISS), facts
 
 
 def _memory(users: int, items: int, rank: int) -> int:
@@ -299,36 +359,36 @@ def _check_columns(
             )
 
 
-def movie_titles(
-    ratings: File | pd.DataFrame, ids: list[str], encoding: str | None
-) -> tuple[list[str], str]:
-    """Return the ids' titles from a movies file beside the ratings, and a line that says so.
-
-    A title that is not found is empty. A broken file costs only a warning.
-    """
+def read_movies(ratings: File | pd.DataFrame, ids: list[str], encoding: str | None) -> Movies:
+    """Read a movies file beside the ratings. A broken one costs only a warning."""
     if isinstance(ratings, pd.DataFrame):
-        return NO_TITLES
+        return NO_MOVIES
     found: list[File] = []
     with suppress(ValueError):  # a file may be readable in a folder that cannot be listed
         found = find(parent(ratings), r"movies?\.(csv|dat|tsv|txt|xlsx|parquet)|u\.item", 0)
     if not (found := [file for file in found if file.name != ratings.name]):
-        return NO_TITLES
+        return NO_MOVIES
     ending = ratings.name.lower().removesuffix(".gz").rpartition(".")[2].replace("data", "item")
     file = max(found, key=lambda one: f".{ending}" in one.name.lower())
     try:
-        known = _read_titles(Table(file, 2, encoding))
+        known, lists = _read_titles(Table(file, 2, encoding))
         if not any(titles := [known.get(key, "") for key in ids]):
             raise ValueError(f"{file} has no title for any item (ids are matched as text)")
     except ValueError as error:
         warn(f"{str(error).rstrip('.')}. The items keep their ids as labels.", DataWarning)
-        return [], "Labels: ids"
+        return NO_MOVIES
     lacking = f"; ids for the {titles.count('')} without one" if "" in titles else ""
-    return titles, f"Labels: titles from {file.name}{lacking}"
+    genres = [{*map(str.strip, lists.get(key, "").split("|"))} - _NO_GENRE for key in ids]
+    return Movies(titles, f"Labels: titles from {file.name}{lacking}", genres)
 
 
-def _read_titles(table: Table) -> dict[str, str]:
+def _read_titles(table: Table) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the titles by id, and the genres: so named, or else the last of three columns."""
     roles = Role("item", (named(ITEM), "id")), Role("title", (named("title"), named(TITLE)))
     rows = read(table, roles, {}, is_data=lambda row: True, ragged=True)
     if rows.header and not is_named(rows.heading("title"), TITLE):
         raise table.error(rows.header.number, "no column is named 'title'")
-    return dict(zip(rows["item"].column(), rows["title"].column(), strict=True))
+    unnamed = not rows.header and table.width == 3
+    places = [at for at, name in rows.others() if unnamed or is_named(name, "genre")]
+    ids, genres = rows["item"].column(), rows.column(places[0]).column() if places else []
+    return dict(zip(ids, rows["title"].column(), strict=True)), dict(zip(ids, genres, strict=False))

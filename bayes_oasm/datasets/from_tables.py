@@ -8,7 +8,17 @@ import pandas as pd
 import scipy.sparse
 
 from bayes_oasm.datasets import values
-from bayes_oasm.datasets.cells import ITEM, USER, answer_in, is_named, loose, named, quoted, word
+from bayes_oasm.datasets.cells import (
+    ITEM,
+    USER,
+    is_named,
+    is_reply,
+    is_skip,
+    loose,
+    named,
+    quoted,
+    word,
+)
 from bayes_oasm.datasets.files import Source, opened
 from bayes_oasm.datasets.items import ROLES, no_features, read_item_table
 from bayes_oasm.datasets.neighbours import (
@@ -21,16 +31,16 @@ from bayes_oasm.datasets.neighbours import (
     worth_of_hits,
 )
 from bayes_oasm.datasets.read import Columns, Reading, Role, described, free_header, read
-from bayes_oasm.datasets.table import Cells, Row, Table
+from bayes_oasm.datasets.table import Row, Table
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.objectives.graded import TopK
 from bayes_oasm.observations import places_among
 from bayes_oasm.problem import Problem
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
-from bayes_oasm.runtime.checks import Bools
+from bayes_oasm.runtime.checks import Bools, Floats
 from bayes_oasm.runtime.status import DataWarning, warn
-from bayes_oasm.states import PopulationStates
+from bayes_oasm.states import PopulationStates, shares_of
 
 Sparse: TypeAlias = scipy.sparse.csr_array
 
@@ -95,6 +105,7 @@ class Items(NamedTuple):
     objective: Coverage | TopK
     catalogue: ItemIds
     facts: list[str]
+    costs: Floats | None = None
 
 
 def tables(
@@ -112,6 +123,8 @@ def tables(
     columns: Columns | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    costs: str | None = None,
+    max_cost: float | None = None,
 ) -> Problem:
     """Build a problem from a table of items and a table of users' answers.
 
@@ -125,7 +138,8 @@ def tables(
         Yes/no becomes 0/1, text with few values one-hot, and lists such as "a|b" multi-hot. With
         None, the items are the columns of `states`, but for a first one with the users' ids.
     states : str, Path or DataFrame
-        A row per user, under a header with every item's id: 0/1, -1/1, true/false or yes/no.
+        A row per user, under a header with every item's id: 0/1, -1/1, true/false or yes/no,
+        and blank where that user skips that item.
     covers : str, Path or DataFrame, optional
         A row per item and a 0/1 column per element, or two columns of item and element. Without
         it, an item covers the items within `radius` of it. Without features too, hits are counted.
@@ -150,16 +164,23 @@ def tables(
         Of text files. By default they may be in UTF-8, UTF-16 or Windows-1252.
     decimal : "." or ",", optional
         The decimal mark of text files. With it, numbers may have thousands separators.
+    costs : str, optional
+        The column of `features` that holds each item's cost. It is then no feature.
+    max_cost : float, optional
+        The most that an episode may spend.
     """
     budget = checks.integer("budget", budget, 1)
     if features is None:
-        given = {"radius": radius, "neighbours": neighbours, "ignore": _names(ignore) or None}
-        given |= {"standardize": standardize or None}
-        if unused := [name for name, value in given.items() if value is not None]:
+        given = {"radius": radius, "neighbours": neighbours, "costs": costs}
+        flags = {"ignore": _names(ignore) or None, "standardize": standardize or None}
+        if unused := [name for name, value in {**given, **flags}.items() if value is not None]:
             raise ValueError(f"{unused[0]} applies only with features")
         reading = Reading.checked(ROLES, columns, encoding, decimal)
         table, ids, fact = read_states(states, None, reading)
-        items = _without_features(ids, covers, miss, reading)
+        items = _without_features(no_features(list(ids.places)), ids, covers, miss, reading)
+        items.facts.insert(
+            0, f"Items: the {len(ids.places):,} columns of {ids.source}, with no features"
+        )
     else:
         items = read_items(
             features,
@@ -173,28 +194,35 @@ def tables(
             columns=columns,
             encoding=encoding,
             decimal=decimal,
+            costs=costs,
         )
         table, _, fact = read_states(states, items.catalogue, Reading(encoding=encoding))
     if budget > len(items.features):
         raise ValueError(f"budget is {budget}, but there are only {len(items.features)} items")
     facts, objective = [*items.facts, fact], items.objective
-    if isinstance(objective, Coverage):
+    if isinstance(objective, Coverage) and items.costs is None:
         facts += worth_of_hits(objective, budget, table)
     return Problem(
-        items.features, objective, budget, PopulationStates(table), description="\n".join(facts)
+        items.features,
+        objective,
+        budget,
+        PopulationStates(table),
+        description="\n".join(facts),
+        costs=items.costs,
+        max_cost=max_cost,
     )
 
 
-def _without_features(ids: ItemIds, covers: Source | None, miss: float, reading: Reading) -> Items:
-    features = no_features(list(ids.places))
-    facts = [f"Items: the {len(features):,} columns of {ids.source}, with no features"]
+def _without_features(
+    features: pd.DataFrame, ids: ItemIds, covers: Source | None, miss: float, reading: Reading
+) -> Items:
     if covers is None:
         if miss not in (0, PAPER_MISS):
             raise ValueError("miss applies only with features or covers, since hits are counted")
-        return Items(features, TopK(), ids, [*facts, "Objective: hits are counted"])
+        return Items(features, TopK(), ids, ["Objective: hits are counted"])
     matrix, origin = read_covers(covers, ids, reading)
     objective = Coverage(matrix, miss=miss)
-    return Items(features, objective, ids, [*facts, _covering(objective, origin)])
+    return Items(features, objective, ids, [_covering(objective, origin)])
 
 
 def _covering(objective: Coverage, origin: str) -> str:
@@ -218,6 +246,7 @@ def read_items(
     columns: Columns | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    costs: str | None = None,
 ) -> Items:
     """Read an item table and its coverage, with the options of `tables`."""
     radius, neighbours = checked_reach(radius, neighbours)
@@ -227,8 +256,15 @@ def read_items(
         raise ValueError(f"{name} does not apply with covers, which says what each item covers")
     reading = Reading.checked(ROLES, columns, encoding, decimal)
     ignored, titles = _names(ignore), checks.flag("titles", titles)
-    table, keys, source, facts = read_item_table(features, reading, ignored, titles)
+    table, keys, source, facts, prices = read_item_table(
+        features, reading, ignored, titles, costs=costs
+    )
     ids = ItemIds(keys, source)
+    if table.columns.empty:  # it gives only the costs
+        if (radius, neighbours, standardize) != (None, None, False):
+            raise ValueError("radius, neighbours and standardize apply only with features")
+        items = _without_features(no_features(table.index), ids, covers, miss, reading)
+        return items._replace(facts=facts + items.facts, costs=prices)
     if covers is None:
         points = standardized(table.to_numpy())
         radius = radius_for(points, neighbours) if radius is None else radius
@@ -240,15 +276,17 @@ def read_items(
         table = pd.DataFrame(with_intercept(table.to_numpy()), table.index, names)
     objective = Coverage(matrix, miss=miss)
     facts += [_scaling(table, standardize), _covering(objective, origin)]
-    return Items(table, objective, ids, facts)
+    return Items(table, objective, ids, facts, prices)
 
 
 def read_states(
     source: Source, given: ItemIds | None, reading: Reading
-) -> tuple[Bools, ItemIds, str]:
+) -> tuple[Bools | Floats, ItemIds, str]:
     """Return the states as (users, items) in the items' order, the items, and a line about them."""
     with opened(source) as file:
         table = reading.table(file, 2, "the states", indexed=True)
+    # A row's width ends at its last answer, so with gaps most rows are narrower than the header.
+    table.width = max(row.width if _is_states(row) else table.width for row in table.plain)
     named_items = given.places if given else {}
     items = given or _items_in_header(table)
     header = free_header(table, lambda row: not items.lacking(items.respelt(row.cells)), _is_states)
@@ -272,27 +310,40 @@ def read_states(
     items.warn_of_others(table, others, "column")
     column = {name: place for place, name in enumerate(names)}
     cells = table.body(header, [column[key] for key in items.places], headed=True)
-    states = _yes_or_no(cells, items.places)
-    if not 0 < (share := states.mean()) < 1:
-        warn(f"the problem is degenerate: {share:.0%} of the cells in {table} are yes", DataWarning)
-    return states, items, f"States: {len(states):,} rows from {table}, with {share:.0%} hits"
+    replies = values.replies(cells, [f"column {quoted(name)} has" for name in items.places])
+    if (gaps := np.isnan(replies)).all():
+        raise ValueError(f"{table} has only gaps, so no user would answer any item")
+    if not 0 < (share := np.nanmean(replies)) < 1:
+        what = "answers" if gaps.any() else "cells"
+        warn(
+            f"the problem is degenerate: {share:.0%} of the {what} in {table} are yes", DataWarning
+        )
+    states = replies if gaps.any() else replies > 0
+    return states, items, f"States: {len(states):,} rows from {table}, with {shares_of(states)}"
 
 
 def _items_in_header(table: Table) -> ItemIds:
-    """Return the columns of a table of states, but for a first one that holds the users' ids."""
+    """Return the columns of a table of states, but for any that holds the users' ids."""
     header = free_header(table, lambda row: False, _is_states)
     first, *others = header.cells
     if not table.labelled and _is_states(header):
         raise table.error(header.number, "the first row has states. Add a header of items' names")
     if _is_log(table, header, ItemIds(header.cells, "")) and len(others) < 20:
         raise table.error(header.number, f"the header is {quoted(*header.cells)}. {_LOG}")
-    cells = table.body(header, [0], headed=True)
-    answers = None not in map(answer_in, cells.distinct().values())
+
+    def has_answers(place: int) -> bool:
+        texts = table.body(header, [place], headed=True).distinct().values()
+        return all(map(is_reply, texts)) and not all(map(is_skip, texts))
+
+    cells, answers = table.body(header, [0], headed=True), has_answers(0)
     if is_named(first, ITEM) and not answers:
         raise table.error(header.number, _TRANSPOSED)
     like_ids = is_named(first, f"{USER}|id") or len(cells.distinct()) == len(cells.rows) > 3
     of_users = not first or first.startswith("Unnamed: ") or (like_ids and not answers)
-    if "" in (names := others if of_users else header.cells):
+    names = [
+        x for at, x in enumerate(others, 1) if not is_named(x, f"{USER}|id") or has_answers(at)
+    ]
+    if "" in (names := names if of_users else [first, *names]):
         raise table.error(header.number, "a column has no name. Each needs its item's")
     table.refuse_repeats(header, names)
     return ItemIds(names, str(table))
@@ -307,17 +358,14 @@ def _is_log(table: Table, header: Row, items: ItemIds) -> bool:
     if len(items.lacking(header.cells)) < len(items.places) / 2 or header.width > 20:
         return False
     columns = ({row.at(place) for row in rows} for place in range(header.width))
-    repeated = (ids for ids in columns if len(ids) < len(rows) and None in map(answer_in, ids))
+    repeated = (ids for ids in columns if len(ids) < len(rows) and not all(map(is_reply, ids)))
     return any(ids <= items.places.keys() for ids in repeated)
 
 
 def _is_states(row: Row) -> bool:
     """Tell a row of states, which may start with an id, from a header."""
-    return all(answer_in(cell) is not None for cell in row.cells[1:])
-
-
-def _yes_or_no(cells: Cells, names: Iterable[str]) -> Bools:
-    return values.states(cells, [f"column {quoted(name)} has" for name in names], ", in every cell")
+    cells = row.cells[1:]
+    return all(map(is_reply, cells)) and (not cells or any(cells))
 
 
 def read_covers(source: Source, items: ItemIds, reading: Reading) -> tuple[Sparse, str]:
@@ -342,7 +390,8 @@ def _covers_table(table: Table, items: ItemIds, name: str) -> tuple[Sparse, str]
     cells = table.body(header, range(header.width), headed=True)
     rows = items.respelt(values.unique_ids(cells.take([key]), f". {_FORMS}"))
     elements = [at for at, cell in enumerate(header.cells) if at != key and (at or cell)]
-    covers = _yes_or_no(cells.take(elements), [header.cells[place] for place in elements])
+    names = [f"column {quoted(header.cells[place])} has" for place in elements]
+    covers = values.states(cells.take(elements), names, ", in every cell")
     if items.lacking(rows):
         hint = f"It needs a header too. {_FORMS}" if header.cells[0] in items.places else _FORMS
         if not items.lacking(header.cells):

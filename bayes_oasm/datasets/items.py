@@ -56,6 +56,7 @@ class ItemTable(NamedTuple):
     ids: list[str]
     source: str  # of the ids, for messages
     facts: list[str]
+    costs: Floats | None
 
 
 def read_item_table(
@@ -64,11 +65,19 @@ def read_item_table(
     ignore: Sequence[str] = (),
     titles: bool = False,
     name: str = "the features",
+    costs: str | None = None,
 ) -> ItemTable:
-    """Return the items of a table with a header. With `titles` they are labelled by those."""
+    """Return the items of a table with a header. With `titles` they are labelled by those.
+
+    `costs` names a column that is no feature. With it, the table need have no other.
+    """
+    if not isinstance(costs, str | None):
+        raise ValueError(
+            f"costs must be the name of a column of {name}, not {type(costs).__name__}"
+        )
     with opened(source) as file:
         table = reading.table(file, 2, name, indexed=True)
-    header, given = chosen(table, reading.columns)
+    header, given = chosen(table, {**reading.columns, "cost": costs})
     header = header or _header(table)
     names = [" ".join(name.split()) for name in header.cells]
     table.refuse_repeats(header, [name for name in names if name])
@@ -84,16 +93,27 @@ def read_item_table(
     kept = {at: names[at] for at in free if at != roles["item"]}
     if not titles:
         roles.pop("title", None)
-    taken = f"{described(header, roles)}; features = {quoted(*filter(None, kept.values()))}"
+    taken = (
+        f"{described(header, roles)}; features = {quoted(*filter(None, kept.values())) or 'none'}"
+    )
     facts = [f"Items: {len(ids):,} from {table}", f"Columns: {taken}"]
     if ignore:
         facts.append(f"Ignored: {', '.join(map(repr, ignore))}")
-    columns = _features(header, cells, kept, facts)
+    if not (columns := _features(header, cells, kept, facts)) and costs is None:
+        raise table.error(header.number, "there is no column of features")
+    prices = None if costs is None else _costs(cells.take([roles["cost"]]))
     index = labels(ids, cells.column(roles["title"]) if "title" in roles else None)
-    return ItemTable(pd.DataFrame(columns, index=index), ids, f"{where} of {table}", facts)
+    return ItemTable(pd.DataFrame(columns, index=index), ids, f"{where} of {table}", facts, prices)
 
 
-def no_features(ids: list[str]) -> pd.DataFrame:
+def _costs(cells: Cells) -> Floats:
+    cells.refuse(values.gaps(cells), "the cost is missing")
+    costs = values.numbers(cells, ["the cost"])
+    cells.refuse(costs <= 0, "the cost is {text}, and must be above 0")
+    return costs[:, 0]
+
+
+def no_features(ids: Collection[object]) -> pd.DataFrame:
     """Return the features of items of which only the ids are known: an intercept."""
     return pd.DataFrame({"intercept": 1.0}, ids)
 
@@ -196,8 +216,6 @@ def _features(header: Row, cells: Cells, names: dict[int, str], facts: list[str]
             numeric[name] = place
         table.refuse_repeats(header, [one for one in new if one in columns] * 2)
         columns |= new
-    if not columns:
-        raise table.error(header.number, "there is no column of features")
     places = [f"in column {quoted(name)}," for name in numeric]
     numbers = values.numbers(cells.take([*numeric.values()]), places)
     return columns | dict(zip(numeric, numbers.T, strict=True))

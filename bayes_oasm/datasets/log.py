@@ -22,12 +22,20 @@ from bayes_oasm.runtime.system import require_memory
 
 _STATES = "hit|click|clicked|like|liked|outcome|answer|response|reward"
 _USERS = f"{USER}|visitor|client|account|respondent|participant|subject|student|player"
+
+
+def _is_state(text: str) -> bool:
+    return answer_in(text) is not None
+
+
 ROLES = (
     Role("item", (named("item"), named(f"{ITEM}|action|arm"))),
-    Role("state", (named("state"), named(_STATES)), holds=lambda text: answer_in(text) is not None),
+    Role("state", (named("state"), named(_STATES)), holds=_is_state),
     Role("episode", (named("episode"), named("session"), "visit(id)?"), required=False),
     Role("pick", (named("pick"), named("step")), required=False),
     Role("propensity", (named("propensity"), named("propensityscore|pscore")), required=False),
+    Role("answered", ("answered",), required=False, holds=_is_state),
+    Role("skipped", ("skip(ped)?",), required=False, holds=_is_state),
     TIME,
     Role("count", ("counts?", "freq(uency)?"), required=False),
     Role("user", tuple(map(named, _USERS.split("|"))), required=False),
@@ -73,13 +81,12 @@ def read_log(
     cells = {role.name: rows[role.name] for role in ROLES if role.name in rows}
     cells = {role: own for role, own in cells.items() if role in ("item", "state") or _filled(own)}
     cells["item"].refuse(cells["item"].map("".__eq__, bool), "the item is missing")
-    advice = ": turn a rating into a hit or a miss, and leave out rows without an answer"
-    hit = values.states(cells["state"], ["the state has"], advice)[:, 0]
+    hit, answered = _replies(cells)
     propensity = _propensities(cells["propensity"]) if "propensity" in cells else None
     time = _time(rows, cells["time"], "time" in reading.columns) if "time" in cells else None
     episodes = _settled(rows, cells, time, reading.columns)
     if "count" in cells:
-        episodes = _counted(episodes, cells, hit, time)
+        episodes = _counted(episodes, cells, hit + 2 * ~answered, time)
     elif "pick" not in cells:
         _refuse_duplicates(episodes, cells, hit, time)
     order = episodes.order
@@ -88,6 +95,7 @@ def read_log(
         ids=[cells["item"].texts[code] for code in codes.tolist()],
         item=item,
         hit=hit[order],
+        answered=answered[order],
         episode=episodes.episode,
         propensity=None if propensity is None else propensity[order],
         contexts=None if contexts is None else _contexts(contexts, episodes),
@@ -100,6 +108,24 @@ def read_log(
 
 def _filled(cells: Cells) -> bool:
     return not MISSING.issuperset(cells.distinct().values())
+
+
+def _replies(cells: Mapping[str, Cells]) -> tuple[Bools, Bools]:
+    """Return which rows are hits and which are answered: by the state, and by a column of flags."""
+    roles, advice = cells.keys() & {"answered", "skipped"}, ": turn a rating into a hit or a miss"
+    reply = values.replies(cells["state"], ["the state has"], advice, sure=bool(roles))[:, 0]
+    hit, answered = reply == 1, ~np.isnan(reply)
+    for role in sorted(roles):
+        blank = values.gaps(cells[role])
+        flag = values.states(cells[role], [f"the column {role} has"], "", blank)[:, 0]
+        told = flag if role == "answered" else ~flag
+        cells[role].refuse(
+            np.where(told, ~answered, hit),
+            f"the state disagrees with the column {role}. If that is not about whether the pick "
+            f"got an answer, give --columns {role}=none (columns= in Python).",
+        )
+        answered &= told
+    return hit, answered
 
 
 def _propensities(cells: Cells) -> Floats:
@@ -316,7 +342,7 @@ def _refuse_joined(cells: Cells, episode: Integers) -> None:
 
 
 def _counted(
-    episodes: _Episodes, cells: Mapping[str, Cells], hit: Bools, time: Integers | None
+    episodes: _Episodes, cells: Mapping[str, Cells], reply: Integers, time: Integers | None
 ) -> _Episodes:
     """Return each row as often as its count says."""
     own = cells["count"]
@@ -337,7 +363,7 @@ def _counted(
         return _Episodes(np.repeat(order, times), episode, ids, episodes.unordered, inexact)
     # Totals do not say when each answer came. In blocks, they would look like a change over time.
     item = np.argsort(np.argsort(cells["item"].texts))[cells["item"].codes[:, 0]]
-    order = np.lexsort((counts, hit, item))
+    order = np.lexsort((counts, reply, item))
     order = np.random.default_rng(0).permutation(np.repeat(order, counts[order].astype(int)))
     if time is not None:
         order = order[np.argsort(time[order], kind="stable")]

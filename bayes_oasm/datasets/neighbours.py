@@ -125,6 +125,8 @@ def worth_of_hits(objective: Coverage, budget: int, states: Bools | Floats) -> l
 
     `states` is a population's table, or the items' chances if they are independent.
     """
+    if np.isnan(states).any():  # with skips, to get an answer is itself something to learn
+        return []
     table, random = _sample(np.atleast_2d(states), _MOST_USERS), np.random.default_rng(0)
     users = table[random.integers(len(table), size=_EPISODES)]
     answers = random.random(users.shape) < users

@@ -447,7 +447,9 @@ def free_header(
 
     def is_title(row: Row, below: Row) -> bool:  # a header may lack the name of the ids' column
         short = row.width < max(table.width - 1, 2)
-        return row.width != table.width and (short or not has_values(below.cells))
+        return row.width != table.width and (
+            short or not (has_values(below.cells) or is_data(below))
+        )
 
     pairs = enumerate(itertools.pairwise(table.plain))
     start = next((place for place, pair in pairs if not is_title(*pair)), -1)

@@ -13,6 +13,7 @@ from bayes_oasm.datasets.cells import (
     is_amount,
     is_grouped,
     is_number,
+    is_skip,
     loose,
     number_in,
     quoted,
@@ -21,6 +22,7 @@ from bayes_oasm.datasets.table import Cells
 from bayes_oasm.runtime.checks import Bools, Floats, Integers
 from bayes_oasm.runtime.status import DataWarning, warn
 
+_FEW_HITS = 10  # so many may well come without a miss
 _SHORT_DATE = re.compile(r"^(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)\b")
 _YEAR_MONTH_DAY = "Write the dates as in 2024-02-01 13:05"
 
@@ -108,9 +110,13 @@ def numbers_with_gaps(cells: Cells, name: str) -> Floats:
     return values
 
 
-def states(cells: Cells, names: Sequence[str], advice: str = "") -> Bools:
+def states(
+    cells: Cells, names: Sequence[str], advice: str = "", skipped: Bools | None = None
+) -> Bools:
     """Return which cells are hits. A table that has both 0 and -1 is refused."""
     found = cells.map(lambda text: 2 if (state := answer_in(text)) is None else state, np.int8)
+    if skipped is not None:
+        found[skipped] = 3
     if (found == 2).any():
         row, column, text = cells.first(found == 2)
         cause = f"{names[column]} {quoted(text) if text else 'no value'}"
@@ -122,6 +128,26 @@ def states(cells: Cells, names: Sequence[str], advice: str = "") -> Bools:
             f"miss{advice}."
         )
     return found == 1
+
+
+def replies(cells: Cells, names: Sequence[str], advice: str = "", sure: bool = False) -> Floats:
+    """Return 1 for a hit, 0 for a miss and NaN for a skip.
+
+    Unless it is `sure` what a blank is, blanks beside hits alone are refused: they may be misses.
+    """
+    skipped = cells.map(is_skip, bool)
+    hits = states(cells, names, f", or blank for a skip{advice}", skipped)
+    if not skipped.any():
+        return hits.astype(float)
+    texts = {text.lower() for text in cells.distinct().values()}
+    marks = hits.sum() > _FEW_HITS or not texts.isdisjoint("x✓✔")
+    if marks and np.all(hits | skipped) and not sure and texts.isdisjoint({"skip", "skipped"}):
+        cells.refuse(
+            skipped,
+            "a gap would be a skip, but there are hits and no miss, so the gaps may be misses. "
+            "Fill them in with 0 if they are, and else with the word skip.",
+        )
+    return np.where(skipped, np.nan, hits)
 
 
 def times(cells: Cells) -> Integers:

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 from scipy import stats
 
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.evaluation.target import (
+    OUTCOMES,
     Beginnings,
     Draws,
     Episodes,
@@ -31,7 +33,7 @@ _ROUNDING = 0.01  # of the logged propensities, which alone may move the mean we
 class Terms(NamedTuple):
     """What the estimates are means of. Each is unbiased over the draws."""
 
-    weight: Floats  # (episodes, K) the product of the ratios so far, which stays after the last
+    weight: Floats  # (episodes, K) the product of the ratios so far, until the logger or agent ends
     weighted_gain: Floats  # (episodes, K)
     doubly_robust: Floats  # (episodes,)
 
@@ -40,6 +42,7 @@ class _Matches(NamedTuple):
     """How the agent follows the edges of one pick."""
 
     chance: Floats  # of making all picks up to each edge, given the answers
+    ends: Floats  # of making the picks before each edge, and then no more
     # The draws that did, in order of their edge. With exact chances, any draw can go on.
     edge: Integers | None = None
     draw: Integers | None = None
@@ -57,7 +60,8 @@ class Follower:
         """Return the terms from about `count` draws, and one world of the model.
 
         With V the model's value of the agent, Jiang and Li's (2016) estimate telescopes to
-        V(start) + the sum over picks of weight * (hit - chance) * (V after a hit - V after a miss).
+        V(start) + the sum over picks of weight * (V after the pick's outcome - its mean under the
+        model, over a hit, a miss and a skip).
         """
         episodes, roots = self._episodes, self._tree.nodes[0]
         shares = roots.total(np.ones(len(episodes.item))) / len(episodes.item)
@@ -71,18 +75,28 @@ class Follower:
         each_pick = self._exact or self._drawn_matches(draws, np.ceil(count * shares))
         logger = np.cumprod(episodes.propensity, axis=1)
         terms = Terms(np.ones(logger.shape), np.zeros(logger.shape), value[roots.of_episode])
+        ended = np.zeros(len(logger))  # the weight of the agent's episodes that are already over
         for pick, matches in enumerate(each_pick):
             edges = self._tree.edges[pick]
             rows = np.flatnonzero(edges.of_episode >= 0)
-            edge, hit = edges.of_episode[rows], episodes.hit[rows, pick]
+            edge, outcome = edges.of_episode[rows], episodes.outcome[rows, pick]
             weight = matches.chance[edge] / np.maximum(logger[rows, pick], 1e-100)
-            terms.weight[rows, pick:] = weight[:, None]
-            totals = edges.total(terms.weight[:, pick])
+            ended[rows] += matches.ends[edge] / np.maximum(
+                logger[rows, pick - 1] if pick else 1, 1e-100
+            )
+            terms.weight[rows, pick:] = (weight + ended[rows])[:, None]
+            totals = np.bincount(edge, weight, len(edges.first))
             wanted = count * totals / (totals.sum() or 1)
-            gains, chance, difference = self._outcomes(draws, world, pick, matches, wanted)
-            terms.weighted_gain[rows, pick] = weight * gains[1 * hit, edge]
-            surprise = (hit - chance[edge]) * (episodes.known[rows] <= pick)
-            terms.doubly_robust[rows] += weight * surprise * difference[edge]
+            after = self._outcomes(draws, world, pick, matches, wanted)
+            terms.weighted_gain[rows, pick] = weight * after.gain[outcome, edge]
+            (of_miss, of_hit, *_), chance = after.value[:, edge], after.chance[0, edge]
+            expected = of_miss + chance * (of_hit - of_miss)
+            if world.answer_chance is not None:
+                of_skip = after.value[2, edge]
+                answer_chance = world.answer_chance[episodes.item[rows, pick]]
+                expected = of_skip + answer_chance * (expected - of_skip)
+            surprise = (after.value[outcome, edge] - expected) * (episodes.known[rows] <= pick)
+            terms.doubly_robust[rows] += weight * surprise
         return terms
 
     def _exact_matches(self, draws: Draws) -> Iterator[_Matches]:
@@ -91,9 +105,10 @@ class Follower:
             of_edges = chance[edges.first]
             asked = (of_edges > 0) & (episodes.known[edges.first] <= pick)
             beginnings = Beginnings.from_episodes(episodes, edges.first[asked], pick, 0)
-            of_edges[asked] *= self._target.propensities(draws, beginnings)
+            ends, given = np.zeros(len(asked)), self._target.propensities(draws, beginnings)
+            of_edges[asked], ends[asked] = of_edges[asked] * given.T
             chance = of_edges[edges.of_episode]
-            yield _Matches(of_edges)
+            yield _Matches(of_edges, ends)
 
     def _drawn_matches(self, draws: Draws, counts: Floats) -> Iterator[_Matches]:
         """Send so many draws down from each root. A draw goes on while it makes the logged pick."""
@@ -105,14 +120,15 @@ class Follower:
             item, asked = episodes.item[rows, pick], episodes.known[rows] <= pick
             beginnings = Beginnings.from_episodes(episodes, rows[asked], pick, draw[asked])
             item[asked] = self._target.next_items(draws, beginnings)
-            edge = np.where(item < 0, -1, edges.find(tree.stride * node + item))
+            ends = np.bincount(node, share[draw] * (item == NO_PICK), len(nodes.first))
+            edge = np.where(item == NO_PICK, -1, edges.find(tree.stride * node + item))
             order = np.argsort(edge, kind="stable")[np.count_nonzero(edge < 0) :]
             edge, draw = edge[order], draw[order]
             chance = np.bincount(edge, share[draw], len(edges.first)).astype(float)
-            yield _Matches(chance, edge, draw)
+            yield _Matches(chance, ends[nodes.of_episode[edges.first]], edge, draw)
             if pick + 1 < len(tree.nodes):
-                node = tree.nodes[pick + 1].find(np.concatenate([2 * edge, 2 * edge + 1]))
-                node, draw = node[node >= 0], np.tile(draw, 2)[node >= 0]
+                node = tree.nodes[pick + 1].find(np.concatenate([3 * edge + n for n in range(3)]))
+                node, draw = node[node >= 0], np.tile(draw, 3)[node >= 0]
 
     def _outcomes(
         self,
@@ -121,8 +137,8 @@ class Follower:
         pick: int,
         matches: _Matches,
         wanted: Floats,
-    ) -> tuple[Floats, Floats, Floats]:
-        """Return each edge's gains as a miss and a hit, its chance, and V's difference.
+    ) -> Rollouts:
+        """Return the means of what follows each edge, with a row for each possible outcome.
 
         It takes about `wanted` rollouts of each edge that the agent reaches.
         """
@@ -136,12 +152,12 @@ class Follower:
             edge, draw = matches.edge[kept], matches.draw[kept]
         beginnings = Beginnings.from_episodes(self._episodes, first[edge], pick + 1, draw)
         means = []
-        for hit in (False, True):
-            beginnings.hit[:, pick] = hit
+        skips = world.answer_chance is not None or not self._episodes.answered.all()
+        for outcome in OUTCOMES if skips else OUTCOMES[:2]:
+            beginnings.hit[:, pick], beginnings.answered[:, pick] = outcome
             rollouts = self._target.rollouts(draws, world, beginnings)
-            means.append(Rollouts._make(_means(edge, values, len(first)) for values in rollouts))
-        of_miss, of_hit = means
-        return np.stack([of_miss.gain, of_hit.gain]), of_miss.chance, of_hit.value - of_miss.value
+            means.append([_means(edge, values, len(first)) for values in rollouts])
+        return Rollouts._make(np.stack(means, axis=1))
 
 
 class _Groups(NamedTuple):
@@ -173,7 +189,7 @@ class _Groups(NamedTuple):
 class _Tree(NamedTuple):
     """Episodes with the same context, picks and answers so far share all work on the next pick."""
 
-    nodes: list[_Groups]  # before each pick. A key is 2 * the edge before it + its hit
+    nodes: list[_Groups]  # before each pick. A key is 3 * the edge before it + its outcome
     edges: list[_Groups]  # at each pick. A key is `stride` * its node + its item
     stride: int
 
@@ -182,8 +198,8 @@ class _Tree(NamedTuple):
         """Return the tree, which has a root for each context and each set of known answers."""
         budget, length = episodes.item.shape[1], episodes.length
         given = np.arange(episodes.known.max()) < episodes.known[:, None]
-        answers = (2 * episodes.item + episodes.hit)[:, : given.shape[1]]
-        starts = [episodes.known[:, None], np.where(given, answers, -1)]
+        answers = (3 * episodes.item + episodes.outcome)[:, : given.shape[1]]
+        starts: list[Numbers] = [episodes.known[:, None], np.where(given, answers, -1)]
         if episodes.contexts is not None:
             starts.append(episodes.contexts)
         keys: Integers = np.unique(np.hstack(starts), axis=0, return_inverse=True)[1].ravel()
@@ -192,7 +208,7 @@ class _Tree(NamedTuple):
             tree.nodes.append(nodes := _Groups.from_keys(keys, length > pick))
             keys = items * nodes.of_episode + episodes.item[:, pick]
             tree.edges.append(edges := _Groups.from_keys(keys, length > pick))
-            keys = 2 * edges.of_episode + episodes.hit[:, pick]
+            keys = 3 * edges.of_episode + episodes.outcome[:, pick]
         return tree
 
 

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.datasets.files import Source
 from bayes_oasm.datasets.log import read_log
 from bayes_oasm.datasets.read import Columns
@@ -24,6 +25,7 @@ from bayes_oasm.observations import Log
 from bayes_oasm.posterior.history import Using
 from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime import checks
+from bayes_oasm.runtime.checks import Bools
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import DataWarning, warn, warn_of_status
@@ -107,18 +109,19 @@ def evaluate(
             )
     episodes = Episodes.from_log(read, agent.budget)
     fit = partial(fit_answers, state, using, seed=seed)
-    posterior, target = fit(read), Target(state)
+    posterior, target = fit(read), Target(state, may_skip=not read.answered.all())
     first, second = jax.random.split(RunKeys.from_seed(seed, 0).posterior())
 
     returns = target.returns()
     rows = {"direct": _direct(target, episodes, posterior, first, draws, level).within(returns)}
-    remarks, ess = _notes_on_lengths(episodes, read.episodes), dict[str, float]()
+    whole = _whole(target, episodes, first)
+    remarks, ess = _notes_on_lengths(episodes, whole, read.episodes), dict[str, float]()
     if read.propensity is None:
         remarks["direct"] = ["The log has no propensities, so this rests on the model alone."]
     else:
         remarks["direct"].insert(0, "This rests on the model alone.")
         weighted = Weighted(_cross_fitted(target, episodes, fit, read, second, draws, seed))
-        unseen, whole = min(abs(weighted.missing_weight()), 1), episodes.length >= agent.budget
+        unseen = min(abs(weighted.missing_weight()), 1)
         # Where the model fills in picks, only whole episodes correct all of it.
         complete = effective_size(weighted.terms.weight[whole, -1])
         ess = {"direct": complete, "ips": weighted.ess, "snips": weighted.ess, "dr": complete}
@@ -136,7 +139,7 @@ def evaluate(
             )
             warn(doubt, NotedWarning)
             remarks["dr"].insert(0, doubt)
-            unlogged = 1 - np.minimum(episodes.length / agent.budget, 1).mean()
+            unlogged = 1 - np.where(whole, 1, episodes.length / agent.budget).mean()
             rows["dr"] = rows["dr"].within(returns, unlogged)
     if learned := _has_learned(state, read):
         warn(f"{_LEARNED} Evaluate it on episodes that it has not seen.", NotedWarning)
@@ -156,6 +159,15 @@ def evaluate(
         pd.Index(list(rows), name="estimator"),
         ["estimate", "low", "high", "ess", "note"],
     )
+
+
+def _whole(target: Target, episodes: Episodes, key: Array) -> Bools:
+    """Tell which episodes have all K picks, or end where the agent would make no more either."""
+    whole = episodes.length >= target.budget
+    if len(rows := np.flatnonzero(~whole)):
+        ends = Beginnings.from_episodes(episodes, rows, episodes.length[rows], rows)
+        whole[rows] = target.next_items(target.draws(key), ends) == NO_PICK
+    return whole
 
 
 def _direct(
@@ -230,7 +242,7 @@ def _doubts(weighted: Weighted, episodes: Episodes) -> list[str]:
     return reasons
 
 
-def _notes_on_lengths(episodes: Episodes, logged: int) -> dict[str, list[str]]:
+def _notes_on_lengths(episodes: Episodes, whole: Bools, logged: int) -> dict[str, list[str]]:
     """Return what each row makes of the episodes that do not have K picks of the logger's."""
     budget, total = episodes.item.shape[1], len(episodes.length)
     notes: dict[str, list[str]] = {row: [] for row in ("direct", *_WEIGHTED)}
@@ -240,10 +252,11 @@ def _notes_on_lengths(episodes: Episodes, logged: int) -> dict[str, list[str]]:
             notes[row].append(f"{marked.sum():,} of {counted(total, 'episode')} {words}.")
 
     short = f"end before pick {budget}, and"
-    add(episodes.length < budget, f"{short} the missing picks earn nothing", "ips", "snips")
-    add(episodes.length < budget, f"{short} the model fills in the missing picks", "dr")
+    add(~whole, f"{short} the missing picks earn nothing", "ips", "snips")
+    add(~whole, f"{short} the model fills in the missing picks", "dr")
     add(episodes.length > budget, f"are cut after pick {budget}", *_WEIGHTED)
     add(episodes.known > 0, "start from known answers, whose gains count", *notes)
+    add(~episodes.answered.all(axis=1), "have skips, each of which uses a pick", *notes)
     for row in _WEIGHTED if logged > total else ():
         notes[row].append(
             f"The log has {logged - total:,} more without propensities, which only the model sees."
@@ -259,7 +272,7 @@ def _has_learned(agent: AgentState, log: Log) -> bool:
     if getattr(agent.policy, "epsilon", None) == 1:  # which picks alike whatever it has learned
         return False
     history = agent.history.columns()
-    pairs = (history["item"], history["state"]), (log.item, log.hit)
+    pairs = (history["item"], history["state"] > 0), (log.item, log.hit)
     short, long = sorted(((2 * item + hit).astype(np.int32) for item, hit in pairs), key=len)
     if len(short) < _LEAST_OVERLAP:
         return False

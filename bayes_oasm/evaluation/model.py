@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
+import numpy as np
 from jax import Array
 
 from bayes_oasm.evaluation.target import World
@@ -17,6 +19,7 @@ from bayes_oasm.posterior.fitted import Fitted
 from bayes_oasm.posterior.history import History, Using
 from bayes_oasm.posterior.states import posterior_states
 from bayes_oasm.protocols import Inference, Setup, States, posterior_inference
+from bayes_oasm.runtime.checks import Floats
 
 _CHAINS, _DRAWS = 4, 250
 
@@ -26,10 +29,17 @@ class Posterior(NamedTuple):
 
     states: States
     setup: Setup
+    answers: Floats  # each item's count of them
+    skips: Floats
 
     def world(self, key: Array) -> World:
         """Return the states with one draw of their parameters."""
-        return World(self.states, self.states.init(self.setup, key))
+        answer_chance = None
+        if self.skips.any():  # under a Beta prior that is worth two picks, at the log's own share
+            random = np.random.default_rng(jax.random.key_data(key).tolist())
+            usual = self.skips.sum() / (self.skips.sum() + self.answers.sum())
+            answer_chance = random.beta(self.answers + 2 * (1 - usual), self.skips + 2 * usual)
+        return World(self.states, self.states.init(self.setup, key), answer_chance)
 
 
 def fit_answers(agent: AgentState, using: Using | None, log: Log, seed: int) -> Posterior:
@@ -42,7 +52,8 @@ def fit_answers(agent: AgentState, using: Using | None, log: Log, seed: int) -> 
     history = History.from_log_alone(log, features, transform, budget, seed).labelled(transform)
     history = replace(history, wants_intercept=True)
     fitted = Fitted(history, inference, Sampling(_CHAINS, _DRAWS, seed), new_features=True)
-    return Posterior(posterior_states(fitted.draws, fitted.name), fitted.history.setup)
+    counts = (np.bincount(log.item, x, len(features)) for x in (log.answered, ~log.answered))
+    return Posterior(posterior_states(fitted.draws, fitted.name), fitted.history.setup, *counts)
 
 
 def _like(own: Inference) -> Inference:

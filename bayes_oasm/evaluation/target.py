@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from bayes_oasm import algorithm
-from bayes_oasm.algorithm import Learner, Picker, PolicyState, Progress
+from bayes_oasm import greedy
+from bayes_oasm.algorithm import NO_PICK, Learner, Picker, PolicyState, Progress
 from bayes_oasm.live.answers import PackedEpisode
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.objectives.custom import code_of
@@ -27,16 +27,18 @@ from bayes_oasm.runtime.random import uniform_at
 from bayes_oasm.runtime.tracing import repeat
 
 T = TypeVar("T")
+OUTCOMES = (False, True), (True, True), (False, False)  # `hit` and `answered`: miss, hit and skip
 _CHUNK = 256  # beginnings in one call
 _FITS = 128  # that the draws of one key share, where the inference's update is random
 
 
 class Episodes(NamedTuple):
-    """The first K answers of each episode that can be evaluated."""
+    """The first K picks of each episode that can be evaluated."""
 
     number: Integers  # (episodes,) in the log
     item: Integers  # (episodes, K)
     hit: Numbers
+    answered: Numbers
     propensity: Floats  # the logger's, and 1 where it made no pick
     length: Integers  # (episodes,) in the log, which may be above K
     known: Integers  # (episodes,) how many answers were given at the start
@@ -67,6 +69,7 @@ class Episodes(NamedTuple):
             number=np.arange(len(length)),
             item=table(log.item, 0),
             hit=table(log.hit, 0),
+            answered=table(log.answered, 1),
             propensity=table(propensity, 1),
             length=length,
             known=known,
@@ -83,6 +86,11 @@ class Episodes(NamedTuple):
         return jax.tree.map(lambda part: part[which], self)
 
     @property
+    def outcome(self) -> Integers:
+        """Each pick's place in `OUTCOMES`."""
+        return np.where(self.answered, self.hit, 2)
+
+    @property
     def picked(self) -> Numbers:
         """Which entries of the tables the logger picked."""
         picks = np.arange(self.item.shape[1])
@@ -90,11 +98,12 @@ class Episodes(NamedTuple):
 
 
 class Beginnings(NamedTuple):
-    """The first answers of episodes, each with the draw of the agent's keys that goes on."""
+    """The first picks of episodes, each with the draw of the agent's keys that goes on."""
 
     item: Numbers  # (beginnings, K)
     hit: Numbers
-    count: Numbers  # of the answers
+    answered: Numbers
+    count: Numbers  # of the picks
     context: Numbers | None
     draw: Numbers
 
@@ -104,7 +113,12 @@ class Beginnings(NamedTuple):
     ) -> "Beginnings":
         contexts = None if episodes.contexts is None else episodes.contexts[rows]
         count, draw = (np.full(len(rows), values, np.int64) for values in (count, draw))
-        return cls(episodes.item[rows].astype(np.int32), episodes.hit[rows], count, contexts, draw)
+        item, hit = episodes.item[rows].astype(np.int32), episodes.hit[rows]
+        return cls(item, hit, episodes.answered[rows], count, contexts, draw)
+
+    def progress(self, picker: Picker, count: Array) -> Progress:
+        """Return one beginning's episode after its first `count` picks."""
+        return picker.resume(self.item, self.hit, self.answered, count)
 
 
 class World(NamedTuple):
@@ -112,14 +126,15 @@ class World(NamedTuple):
 
     states: States
     parameters: State
+    answer_chance: Floats | None  # of each item, if users skip
 
 
 class Rollouts(NamedTuple):
     """What follows from each beginning in a world of the model."""
 
     value: Numbers  # an unbiased estimate of the episode's return, given the beginning
-    gain: Numbers  # of the beginning's last answer
-    chance: Numbers  # that this answer had of being a hit
+    gain: Numbers  # of the beginning's last pick
+    chance: Numbers  # that this pick had of being a hit, if answered
 
 
 class Returns(NamedTuple):
@@ -154,11 +169,12 @@ class Draws:
 class Target:
     """An agent that plays every episode as it would play its next."""
 
-    def __init__(self, agent: AgentState) -> None:
+    def __init__(self, agent: AgentState, may_skip: bool) -> None:
         steps, episode = agent.steps, agent.next_episode(agent.context)
         self.randomness, state = steps.randomness, episode.learned
         if self.randomness.in_fit:
             state = inspection.before_fit(agent.learned, state)
+        state = state.with_skips() if may_skip else state
         self.items, self.budget = len(agent.catalogue), agent.catalogue.budget
         self.status = 0  # the failures of all picks so far
         self._draws = jax.device_put(
@@ -188,11 +204,11 @@ class Target:
         return replace(draws, fits=call(_fits, draws)) if self.randomness.in_fit else draws
 
     def propensities(self, draws: Draws, beginnings: Beginnings) -> Floats:
-        """Return the exact chance of the logged item that follows each beginning."""
+        """Return two columns: each beginning's exact chances of its logged item, and of ending."""
         return self._in_chunks(Partial(_propensity), draws, beginnings)
 
     def next_items(self, draws: Draws, beginnings: Beginnings) -> Integers:
-        """Return the item that each beginning's draw picks next, or -1 if none is left."""
+        """Return the item that each beginning's draw picks next, or `NO_PICK`."""
         return self._in_chunks(Partial(_next_item), draws, beginnings).astype(int)
 
     def rollouts(self, draws: Draws, world: World, beginnings: Beginnings) -> Rollouts:
@@ -239,15 +255,13 @@ def _for_each(
 
 
 def _propensity(draws: Draws, picker: Picker, beginning: Beginnings) -> tuple[Array, Array]:
-    progress = picker.resume(beginning.item, beginning.hit, beginning.count)
-    chances = inspection.exact_propensities(picker, progress)
-    return chances[beginning.item[beginning.count]], jnp.int32(0)
+    chances = inspection.exact_propensities(picker, beginning.progress(picker, beginning.count))
+    return jnp.stack([chances[beginning.item[beginning.count]], ~chances.any()]), jnp.int32(0)
 
 
 def _next_item(draws: Draws, picker: Picker, beginning: Beginnings) -> tuple[Array, Array]:
-    progress = picker.resume(beginning.item, beginning.hit, beginning.count)
-    choice = picker.choose(progress)
-    return jnp.where(picker.step(progress).available.any(), choice.item, -1), choice.status
+    choice = picker.choose(beginning.progress(picker, beginning.count))
+    return choice.item, choice.status
 
 
 class _Played(NamedTuple):
@@ -266,7 +280,7 @@ def _rollout(
     After the beginning, a pick counts its expected gain and not the one drawn, and so does the
     choice of item where its propensities are exact. That leaves less to chance.
     """
-    (states, parameters), inputs = world, picker.inputs
+    (states, parameters, answer_chance), inputs = world, picker.inputs
     user = User(inputs.episode, inputs.keys.user, jnp.zeros((), int), inputs.context)
 
     def pick(progress: Progress) -> tuple[Progress, _Played]:
@@ -275,20 +289,25 @@ def _rollout(
         chances = jnp.asarray(states.oracle(parameters, user, seen), float)
         chances = jnp.pad(chances, (0, len(step.available) - draws.items))
         choice = picker.choose(progress)
-        expected = jnp.where(step.available, algorithm.score(chances, step.gains), 0)
+        expected = jnp.where(step.available, greedy.score(chances, step.gains), 0)
+        if answer_chance is not None:
+            expected *= jnp.pad(answer_chance, (0, len(chances) - draws.items))
         if draws.randomness.exact:
             expected = inspection.exact_propensities(picker, progress) @ expected
         else:
-            expected = expected[choice.item]
+            expected = jnp.where(choice.item == NO_PICK, 0, expected[choice.item])
         logged = place < beginning.count
         item = jnp.where(logged, beginning.item[place], choice.item)
         hit = jnp.where(logged, beginning.hit[place], uniform_at(user.key, item) < chances[item])
-        gain = jnp.where(hit, step.gains.hit[item], step.gains.miss[item])
+        # The answers take the positions from 0, and a user's row and type -1 and -2.
+        answered = answer_chance is None or uniform_at(user.key, -3 - item) < answer_chance[item]
+        answered = jnp.where(logged, beginning.answered[place], answered)
+        gain = jnp.where(hit, step.gains.hit[item], step.gains.miss[item]) * answered
         played = _Played(jnp.where(logged, gain, expected), chances[item], choice.status)
-        return picker.after(progress, item, hit), played
+        return picker.after(progress, item, hit, answered), played
 
     before = jnp.maximum(beginning.count - 1, 0)  # the last answer is the loop's first step
-    start, budget = picker.resume(beginning.item, beginning.hit, before), picker.problem.budget
+    start, budget = beginning.progress(picker, before), picker.problem.budget
     _, picks = repeat(pick, start, budget, budget - before)
     value = picker.problem.objective.value(start.memory) + picks.gain.sum()
     return Rollouts(value, picks.gain[0], picks.chance[0]), jnp.bitwise_or.reduce(picks.status)

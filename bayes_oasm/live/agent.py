@@ -48,7 +48,7 @@ class Agent:
     ----------
     features : array or DataFrame, shape (items, d)
         With a DataFrame, items are named by its index, and otherwise by their positions.
-    objective, budget
+    objective, budget, costs, max_cost
         As for `Problem`.
     policy
         Any that `compare` takes. `LinOASM(rho="theory")` needs its `horizon`, or the agent's.
@@ -75,10 +75,12 @@ class Agent:
         forgetting: float = 0.0,
         horizon: int | None = None,
         propensities: bool | int = False,
+        costs: ArrayLike | None = None,
+        max_cost: float | None = None,
     ) -> None:
         check_policy("policy", policy)
         self.state = state = AgentState(
-            AgentCatalogue.from_arguments(features, objective, budget),
+            AgentCatalogue.from_arguments(features, objective, budget, costs, max_cost),
             snapshot(policy.starting_from(None)),
             checks.seed(seed),
             checks.number("forgetting", forgetting, 0, 1),
@@ -109,7 +111,7 @@ class Agent:
 
     @property
     def budget(self) -> int:
-        """K, the picks per episode."""
+        """K, the most picks in an episode."""
         return self.state.catalogue.budget
 
     @property
@@ -126,7 +128,7 @@ class Agent:
         return (
             f"Agent({len(self.items)} items, budget={self.budget}, "
             f"{type(self.state.policy).__name__}, {self.state.finished} episodes finished, "
-            f"{len(self.state.open)} open, {len(self.state.history)} answers)"
+            f"{len(self.state.open)} open, {self.state.history.size})"
         )
 
     @float64()
@@ -192,6 +194,7 @@ class Agent:
         items : items, or a log
             A log is a DataFrame or a file, with the columns item and state, and perhaps episode.
         states : states of the items
+            None or NaN is a skip.
         context : array, shape (c,), optional
             That of the items' user.
         columns, contexts, encoding, decimal : optional
@@ -220,17 +223,20 @@ class Agent:
             raise ValueError(f"{given[0]} goes with a log, and not with items and states")
         state = self.state
         positions = state.catalogue.positions("items", items)
-        hits = [checks.state("states", one) for one in listed(states)]
+        hits = [None if checks.is_gap(x) else checks.state("states", x) for x in listed(states)]
         if len(positions) != len(hits):
             raise ValueError(f"items has {len(positions)} values, but states has {len(hits)}")
         context = state.ensure_compiled(context)
-        state.steps.require_episodes("items", np.array(positions, int), np.zeros(len(hits), int))
+        told = np.array([at for at, x in zip(positions, hits, strict=True) if x is not None], int)
+        state.steps.require_episodes("items", told, 0 * told)
         if answers := state.steps.logged(positions, hits, context):
             state.learned = state.steps.observe(state.learned, answers)
             state.history.extend(0, state.finished, answers)
 
     @float64()
-    def add(self, features: ArrayLike, objective: object = None) -> list[Label]:
+    def add(
+        self, features: ArrayLike, objective: object = None, *, costs: ArrayLike | None = None
+    ) -> list[Label]:
         """Add items, keep all that was learned, and return their labels or positions.
 
         Parameters
@@ -239,9 +245,11 @@ class Agent:
         objective
             For the new items alone, or for all items with the retired ones. It may be left out
             if the agent's objective fits any number of items.
+        costs : array or Series, shape (new items,)
+            Needed if the agent has costs.
         """
         state, before = self.state, len(self.state.catalogue)
-        catalogue = state.catalogue.extended(features, objective)
+        catalogue = state.catalogue.extended(features, objective, costs)
         if state.ready:
             steps = AgentSteps(catalogue, state.policy, state.seed, state.horizon, state.context)
             learned, _ = steps.resize_state(state.learned, before)
@@ -263,12 +271,13 @@ class Agent:
             episode.withdraw(positions)
 
     def history(self) -> "pd.DataFrame":
-        """Return every answer learned, in order of learning.
+        """Return every answer and skip learned, in order of learning.
 
         The columns are `episode`, `pick`, `item`, `state` and `predicted`, the item's estimated
         chance when it was asked, and `propensity` if the agent records it. Answers that it did not
         ask for have neither number. The episodes of logs are numbered -1, -2, ..., and other
-        answers given to `learn` have no episode or pick.
+        answers given to `learn` have no episode or pick. If there are skips, their state is
+        missing, and a column `answered` marks the other rows.
         """
         from bayes_oasm.live import review
 
@@ -307,7 +316,7 @@ class Agent:
     def _learn_log(self, log: Log) -> None:
         state, log = self.state, self.state.checked_log(log)
         name = f"the items under each episode of {log.source}"
-        state.steps.require_episodes(name, log.item, log.episode)
+        state.steps.require_episodes(name, log.item[log.answered], log.episode[log.answered])
         state.learned, features = state.steps.observe_log(state.learned, log, state.forgetting)
         state.history.extend_by_log(log, state.finished, features)
 

@@ -12,25 +12,27 @@ from jax import Array
 
 from bayes_oasm.algorithm import EpisodeInputs, Learner, Picker, PolicyState, Progress
 from bayes_oasm.observations import Log, Numbers
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.component import is_key
 from bayes_oasm.runtime.random import EpisodeKeys, RunKeys
 
+SKIP = -1
 _COLUMNS = {
     "episode": "q",  # 0 for an answer that came alone, and -1, -2, ... for the episodes of logs
     "pick": "i",
     "item": "i",
-    "state": "b",
+    "state": "b",  # 1 for a hit, 0 for a miss, or `SKIP`
     "predicted": "d",
     "finished": "q",  # the episodes finished by now, less all that have aged it
     "propensity": "d",
-    "features": "d",  # rows end to end, and only where they change
+    "features": "d",  # the answers' rows end to end, and only where they change
 }
 _SINGLE_KEYS = len(EpisodeKeys._fields) - 1  # all but those of the picks
 
 
 class Answer(NamedTuple):
-    """An item's position and answer, and what the policy made of the item when it asked."""
+    """An item's position and its answer or skip, and what the policy made of it when it asked."""
 
     item: int
     hit: bool
@@ -38,10 +40,12 @@ class Answer(NamedTuple):
     features: Sequence[float] | None  # only where they change
     index: float = np.nan  # type: ignore[assignment]
     propensity: float = np.nan
+    answered: bool = True
+    spends: bool = True  # whether it uses up a pick and its cost, as all but some skips do
 
 
 class Answers:
-    """Every answer that an agent has learned, in compact columns that grow in place."""
+    """Every answer and skip that an agent has learned, in compact columns that grow in place."""
 
     def __init__(self, saved: Mapping[str, Numbers] | None = None) -> None:
         self._columns: dict[str, array[Any]] = {}
@@ -52,6 +56,12 @@ class Answers:
     def __len__(self) -> int:
         return len(self._columns["item"])
 
+    @property
+    def size(self) -> str:
+        """The numbers of answers and of any skips, in words."""
+        skips = self._columns["state"].count(SKIP)
+        return counted(len(self) - skips, "answer") + f" and {counted(skips, 'skip')}" * (skips > 0)
+
     def extend(self, episode: int, finished: int, answers: Sequence[Answer]) -> None:
         """Add one episode's answers, or logged ones."""
         columns = self._columns
@@ -59,11 +69,12 @@ class Answers:
             columns["episode"].append(episode)
             columns["pick"].append(pick)
             columns["item"].append(answer.item)
-            columns["state"].append(answer.hit)
+            columns["state"].append(answer.hit if answer.answered else SKIP)
             columns["predicted"].append(answer.predicted)
             columns["finished"].append(finished)
             columns["propensity"].append(answer.propensity)
-            columns["features"].extend(answer.features or ())
+            if answer.features and answer.answered:
+                columns["features"].extend(answer.features)
 
     def extend_by_log(self, log: Log, finished: int, features: Floats | None) -> None:
         """Add the episodes of a log, with each answer's features if they change."""
@@ -73,7 +84,7 @@ class Answers:
             "episode": np.min(self._columns["episode"], initial=0) - 1 - log.episode,
             "pick": log.pick + 1,
             "item": log.item,
-            "state": log.hit,
+            "state": np.where(log.answered, log.hit, SKIP),
             "predicted": np.full(len(log), np.nan),
             "finished": finished - (log.episodes - 1 - log.episode),
             "propensity": np.full(len(log), np.nan),
@@ -90,8 +101,8 @@ class Answers:
 class PackedEpisode(NamedTuple):
     """An open episode as compiled code takes it. All that changes from pick to pick is one array.
 
-    The rows of `words` are pairs of 32-bit words: the keys, a header of t and the number of answers
-    so far, and K times the item and the hit.
+    The rows of `words` are pairs of 32-bit words: the keys, a header of t and the number of picks
+    so far, and K times the item and its state, which is 2 for a skip.
     """
 
     words: Numbers
@@ -106,10 +117,10 @@ class PackedEpisode(NamedTuple):
         return cls(words)
 
     def append(self, answer: Answer) -> None:
-        """Write the next answer, on the host."""
-        header = self._header
+        """Write the next pick, on the host."""
+        header, state = self._header, answer.hit if answer.answered else 2
         self.words[header, 1] += 1
-        self.words[header + self.words[header, 1]] = answer.item, answer.hit
+        self.words[header + self.words[header, 1]] = answer.item, state
 
     def keys(self) -> EpisodeKeys:
         """Return the episode's keys."""
@@ -124,9 +135,11 @@ class PackedEpisode(NamedTuple):
         return Picker(learner.problem, learner.policy, state, inputs)
 
     def progress(self, picker: Picker) -> Progress:
-        """Return that picker's episode after the answers so far."""
-        items, hits = self.words[self._header + 1 :].astype(jnp.int32).T
-        return picker.resume(items, hits > 0, self.words[self._header, 1].astype(int))
+        """Return that picker's episode after the picks so far."""
+        items, states = self.words[self._header + 1 :].astype(jnp.int32).T
+        return picker.resume(
+            items, states == 1, states < 2, self.words[self._header, 1].astype(int)
+        )
 
     @property
     def _header(self) -> int:
@@ -154,9 +167,9 @@ class OpenEpisode:
     learned: PolicyState  # as it was at the start
     offered: Numbers  # (items,) those that may still be asked
     context: Floats | None
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)  # with the skips
     pending: Answer | None = None  # asked, with no answer yet
-    spent: int = 0  # picks used up without an answer
+    used: int = 0  # of the K picks
     known: int = 0  # how many of the answers were given at the start
     # If propensities are recorded: every item's at the last question, and the random numbers that
     # lead to all questions so far. Those are a mask over the draws, or each exact branch's range.
@@ -168,11 +181,14 @@ class OpenEpisode:
     planned: list[list[float]] = field(default_factory=list)  # the next picks, while they hold
 
     def append(self, answer: Answer) -> None:
-        """Add an answer, after which its item is no longer on offer."""
+        """Add an answer or a skip, after which its item is no longer on offer."""
         self.answers.append(answer)
-        if self.packed is not None:
-            self.packed.append(answer)
+        self.used += answer.spends
         self.offered[answer.item] = False
+        if not answer.answered:
+            self.withdraw([])
+        elif self.packed is not None:
+            self.packed.append(answer)
 
     def withdraw(self, items: list[int]) -> None:
         """Stop offering these items, and drop what was worked out from the offer."""

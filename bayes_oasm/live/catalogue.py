@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.objectives.custom import objective_of
-from bayes_oasm.problem import Catalogue
+from bayes_oasm.problem import Catalogue, checked_costs
+from bayes_oasm.protocols import Costs
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats, labels_of, matching
 
@@ -30,10 +31,16 @@ class AgentCatalogue:
     budget: int
     retired: frozenset[int]
     initial_count: int  # the first so many items give a built-in transform its constants
+    costs: Costs | None = None
 
     @classmethod
     def from_arguments(
-        cls, features: ArrayLike, objective: object, budget: int
+        cls,
+        features: ArrayLike,
+        objective: object,
+        budget: int,
+        costs: ArrayLike | None,
+        max_cost: float | None,
     ) -> "AgentCatalogue":
         checked = Catalogue.from_arguments(features, objective, budget)
         return cls(
@@ -44,6 +51,7 @@ class AgentCatalogue:
             budget=checked.budget,
             retired=frozenset(),
             initial_count=len(checked.features),
+            costs=checked_costs(costs, max_cost, len(checked.features), checked.items),
         )
 
     def __len__(self) -> int:
@@ -111,9 +119,18 @@ class AgentCatalogue:
                 f"answers has {len(items)} items, but they count as picks and the budget is "
                 f"{self.budget}"
             )
+        if self.costs and items:
+            *earlier, last = self.costs.of_items[items]
+            if not self.costs.fit(sum(earlier))[items[-1]]:
+                raise ValueError(
+                    f"answers cost {sum(earlier) + last:g}, but they count as picks and max_cost "
+                    f"is {self.costs.cap:g}"
+                )
         return items, [checks.state(f"answers[{k!r}]", state) for k, state in answers.items()]
 
-    def extended(self, features: ArrayLike, objective: object) -> "AgentCatalogue":
+    def extended(
+        self, features: ArrayLike, objective: object, costs: ArrayLike | None
+    ) -> "AgentCatalogue":
         """Return the catalogue with more items."""
         values = checks.feature_array(features)
         labels = _labels(features)
@@ -135,7 +152,19 @@ class AgentCatalogue:
             every = self.labels + labels
         grown = np.vstack([self.features, values])
         of_all = self._objective(objective, len(values), labels, every)
-        return replace(self, features=grown, labels=every, objective=of_all)
+        more, own_costs = (
+            checked_costs(costs, None, len(values), labels_of("features", features, 0)),
+            self.costs,
+        )
+        if more and own_costs:
+            own_costs = Costs(np.append(own_costs.of_items, more.of_items), own_costs.cap)
+        elif more or own_costs:
+            raise ValueError(
+                "costs is needed, one for each new item"
+                if own_costs
+                else "costs applies only to an agent that began with costs"
+            )
+        return replace(self, features=grown, labels=every, objective=of_all, costs=own_costs)
 
     def _objective(
         self, given: object, new: int, labels: list[Label] | None, every: list[Label] | None

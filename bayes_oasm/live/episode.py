@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.live.answers import Answer, OpenEpisode
 from bayes_oasm.live.catalogue import Label
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.live.steps import likelier, value
 from bayes_oasm.observations import Numbers
-from bayes_oasm.policies.inspection import exact_branches, explanation, explanation_table
+from bayes_oasm.policies.inspection import exact_branches, explanation
 from bayes_oasm.protocols import Index
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats
@@ -34,16 +35,15 @@ class Episode:
     @property
     def answers(self) -> dict[Label, bool]:
         """The states told so far, by item."""
-        return {self._agent.catalogue.label(a.item): a.hit for a in self._episode.answers}
+        told = (answer for answer in self._episode.answers if answer.answered)
+        return {self._agent.catalogue.label(answer.item): answer.hit for answer in told}
 
     @property
     def done(self) -> bool:
-        """Whether nothing is left to ask: the picks or the available items are used up."""
-        episode = self._episode
+        """Whether nothing is left to ask: the picks are used up, or no item may be picked."""
         if self._closed or self._waiting:
             return self._closed
-        used = len(episode.answers) + episode.spent
-        return used == self._agent.catalogue.budget or not np.count_nonzero(episode.offered)
+        return not self._agent.steps.can_pick(self._episode)
 
     @property
     def value(self) -> float:
@@ -81,25 +81,21 @@ class Episode:
         """Give the asked item's state: a boolean, 0/1 or -1/1. The agent learns it at `finish`."""
         asked, episode = self._asked(item), self._episode
         hit = checks.state("state", state)
-        if self._agent.draws and not self._agent.steps.randomness.shared:
-            episode.possible = None  # the next pick has random numbers of its own
-        episode.append(asked._replace(hit=hit))
-        episode.pending = None
+        self._record(asked._replace(hit=hit))
         episode.planned = episode.planned[1:] if hit == likelier(asked.predicted) else []
 
     def skip(self, item: Label, *, spend: bool = False) -> None:
-        """Pass over the asked item. It teaches nothing, and is not asked again in this episode.
+        """Pass over the asked item. It is not asked again in this episode.
 
-        Another item takes its place, unless `spend` says that showing it used up a pick.
+        At `finish` the agent learns that it went unanswered, and nothing of its state. Another item
+        takes its place, unless `spend` says that it used up a pick and its cost, as in `compare`.
         """
         asked, spend = self._asked(item), checks.flag("spend", spend)
-        self._episode.withdraw([asked.item])
-        self._episode.pending = None
-        self._episode.spent += spend
+        self._record(asked._replace(answered=False, spends=spend))
 
     @float64()
     def finish(self) -> None:
-        """End the episode, early or not, and teach the agent its answers."""
+        """End the episode, early or not, and teach the agent its answers and skips."""
         self._require_open()
         agent, episode, steps = self._agent, self._episode, self._agent.steps
         reward = (
@@ -129,23 +125,28 @@ class Episode:
             `chance` is the point estimate, and `low` and `high` its central interval at `level`.
             `gain` is what a hit would add, and `miss_gain` a miss. `index` is the policy's
             stand-in for the chance. `score` is miss_gain + index * (gain - miss_gain), or with
-            `scores=True` the index itself. If the agent records them, `propensity` is each item's
+            `scores=True` the index itself. After a skip it is multiplied by `answer_chance`, and
+            with costs divided by `cost`. If the agent records them, `propensity` is each item's
             chance of being asked now.
         """
         self._require_open()
         level, episode = checks.number("level", level, 0, 1, strict=True), self._episode
-        items, chances = np.zeros(0, int), np.zeros(0)
+        agent, first, chances = self._agent, None, np.zeros(0)
         if not self.done:
-            first = (self._waiting or self._agent.steps.next_pick(episode)).item
-            items = np.append(first, np.setdiff1d(np.flatnonzero(episode.offered), first))
+            first = (self._waiting or agent.steps.next_pick(episode)).item
             if self._waiting and episode.chances is not None:
                 chances = episode.chances
-            elif self._agent.draws:
+            elif agent.draws:
                 chances = self._propensities(first).chances
-        rows = self._agent.steps.run(explanation, episode, level)[:, items]
-        labels = [self._agent.catalogue.label(item) for item in items.tolist()]
-        more = {"propensity": chances[items]} if self._agent.draws else {}
-        return explanation_table(rows, labels, self._agent.policy.scores, **more)
+        more = {"propensity": chances} if agent.draws else {}
+        found = agent.steps.run(explanation, episode, level)
+        return found.table(first, agent.catalogue.every_label, **more)
+
+    def _record(self, answer: Answer) -> None:
+        if answer.spends and self._agent.draws and not self._agent.steps.randomness.shared:
+            self._episode.possible = None  # the next pick has random numbers of its own
+        self._episode.append(answer)
+        self._episode.pending = None
 
     @property
     def _closed(self) -> bool:
@@ -172,8 +173,10 @@ class Episode:
         position = catalogue.position("item", item)
         if episode.pending is not None and episode.pending.item == position:
             return episode.pending
-        if any(answer.item == position for answer in episode.answers):
-            raise ValueError(f"item {item!r} was already told in this episode")
+        for answer in episode.answers:
+            if answer.item == position:
+                what = "told" if answer.answered else "skipped"
+                raise ValueError(f"item {item!r} was already {what} in this episode")
         waiting = "nothing is waiting for an answer"
         if episode.pending is not None:
             waiting = f"the episode is waiting for {catalogue.label(episode.pending.item)!r}"
@@ -203,11 +206,11 @@ def _from_draws(items: Numbers, possible: Numbers, asked: int, size: int) -> _Pr
     With the real draw among them no pick has a share of 0, and the inverse of an episode's product
     is unbiased, but for a term of (1 - p)^(draws + 1).
     """
-    counts = np.bincount(items, minlength=size)
+    counts = np.bincount(items[items != NO_PICK], minlength=size)
     counts[asked] += 1
     still = possible.copy()
     still[possible] = items == asked
-    return _Propensities(counts / counts.sum(), still)
+    return _Propensities(counts / (len(items) + 1), still)
 
 
 def _from_branches(branches: Floats, possible: Floats | None, asked: int) -> _Propensities:

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_oasm.features import PolicyFeatures
+from bayes_oasm.live.answers import SKIP
 from bayes_oasm.live.state import AgentState
 from bayes_oasm.posterior import diagnostics
 from bayes_oasm.posterior.draws import Sampling
@@ -22,12 +23,17 @@ if TYPE_CHECKING:
 
 
 def table(agent: AgentState) -> pd.DataFrame:
-    """Return one row for each answer."""
+    """Return one row for each answer or skip."""
     columns = agent.history.columns()
     logged = columns["episode"] == 0
     when = {n: pd.arrays.IntegerArray(columns[n].astype(int), logged) for n in ("episode", "pick")}
     items = [agent.catalogue.label(item) for item in columns["item"].tolist()]
     answers = {"item": items, "state": columns["state"] > 0, "predicted": columns["predicted"]}
+    if (skipped := columns["state"] == SKIP).any():
+        answers |= {
+            "state": pd.arrays.BooleanArray(answers["state"], skipped),
+            "answered": ~skipped,
+        }
     if agent.draws:
         answers["propensity"] = columns["propensity"]
     return pd.DataFrame(when | answers)
@@ -61,11 +67,13 @@ def _history(agent: AgentState, context: Floats | None) -> History:
         features = columns["features"].reshape(-1, at_first_pick.shape[1])
     # A call of `learn` is known to be one user's only if the agent itself required that.
     alone = (columns["episode"] == 0) & (not agent.steps.reads_episodes)
+    episodes, told = np.cumsum((columns["pick"] == 1) | alone), columns["state"] != SKIP
+    columns = {name: values[told] for name, values in columns.items() if name != "features"}
     weights = (1 - agent.forgetting) ** (agent.finished - columns["finished"])
     history = History(
         items=columns["item"],
         hits=columns["state"].astype(bool),
-        episodes=np.cumsum((columns["pick"] == 1) | alone) - 1,
+        episodes=np.unique(episodes[told], return_inverse=True)[1],
         features=features,
         weights=weights,
         setup=own.setup,
@@ -87,10 +95,12 @@ def reliability(agent: AgentState, ax: "Axes | None") -> "Axes":
 
     from bayes_oasm.reporting.plots import style
 
-    asked = table(agent).dropna(subset="predicted")
+    asked = table(agent).dropna(subset=["predicted", "state"])
     if asked.empty:
         raise ValueError("there are no predictions to draw: finish an episode with an answer first")
-    tenths = diagnostics.reliability(asked[["predicted"]].to_numpy(), asked[["state"]].to_numpy())
+    tenths = diagnostics.reliability(
+        asked[["predicted"]].to_numpy(), asked[["state"]].to_numpy(bool)
+    )
     if ax is None:
         _, ax = plt.subplots(figsize=(5.2, 4.8), layout="constrained")
     ax.plot([0, 1], [0, 1], "k:", linewidth=1.2)

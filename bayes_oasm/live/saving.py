@@ -17,6 +17,7 @@ from bayes_oasm.live.state import AgentState
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.policy import BasePolicy
+from bayes_oasm.problem import checked_costs
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import float64
@@ -25,14 +26,14 @@ from bayes_oasm.storage import describe, with_objective
 
 # The file's names for the parts of a `PolicyState`. Below them, an array is named by its path of
 # fields, so the fields of `Observations` and of the inferences' states are part of the format too.
-_PARTS = ("rows", "state", "index")
-_EPISODE_FIELDS = ("number", "time", "context", "answers", "pending", "spent", "known")
+_PARTS = ("rows", "state", "index", "skips")
+_EPISODE_FIELDS = ("number", "time", "context", "answers", "pending", "used", "known")
 _EPISODE_ARRAYS = ("offered", "chances", "possible")
 
 
 def write_agent(path: Path, agent: AgentState) -> None:
     """Write the file whole, or leave what was there."""
-    catalogue, episodes = agent.catalogue, agent.open.values()
+    catalogue, costs, episodes = agent.catalogue, agent.catalogue.costs, agent.open.values()
     about = {
         "policy": describe(agent.policy),
         "seed": agent.seed,
@@ -40,6 +41,7 @@ def write_agent(path: Path, agent: AgentState) -> None:
         "horizon": agent.horizon,
         "propensities": agent.draws,
         "budget": catalogue.budget,
+        "max_cost": None if costs is None or costs.cap == np.inf else costs.cap,
         "labels": catalogue.labels,
         "columns": catalogue.columns,
         "retired": sorted(catalogue.retired),
@@ -53,7 +55,7 @@ def write_agent(path: Path, agent: AgentState) -> None:
     learned = _arrays(agent.learned) if agent.ready else {}
     arrays = {f"history.{name}": values for name, values in agent.history.columns().items()}
     arrays |= {f"knowledge.{name}": values for name, values in learned.items()}
-    dataset = storage.from_arrays(about, arrays)
+    dataset = storage.from_arrays(about, arrays | {"cost": costs and costs.of_items})
     dataset["features"] = ("candidate", "feature"), catalogue.features
     dataset["open"] = ("open_byte", np.frombuffer(_open_archive(episodes, learned), np.uint8))
     storage.write(path, "agent", with_objective(dataset, catalogue.objective))
@@ -79,6 +81,9 @@ def read_agent(
             budget=about["budget"],
             retired=frozenset(about["retired"]),
             initial_count=about["founding"],
+            costs=checked_costs(
+                arrays.get("cost"), about.get("max_cost"), len(arrays["features"]), None
+            ),
         )
         agent = AgentState(
             catalogue,
@@ -108,6 +113,8 @@ def read_agent(
         if refit:
             learned = agent.steps.begin(learned, own["number"], own["time"]).state
         with storage.unpacking(path):
+            if "spent" in own:  # before version 5, which kept only the number of skips
+                own["used"] = len(own["answers"]) + own.pop("spent")
             own |= {
                 "context": _context(own["context"]),
                 "answers": [Answer(*answer) for answer in own["answers"]],
@@ -130,7 +137,8 @@ def _open_archive(episodes: Iterable[OpenEpisode], learned: dict[str, Numbers]) 
     """
 
     def changed(state: PolicyState) -> dict[str, Numbers]:
-        return {k: x for k, x in _arrays(state).items() if not np.array_equal(x, learned[k])}
+        own = _arrays(state).items()  # an episode without skips is from before the first
+        return {k: x for k, x in own if k == "skips" or not np.array_equal(x, learned[k])}
 
     arrays, archive = dict[str, Numbers](), io.BytesIO()
     for episode in episodes:
@@ -156,7 +164,7 @@ def _arrays(state: PolicyState) -> dict[str, Numbers]:
 
 
 def _state(path: Path, arrays: dict[str, Numbers], prefix: str, like: PolicyState) -> PolicyState:
-    leaves = []
+    leaves, like = [], like.with_skips() if f"{prefix}.skips" in arrays else like
     for name, example in _arrays(like).items():
         saved = arrays.get(f"{prefix}.{name}", arrays.get(f"knowledge.{name}"))
         fixed = slice(1 if name.startswith("rows.table.") else 0, None)  # the table's rows grow

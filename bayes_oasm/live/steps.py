@@ -19,6 +19,7 @@ from jax.tree_util import Partial
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import (
+    NO_PICK,
     Learner,
     Picker,
     PolicyState,
@@ -63,14 +64,18 @@ class AgentSteps:
     ) -> None:
         self._declared, self._keys = policy, RunKeys.from_seed(seed, 0)
         self._budget = budget = catalogue.budget
-        features, objective = catalogue.features, catalogue.objective
+        features, objective, costs = catalogue.features, catalogue.objective, catalogue.costs
         objective.check_code()
         size = capacity_for(len(catalogue), 64)
         if not policy.traces_user_code and (padded := objective.padded(size)) is not None:
             filler = np.repeat(features[:1], size - len(catalogue), axis=0)
             features, objective = np.vstack([features, filler]), padded
+            if costs is not None:
+                costs = costs._replace(of_items=np.pad(costs.of_items, (0, len(filler)), "edge"))
         contexts = None if context is None else context[None]
-        setup = Setup(features, budget, horizon, contexts, initial_items=catalogue.initial_count)
+        setup = Setup(
+            features, budget, horizon, contexts, initial_items=catalogue.initial_count, costs=costs
+        )
         self.prepared = prepare(policy, setup, range(1, _BLOCK + 1))
         self.features_change, self.size = self.prepared.policy.transform is not None, len(features)
         self.reads_episodes = self.prepared.policy.inference.reads_episodes
@@ -120,7 +125,8 @@ class AgentSteps:
             words = self._pack(episode.number, episode.time).words
             episode.packed = PackedEpisode(words, self._offer(episode.offered), episode.context)
             for answer in episode.answers:
-                episode.packed.append(answer)
+                if answer.spends:
+                    episode.packed.append(answer)
         # JAX may share the memory of its argument, which the next answer would change.
         return PackedEpisode(episode.packed.words.copy(), episode.packed.offered, episode.context)
 
@@ -129,15 +135,16 @@ class AgentSteps:
         if self._policy.refit == "pick":
             state = self._with_room(state, self._budget)
         packed = self._pack(number, time)
-        fitted, trouble = self._call(_begin, self._policy.inference, state, packed)
+        fitted, trouble = self._call(_begin, self._policy.inference, _without_skips(state), packed)
         info = UpdateInfo._make(np.asarray(trouble).tolist())
         return algorithm.Updated(state._replace(inference=fitted), info)
 
     @float64()
-    def run(self, program: Callable[..., Array], episode: OpenEpisode, *more: object) -> Numbers:
+    def run(self, program: Callable[..., object], episode: OpenEpisode, *more: object) -> Numbers:
         """Return `program(picker, progress, *more)` at the episode's next pick."""
         learner, packed = self.learner_at(episode.time), self.packed(episode)
-        return np.asarray(self._call(_resumed(program), learner, episode.learned, packed, *more))
+        found = self._call(_resumed(program), learner, episode.learned, packed, *more)
+        return jax.device_get(found) if isinstance(found, tuple) else np.asarray(found)
 
     @float64()
     def drawn_items(self, episode: OpenEpisode, draws: Numbers) -> Numbers:
@@ -152,9 +159,15 @@ class AgentSteps:
         items = self._call(_drawn_items, learner, state, packed, self.randomness, numbers, count)
         return np.asarray(items)[:count]
 
-    def next_pick(self, episode: OpenEpisode) -> Answer:
-        """Return the item to ask about, which has no answer yet."""
+    def can_pick(self, episode: OpenEpisode) -> bool:
+        """Tell whether the episode has a pick left, and an item that it may be used on."""
+        if episode.used == self._budget:
+            return False
         episode.planned = episode.planned or self.run(_ask, episode).tolist()
+        return bool(episode.planned[0][0] != NO_PICK)
+
+    def next_pick(self, episode: OpenEpisode) -> Answer:
+        """Return the item to ask about, which has no answer yet, after `can_pick` found one."""
         pick, features = _Planned.from_row(episode.planned[0])
         if pick.status or pick.divergences:
             warn_of_failures(episode.number, int(pick.status), int(pick.divergences))
@@ -163,13 +176,21 @@ class AgentSteps:
     def end(self, state: PolicyState, episode: OpenEpisode, reward: float) -> PolicyState:
         """Return the state after an episode."""
         answers, time = episode.answers, episode.time
-        rows = [_Learned(a.item, 1, a.hit, a.predicted, a.index, time, reward) for a in answers]
-        rows += [_Learned(time=time, reward=reward) for _ in range(self._budget - len(rows))]
+        if not all(answer.answered for answer in answers):
+            state = state.with_skips([answer.item for answer in answers if not answer.spends])
+            answers = [answer for answer in answers if answer.spends]
+        rows = [
+            _Learned(a.item, a.answered, a.hit, a.predicted, a.index, time, reward) for a in answers
+        ]
+        rows += [_Learned(NO_PICK, time=time, reward=reward)] * (self._budget - len(rows))
         state, table = self._with_room(state, len(answers)), self._table(rows, answers)
         return self._call(_end, self._policy, state, table)
 
     def observe(self, state: PolicyState, answers: Sequence[Answer]) -> PolicyState:
         """Return the state after logged answers, in batches of K distinct items."""
+        if skipped := [answer.item for answer in answers if not answer.answered]:
+            state = state.with_skips(skipped)
+            answers = [answer for answer in answers if answer.answered]
         rows = [_Learned(answer.item, 1, answer.hit) for answer in answers]
         items, budget = [answer.item for answer in answers], self._budget
         if not self.features_change and len(set(items)) < len(items):
@@ -193,26 +214,33 @@ class AgentSteps:
         history = History.from_log(log, self.prepared.setup, self.prepared.features)
         rows = log.episodes * self._budget if self.reads_episodes else len(log)
         state = self._with_room(state, rows)
-        keep = 1 - forgetting if forgetting else None
+        keep, skipped = 1 - forgetting if forgetting else None, ~log.answered
+        if state.skips is not None:
+            state = state._replace(skips=(1 - forgetting) ** log.episodes * state.skips)
+        if skipped.any():
+            ages = log.episodes - 1 - log.episode[skipped]
+            state = state.with_skips(log.item[skipped], (1 - forgetting) ** ages)
         return observe_all(self.prepared, state, history, keep), history.features
 
     def discount(self, state: PolicyState, keep: float) -> PolicyState:
         """Return the state with every answer's weight multiplied by `keep`."""
         return self._call(_discount, self._policy.inference, state, keep)
 
-    def logged(self, items: list[int], hits: list[bool], context: Floats | None) -> list[Answer]:
-        """Return answers that came in this order, with the features that they had."""
+    def logged(
+        self, items: list[int], hits: Sequence[bool | None], context: Floats | None
+    ) -> list[Answer]:
+        """Return answers that came in this order, with their features then. None is a skip."""
         seen, answers = Seen.nothing(self.size, context), []
         for item, hit in zip(items, hits, strict=True):
             features = None
-            if self.features_change:
+            if self.features_change and hit is not None:
                 row = call(
                     _features_at, self._policy.transform, self._problem.features_t, seen, item
                 )
                 features = np.asarray(row).tolist()
                 seen = Seen(seen.picked.copy(), seen.hit.copy(), context)
                 seen.picked[item], seen.hit[item] = True, hit
-            answers.append(Answer(item, hit, np.nan, features))
+            answers.append(Answer(item, bool(hit), np.nan, features, answered=hit is not None))
         return answers
 
     def resize_state(self, state: PolicyState, before: int) -> tuple[PolicyState, bool]:
@@ -221,7 +249,8 @@ class AgentSteps:
         inference = _resized(policy.inference, state.inference, fresh.inference, before, self.size)
         index = _resized(policy.index, state.index, fresh.index, before, self.size)
         observations = self._resized_rows(jax.device_get(state.observations), fresh.observations)
-        resized = jax.device_put(PolicyState(observations, inference, index))
+        skips = None if state.skips is None else _cut_or_padded(state.skips, self.size, 0)
+        resized = jax.device_put(PolicyState(observations, inference, index, skips))
         return resized, inference is fresh.inference
 
     def resize_episode(
@@ -257,7 +286,7 @@ class AgentSteps:
         self, program: Callable[..., T], fixed: object, state: PolicyState, *rest: object
     ) -> T:
         """Return `program(fixed, state, *rest)`, compiled for the state's capacity."""
-        key = program, len(state.observations.item)
+        key = program, len(state.observations.item), state.skips is None
         if key not in self._programs:
             self._programs[key] = compiled(program, fixed, state, *rest)
         flattened, leaves = self._flattened.get(program, (None, []))
@@ -338,7 +367,7 @@ class _Learned(NamedTuple):
     """The first columns of a row of answers to learn. The item's features follow."""
 
     item: Numbers = 0
-    pulls: Numbers = 0  # none for padding
+    pulls: Numbers = 0  # none for a skip or for padding
     wins: Numbers = 0
     predicted: Numbers = 0
     index: Numbers = 0  # type: ignore[assignment]
@@ -376,16 +405,14 @@ def _ask(picker: Picker, progress: Progress) -> Array:
     costly = features_change or progress.refitted or len(progress.seen.hit) > _MOST_ITEMS_AHEAD
     ahead = 1 if costly else _MOST_PICKS_AHEAD
     count = jnp.minimum(picker.problem.budget + 1 - progress.pick, ahead)
-    picks, _ = picker.picks(progress, lambda item, chance: likelier(chance), count)
+    picks, _ = picker.picks(progress, lambda item, chance: (likelier(chance), True), count)
     planned = _Planned(picks.item, picks.status, picks.divergences, picks.predicted, picks.index)
     return jnp.column_stack([*planned, picks.features] if features_change else planned)[:ahead]
 
 
 @functools.cache  # since compiled code is kept by its function
-def _resumed(program: Callable[..., Array]) -> Callable[..., Array]:
-    def resumed(
-        learner: Learner, state: PolicyState, episode: PackedEpisode, *more: Array
-    ) -> Array:
+def _resumed(program: Callable[..., T]) -> Callable[..., T]:
+    def resumed(learner: Learner, state: PolicyState, episode: PackedEpisode, *more: Array) -> T:
         picker = episode.picker(learner, state)
         return program(picker, episode.progress(picker), *more)
 
@@ -416,6 +443,11 @@ def _drawn_items(
     return items
 
 
+def _without_skips(state: PolicyState) -> PolicyState:
+    """Return the state as it is before any skip, so that the first one compiles no new fit."""
+    return state if state.skips is None else state._replace(skips=None)
+
+
 def _begin(inference: Inference, state: PolicyState, packed: PackedEpisode) -> tuple[State, Array]:
     state, info = algorithm.begin_episode(inference, state, packed.keys().inference)
     return state.inference, jnp.stack(info)
@@ -443,7 +475,8 @@ def _observe(inference: Inference, state: PolicyState, table: Array) -> PolicySt
 
 def _discount(inference: Inference, state: PolicyState, keep: Array) -> PolicyState:
     faded = cast_like(inference.discount(state.inference, keep), state.inference)
-    return PolicyState(state.observations.discounted(keep), faded, state.index)
+    skips = None if state.skips is None else keep * state.skips
+    return PolicyState(state.observations.discounted(keep), faded, state.index, skips)
 
 
 def _features_at(transform: Partial, features_t: Array, seen: Seen, item: Array) -> Array:

@@ -23,13 +23,14 @@ def item_bound(belief: Belief, step: Step) -> Array:
 
 
 def epsilon_greedy(belief: Belief, step: Step, *, epsilon: float) -> Array:
-    """Return the estimate, or with chance epsilon rank a uniform available item first."""
+    """Return the estimate, or with chance epsilon allow only a uniform available item."""
     estimate = belief.estimate()
-    return jax.lax.cond(
-        uniform_at(step.key, 0) < epsilon,
-        lambda: estimate.at[among(uniform_at(step.key, 1), step.available)].set(jnp.inf),
-        lambda: estimate,
-    )
+
+    def explore() -> Array:
+        item = among(uniform_at(step.key, 1), step.available)
+        return jnp.where(jnp.arange(len(estimate)) == item, jnp.inf, -jnp.inf)
+
+    return jax.lax.cond(uniform_at(step.key, 0) < epsilon, explore, lambda: estimate)
 
 
 @dataclass(frozen=True)

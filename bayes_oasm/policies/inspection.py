@@ -14,13 +14,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from bayes_oasm import algorithm
+from bayes_oasm import algorithm, greedy
 from bayes_oasm.algorithm import Picker, PolicyState, Progress
 from bayes_oasm.inference.nuts import NUTS, SelfTuningState
 from bayes_oasm.observations import Numbers
 from bayes_oasm.policies.baselines import epsilon_greedy
 from bayes_oasm.policies.bayesian import thompson_at_each_pick
-from bayes_oasm.protocols import Gains, is_own_inference
+from bayes_oasm.protocols import is_own_inference
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.component import pytree, static
 from bayes_oasm.runtime.tracing import depends
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 _STREAMS = 4  # of a draw's keys, before those of its picks
 
 
-class _Explanation(NamedTuple):
-    """The rows of an `explanation`, under the names that its table gives them."""
+class Explanation(NamedTuple):
+    """What a policy makes of every item at one pick, under the names of its table's columns."""
 
     chance: Numbers
     low: Numbers
@@ -40,29 +40,46 @@ class _Explanation(NamedTuple):
     gain: Numbers
     miss_gain: Numbers
     index: Numbers  # type: ignore[assignment]
+    answer_chance: Numbers | None
+    cost: Numbers | None
+    score: Numbers
+    available: Numbers  # no column: it says which items have a row
+
+    def table(
+        self, picked: int | None, labels: Sequence[Hashable], **more: Floats
+    ) -> "pd.DataFrame":
+        """Return the picked item and then the available ones by rank, or no row without a pick."""
+        import pandas as pd
+
+        items = np.zeros(0, int)
+        if picked is not None:
+            others = np.setdiff1d(np.flatnonzero(self.available), picked)
+            worth = self.gain
+            worth = worth if self.answer_chance is None else worth * self.answer_chance
+            worth = worth if self.cost is None else worth / self.cost
+            items = np.append(picked, others[np.lexsort((-worth[others], -self.score[others]))])
+        columns = self._replace(available=None)._asdict() | more
+        index = pd.Index([labels[item] for item in items.tolist()], name="item")
+        return pd.DataFrame({k: x[items] for k, x in columns.items() if x is not None}, index)
 
 
-def explanation(picker: Picker, progress: Progress, level: Array) -> Array:
-    """Return rows of all items' chances, bounds at that level, gains and indices."""
+def explanation(picker: Picker, progress: Progress, level: Array) -> Explanation:
+    """Return all that decides the next pick, with the chances' bounds at that level."""
     belief, step = picker.belief(progress), picker.step(progress)
     index, (low, high) = picker.index(belief, step), belief.interval(level)
-    rows = _Explanation(belief.estimate(), low, high, step.gains.hit, step.gains.miss, index)
-    return jnp.stack(rows)
-
-
-def explanation_table(
-    rows: Floats, labels: Sequence[Hashable], is_score: bool, **more: Floats
-) -> "pd.DataFrame":
-    """Return those rows for some items. The first was picked, and the others are ranked."""
-    import pandas as pd
-
-    columns = _Explanation._make(rows)
-    with np.errstate(invalid="ignore", over="ignore"):
-        score = algorithm.score(columns.index, Gains(columns.gain, columns.miss_gain), is_score)
-    score = np.asarray(np.where(np.isinf(columns.index), columns.index, score))
-    others = np.lexsort((-columns.gain[1:], -score[1:])) + 1
-    table = pd.DataFrame(columns._asdict() | {"score": score} | more, pd.Index(labels, name="item"))
-    return table.iloc[np.append(np.arange(len(labels))[:1], others)]
+    score = greedy.weighted(greedy.score(index, step.gains, picker.policy.scores), step.weight)
+    return Explanation(
+        chance=jnp.asarray(belief.estimate(), float),
+        low=low,
+        high=high,
+        gain=step.gains.hit,
+        miss_gain=step.gains.miss,
+        index=index,
+        answer_chance=None if picker.state.skips is None else picker.answer_chances(),
+        cost=picker.problem.costs and picker.problem.costs.of_items,
+        score=jnp.where(jnp.isinf(index), index, score),
+        available=step.available,
+    )
 
 
 @pytree
@@ -103,7 +120,7 @@ def exact_branches(picker: Picker, progress: Progress) -> Array:
         epsilon, index = own.keywords["epsilon"], belief.estimate()
     else:
         epsilon, index = 0.0, picker.index(belief, step)
-    best, _ = algorithm.best_items(index, step, picker.policy.scores)
+    best, _ = greedy.best_items(index, step, picker.policy.scores)
     return jnp.stack([(1 - epsilon) * best, epsilon * step.available])
 
 

@@ -90,7 +90,9 @@ class Prepared(NamedTuple):
     def known_problem(self, objective: ObjectiveSteps) -> KnownProblem:
         """Return what the policy knows of a problem with that objective."""
         features_t = np.ascontiguousarray(self.features.features.T)
-        return KnownProblem(features_t, objective, self.setup.budget, self.horizon)
+        return KnownProblem(
+            features_t, objective, self.setup.budget, self.horizon, self.setup.costs
+        )
 
     def init_state(self, keys: RunKeys, room: int) -> PolicyState:
         """Return a run's state before any answer, with room for that many."""
@@ -114,7 +116,8 @@ class Prepared(NamedTuple):
         self._require_memory(first, room, len(keys))
         observations = jax.device_put(self._no_observations(room))
         others = [initial(*own.init()) for own in keys[1:]] if reads_key else []
-        states = [PolicyState(observations, fit, of_index) for fit, of_index in (first, *others)]
+        skips = jax.device_put(np.zeros(observations.items)) if self.setup.may_skip else None
+        states = [PolicyState(observations, *parts, skips) for parts in (first, *others)]
         return states * (len(keys) // len(states))
 
     @property

@@ -272,8 +272,8 @@ def _drift(answers: _Answers) -> tuple[Finding, _Answers]:
         for series, half in splits.items()
     }
     evidence, series = _averaged(each)
-    ends = -(-np.arange(periods + 1) * episodes // periods) - history.logged
-    names = [f"{first + 1:,} to {last:,}" for first, last in itertools.pairwise(ends)]
+    ends, labels = -(-np.arange(periods + 1) * episodes // periods), history.episode_labels
+    names = [f"{labels[first]:,} to {labels[end - 1]:,}" for first, end in itertools.pairwise(ends)]
     table = _rate_table(names * len(series), each[series], series=np.repeat(series, periods))
     text = f"The hit rates hold steady over {periods} periods of episodes."
     if evidence.found:
@@ -349,12 +349,13 @@ def _averaged(groupings: dict[T, Groups]) -> tuple[Evidence, T]:
 
 
 def _picks(answers: _Answers) -> Finding:
-    pick = np.minimum(answers.draws.history.picks, _MOST_PICKS - 1)
+    places = np.minimum(answers.draws.history.as_played.pick, _MOST_PICKS)
+    numbers, pick = np.unique(places, return_inverse=True)
     if not pick.any():
         return Finding.untested(_ONE_PICK)
-    groups = answers.centred(0 * pick).groups(pick, pick.max() + 1)
+    groups = answers.centred(0 * pick).groups(pick, len(numbers))
     evidence = evidence_for_offsets(groups)
-    names = [f"{k}+" if k == _MOST_PICKS else str(k) for k in range(1, len(groups.answers) + 1)]
+    names = [f"{k}+" if k == _MOST_PICKS else str(k) for k in numbers]
     table = _rate_table(names, groups)
     text = "The hit rate at each pick of an episode is as predicted."
     if evidence.found:

@@ -68,22 +68,15 @@ def reliability(predicted: Floats, hits: Numbers) -> pd.DataFrame:
     """Return the share of hits in each tenth of [0, 1] into which some predictions fell.
 
     Both arrays have a row for each independent unit, such as a run, and a column for each pick.
+    A pick whose prediction is NaN is left out.
     """
-    tenths, rows = np.clip(10 * predicted, 0, 9).astype(int), []
-    for tenth in np.unique(tenths):
+    tenths, rows = np.floor(np.clip(10 * predicted, 0, 9)), []
+    for tenth in np.unique(tenths[~np.isnan(tenths)]):
         inside = tenths == tenth
-        observed = share_of_hits((hits & inside).sum(axis=1), inside.sum(axis=1))
-        rows.append(
-            {
-                "predicted": predicted[inside].mean(),
-                "observed": observed.share,
-                "observed_se": observed.error,
-                "picks": inside.sum(),
-                "observed_low": observed.low,
-                "observed_high": observed.high,
-            }
-        )
-    return pd.DataFrame(rows)
+        share, error, low, high = share_of_hits((hits & inside).sum(axis=1), inside.sum(axis=1))
+        rows.append((predicted[inside].mean(), share, error, inside.sum(), low, high))
+    shares = ["observed", "observed_se", "picks", "observed_low", "observed_high"]
+    return pd.DataFrame(rows, columns=["predicted", *shares])
 
 
 class Share(NamedTuple):
@@ -95,7 +88,7 @@ class Share(NamedTuple):
     high: float
 
 
-def share_of_hits(hits: Floats, picks: Floats) -> Share:
+def share_of_hits(hits: Numbers, picks: Numbers) -> Share:
     """Return the share of hits in the picks of some independent units, such as runs.
 
     The interval is Clopper and Pearson's, for the number of independent picks that would give this

@@ -60,6 +60,8 @@ class Fitted:
         new_features: bool = False,
     ) -> None:
         """Fit the history. Unlike a problem's or an agent's, `new_features` are yet unchecked."""
+        if not len(history):
+            raise ValueError("there is no answer to fit: every pick was skipped, or none was made")
         self._given, self.inference = history, snapshot(inference_for("using", inference))
         self.history = history = history.for_model(self.inference)
         with recorded() as warnings:
@@ -335,7 +337,8 @@ def fit(
     Parameters
     ----------
     log : DataFrame, str or Path
-        A row for each answer, with the columns `item` and `state`. Rows with the same `episode` and
+        A row for each pick, with the columns `item` and `state`. A blank state is a skip, which is
+        left out. Rows with the same `episode` and
         `user` are one visit's, in the order of `pick`, or of `time`, or else as they stand. Without
         episodes, each row is one. A row with a `count` stands for so many answers.
     features : array, DataFrame, str or Path, optional
@@ -370,7 +373,7 @@ def fit(
     if features is None:
         features = no_features(read.ids)
     elif isinstance(features, str | os.PathLike):
-        features, _, _, of_features = read_item_table(features, reading)
+        features, _, _, of_features, _ = read_item_table(features, reading)
     elif isinstance(features, pd.DataFrame):
         features, of_features = with_ids_as_index(features, read.ids, reading)
     values = checks.real_array("features", features, ("item", "column"))
@@ -378,10 +381,11 @@ def fit(
     read = read.for_items(range(len(values)) if items is None else items)
     history = History.from_log_alone(read, values, transform, None, sampling.seed)
     history = replace(history, wants_intercept=checks.flag("intercept", intercept))
-    about = f"{len(np.unique(read.item)):,} of the {counted(len(read.ids), 'item')}"
+    about = f"{len(np.unique(history.items)):,} of the {counted(len(read.ids), 'item')}"
     facts = (
         f"Log: {history.size} from {read.source}, about {about}, with "
-        f"{100 * read.hit.mean():.3g}% hits",
+        f"{100 * history.hits.mean():.3g}% hits",
+        *history.skip_facts,
         f"Columns of the log: {read.columns}",
         *of_features,
     )

@@ -160,7 +160,7 @@ def _of_prior(draws: PosteriorDraws, contents: Contents) -> _Groups:
 def _of_answers(history: History) -> _Groups:
     if not len(history):
         return {}
-    numbers = {"episode": history.episode_labels[history.episodes], "pick": history.picks + 1}
+    numbers = {"episode": history.as_played.episode, "pick": history.as_played.pick}
     return {
         "observed_data": {"state": history.hits.astype(np.int8)},
         "constant_data": {"item": history.items, **(history.columns or numbers)},

@@ -6,14 +6,14 @@ Results, an agent, `fit` and `evaluate` each build a `History`. From there they 
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 import xarray as xr
 from jax import Array
 
-from bayes_oasm.algorithm import PolicyState
+from bayes_oasm.algorithm import NO_PICK, PolicyState
 from bayes_oasm.features import AnyTransform, PolicyFeatures, column_names, with_ones
 from bayes_oasm.observations import (
     Batch,
@@ -39,6 +39,15 @@ _MOST_PICKS = 50  # of a log that a model takes as one user's, since an episode 
 _MOST_HIERARCHICAL = 100_000  # answers, past which that model is fitted only on request
 
 
+class Played(NamedTuple):
+    """Where a history's answers stood, if skips or episodes without an answer are left out."""
+
+    episode: Integers  # (answers,) from 1, and up to 0 in a log from which a run started
+    pick: Integers  # (answers,) from 1
+    episodes: int  # the number of the last one, which may have no answer
+    skips: Integers  # the skipped items, of the whole history even after a `select`
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class History:
     """Answers in order, and the items of which a model of them is to predict.
@@ -55,6 +64,8 @@ class History:
         What is left of each answer, where an agent forgets.
     logged : int
         How many of the first episodes are a log from which a run started.
+    played : Played or None
+        None if `episodes` tells it all.
     setup, policy_features
         What an inference is prepared for.
     at_first_pick : array, shape (items, width)
@@ -82,6 +93,7 @@ class History:
     contexts: Floats | None = None
     weights: Floats | None = None
     logged: int = 0
+    played: Played | None = None
 
     setup: Setup
     policy_features: PolicyFeatures
@@ -105,33 +117,32 @@ class History:
         cls, run: xr.Dataset, setup: Setup, policy_features: PolicyFeatures, episodes: int
     ) -> Self:
         """Return the first episodes of the results of one policy in one run."""
-        items, hits = run["item"].values[:episodes], run["state"].values[:episodes]
-        at_first_pick, features = policy_features.at_first_pick, None
-        contexts = run["contexts"].values[run["user"].values] if "contexts" in run else None
-        if policy_features.transform is not None:
-            if contexts is not None:
-                at_first_pick = policy_features.for_context(contexts[0]).at_first_pick
-            features = policy_features.observed(items, hits, contexts)
-            features = features.reshape(items.size, at_first_pick.shape[1])
-        return cls(
-            items=items.ravel(),
-            hits=hits.ravel(),
-            episodes=np.arange(items.size) // setup.budget,
-            features=features,
-            contexts=None if contexts is None else contexts[:episodes].repeat(setup.budget, axis=0),
-            setup=setup,
-            policy_features=policy_features,
-            at_first_pick=at_first_pick,
-        )
+        items, hits, answered = (run[x].values[:episodes] for x in ("item", "state", "answered"))
+        made, contexts, first = items != NO_PICK, None, policy_features
+        if "contexts" in run:
+            contexts = run["contexts"].values[run["user"].values]
+            first = policy_features.for_context(contexts[0])
+        log = Log([], items[made], hits[made], answered[made], made.nonzero()[0], contexts=contexts)
+        history = cls.from_log(log, setup, policy_features, episodes)
+        return replace(history, at_first_pick=first.at_first_pick)
 
     @classmethod
-    def from_log(cls, log: Log, setup: Setup, policy_features: PolicyFeatures) -> Self:
-        """Return a log whose items are rows of the features."""
+    def from_log(
+        cls, log: Log, setup: Setup, policy_features: PolicyFeatures, episodes: int | None = None
+    ) -> Self:
+        """Return the answers of a log whose items are rows of the features.
+
+        If the number of `episodes` is given, some of them may have no row.
+        """
+        kept, episodes = log.answered, log.episodes if episodes is None else episodes
+        answered, episode = np.unique(log.episode[kept], return_inverse=True)
+        played = Played(log.episode[kept] + 1, log.pick[kept] + 1, episodes, log.item[~kept])
         history = cls(
-            items=log.item,
-            hits=log.hit,
-            episodes=log.episode,
-            contexts=None if log.contexts is None else log.contexts[log.episode],
+            items=log.item[kept],
+            hits=log.hit[kept],
+            episodes=episode,
+            contexts=None if log.contexts is None else log.contexts[log.episode[kept]],
+            played=None if kept.all() and len(answered) == episodes else played,
             setup=setup,
             policy_features=policy_features,
             at_first_pick=policy_features.at_first_pick,
@@ -141,18 +152,21 @@ class History:
         if log.unordered and policy_features.reads_answers(setup.context):
             log.require_order("features that follow the answers depend on")
         history._require_room()
-        batches, places, contexts = history.batches(), history.places, None
-        if log.contexts is not None:
-            contexts = log.contexts[log.episode[places % setup.budget == 0]]
+        batches, places, contexts = history.batches(), history.places, history.contexts
+        if contexts is not None:
+            contexts = contexts[places % setup.budget == 0]
         features = policy_features.observed(batches.item, batches.wins > 0, contexts)
-        return replace(history, features=features.reshape(batches.item.size, -1)[places])
+        return replace(history, features=features.reshape(-1, features.shape[-1])[places])
 
     @classmethod
     def from_log_alone(
         cls, log: Log, features: Floats, transform: AnyTransform, budget: int | None, seed: int
     ) -> Self:
         """Return a log that belongs to no problem. Without a budget, K is its longest episode."""
-        budget = budget or min(int(log.pick.max()) + 1, _MOST_PICKS, len(features))
+        if not log.answered.any():
+            raise ValueError(f"{log.source} has only skips, so there is no answer to fit")
+        longest = int(np.bincount(log.episode[log.answered]).max())
+        budget = budget or min(longest, _MOST_PICKS, len(features))
         setup = Setup(features, budget, log.episodes, log.contexts)
         policy_features = PolicyFeatures.from_transform(transform, features, budget, setup.context)
         return replace(cls.from_log(log, setup, policy_features), seed=seed)
@@ -177,14 +191,20 @@ class History:
         features = None
         if log.features is not None and self.features is not None:
             features = np.concatenate([log.features, self.features])
+        played, first, own = None, log.as_played, self.as_played
+        if log.played or self.played:
+            episode = np.concatenate([first.episode - first.episodes, own.episode])
+            pick, skips = np.append(first.pick, own.pick), np.append(first.skips, own.skips)
+            played = Played(episode, pick, own.episodes, skips)
         return replace(
             self,
             items=np.concatenate([log.items, self.items]),
             hits=np.concatenate([log.hits, self.hits]),
-            episodes=np.concatenate([log.episodes, log.last_episode + self.episodes]),
+            episodes=np.concatenate([log.episodes, len(log.starts) + self.episodes]),
             features=features,
             contexts=None,
-            logged=log.last_episode,
+            logged=len(log.starts),
+            played=played,
         )
 
     def labelled(
@@ -268,12 +288,16 @@ class History:
         """Return the history as it was after that episode. Logged ones are not counted."""
         if episode == self.last_episode:
             return self
-        return self.select(slice(np.searchsorted(self.episodes, self.logged + episode)))
+        early = self.select(slice(np.searchsorted(self.as_played.episode, episode, "right")))
+        return replace(early, played=early.played and early.played._replace(episodes=episode))
 
     def select(self, which: slice | Bools) -> Self:
         """Return the answers that a slice or a mask selects, with their episodes numbered anew."""
+        if played := self.played:
+            played = played._replace(episode=played.episode[which], pick=played.pick[which])
         return replace(
             self,
+            played=played,
             items=self.items[which],
             hits=self.hits[which],
             episodes=np.cumsum(self.picks[which] == 0) - 1,
@@ -300,12 +324,28 @@ class History:
     @property
     def last_episode(self) -> int:
         """The number of episodes after the logged ones."""
-        return len(self.starts) - self.logged
+        return self.played.episodes if self.played else len(self.starts) - self.logged
+
+    @property
+    def as_played(self) -> Played:
+        """Each answer's episode and pick as a user numbers them, and the skips."""
+        episode, none = self.episodes + 1 - self.logged, np.zeros(0, int)
+        return self.played or Played(episode, self.picks + 1, self.last_episode, none)
+
+    @property
+    def skip_facts(self) -> list[str]:
+        """A line on the skips, if there are any."""
+        if not (skips := len(self.as_played.skips)):
+            return []
+        return [
+            f"Skips: {skips:,} of {counted(skips + len(self), 'pick')}. They are left out, so the "
+            "fit assumes that a skip tells nothing about the state"
+        ]
 
     @property
     def episode_labels(self) -> Integers:
         """Each episode's number for a user: from 1, and up to 0 for the logged ones."""
-        return np.arange(len(self.starts)) + 1 - self.logged
+        return self.as_played.episode[self.starts]
 
     @property
     def size(self) -> str:
@@ -347,11 +387,12 @@ class History:
 
     def batches(self) -> Batch:
         """Return K rows for each episode along the first axis. Fixed features are left out."""
+        budget = self.setup.budget
 
         def placed(values: Numbers) -> Numbers:
             padded = np.zeros((self.padded_size, *values.shape[1:]), values.dtype)
             padded[self.places] = values
-            return padded.reshape(-1, self.setup.budget, *values.shape[1:])
+            return padded.reshape(len(padded) // budget, budget, *values.shape[1:])
 
         return jax.tree.map(placed, self._rows())
 

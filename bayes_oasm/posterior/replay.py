@@ -42,6 +42,8 @@ def first_states(
         return prepared.init_states(keys, room)
     states = prepared.init_states(keys, log.padded_size + room)
     distinct = {id(state): state for state in states}
+    if len(skips := log.as_played.skips):
+        distinct = {key: state.with_skips(skips) for key, state in distinct.items()}
     learned = {key: observe_all(prepared, state, log) for key, state in distinct.items()}
     return [learned[id(state)] for state in states]
 
@@ -54,12 +56,13 @@ def observe_all(
     With `keep`, each episode leaves that share of all earlier answers' weight.
     """
     batches, forgetting = history.batches(), None
-    count, last = len(batches.item), len(history.starts) - 1
+    count, played = len(batches.item), history.as_played
     spare = capacity_for(count, _CHUNK) - count
     if keep is not None:
-        episode = history.episodes[history.places % history.setup.budget == 0]
-        shares = np.where(np.diff(episode, prepend=-1) > 0, keep, 1.0), keep ** (last - episode)
-        forgetting = _Forgetting(keep ** (last + 1), *(np.pad(x, (0, spare)) for x in shares))
+        episode, last = played.episode[history.places % history.setup.budget == 0], played.episodes
+        shares = keep ** np.diff(episode, prepend=0), keep ** (last - episode)
+        before, own = (np.pad(share, (0, spare)) for share in shares)
+        forgetting = _Forgetting(keep**last, before, own, keep ** (last - episode.max(initial=0)))
     inference, features = prepared.policy.inference, prepared.setup.features
     batches = _padded(batches, 0, spare)
     return call(_observe_all, inference, features, state, batches, count, forgetting)
@@ -71,6 +74,7 @@ class _Forgetting(NamedTuple):
     earlier: Numbers  # those from before the batches, at the end
     before: Numbers  # (batches,) all so far, before each batch
     own: Numbers  # (batches,) each batch's, at the end
+    last: Numbers  # all, in the episodes without an answer that follow the last batch
 
 
 def _observe_all(
@@ -92,11 +96,15 @@ def _observe_all(
         # The rows get their last weight at once, since to discount them all takes long.
         weight, rows = forgetting.own[place], state.observations
         added = rows.add(batch._replace(pulls=weight * batch.pulls, wins=weight * batch.wins))
-        return PolicyState(replace(added, total=rows.total + batch.pulls.sum()), fit, state.index)
+        added = replace(added, total=rows.total + batch.pulls.sum())
+        return state._replace(observations=added, inference=fit)
 
-    if forgetting is not None:
-        state = state._replace(observations=state.observations.discounted(forgetting.earlier))
-    return lax.fori_loop(0, count, observe, state)
+    if forgetting is None:
+        return lax.fori_loop(0, count, observe, state)
+    state = state._replace(observations=state.observations.discounted(forgetting.earlier))
+    state = lax.fori_loop(0, count, observe, state)
+    faded = inference.discount(state.inference, forgetting.last)
+    return state._replace(inference=cast_like(faded, state.inference))
 
 
 def _padded(batches: Batch, before: int, after: int) -> Batch:
@@ -124,6 +132,10 @@ class Replay:
         inference, summarise = prepared.policy.inference, summarise or Partial(_status)
         self._fixed = jax.device_put(_Fixed(inference, summarise, history.at_first_pick, keys))
         batches = own.batches()
+        if own.played and len(batches.item) == len(own.starts):  # some may have had no answer
+            rows = np.full(own.last_episode, -1)
+            rows[own.episode_labels - 1] = np.arange(len(own.starts))
+            batches = jax.tree.map(lambda part: part[rows], _padded(batches, 0, 1))
         self.episodes = len(batches.item)
         # The update of episode t comes after the batch of episode t - 1.
         self._batches = _padded(batches, 1, _CHUNK)

@@ -15,11 +15,12 @@ from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.policies.prepare import reads_contexts
 from bayes_oasm.posterior.draws import PosteriorDraws, Sampling, prior_of
-from bayes_oasm.posterior.history import History
+from bayes_oasm.posterior.history import History, Played
 from bayes_oasm.protocols import Inference, Setup, is_own_inference
 from bayes_oasm.runtime.tracing import MissingCode, name_of
 
 _OF_ANSWERS = ("items", "hits", "episodes", "features", "contexts")
+_OF_PLAYED = ("episode", "pick", "skips")
 _OF_ITEMS = ("at_first_pick", "true_chance", "true_theta")
 _OF_HISTORY = ("logged", "seed", "wants_intercept")
 _LABELS = ("item_labels", "feature_labels", "context_labels")
@@ -49,12 +50,15 @@ def write_fit(path: Path, fit: SavedFit) -> None:
         "facts": history.facts,
         "warnings": fit.warnings,
         "sites": None,
+        "played": history.played and history.played.episodes,
         **{name: getattr(history, name).tolist() for name in _LABELS},
         **{name: getattr(history, name) for name in _OF_HISTORY},
         **{name: getattr(history.setup, name) for name in _OF_SETUP},
     }
     arrays = {name: getattr(history, name) for name in (*_OF_ANSWERS, *_OF_ITEMS)}
     arrays |= {"given_features": history.setup.features, "given_contexts": history.setup.contexts}
+    if history.played:
+        arrays |= {f"played.{name}": getattr(history.played, name) for name in _OF_PLAYED}
     arrays |= {"points": draws.points} | {f"statistics.{k}": x for k, x in draws.statistics.items()}
     if draws.missing:
         raise draws.missing.error()
@@ -115,6 +119,8 @@ def _history(about: dict[str, Any], arrays: dict[str, Any], code: storage.Code) 
     fields: dict[str, Any] = {name: about[name] for name in _OF_HISTORY}
     fields |= {name: np.array(about[name]) for name in _LABELS}
     fields |= {name: arrays.get(name) for name in (*_OF_ANSWERS, *_OF_ITEMS)}
+    if (last := about.get("played")) is not None:  # since version 2
+        fields["played"] = Played(episodes=last, **{x: arrays[f"played.{x}"] for x in _OF_PLAYED})
     facts = tuple(about["facts"])
     return History(
         setup=setup, policy_features=features, transform=transform, facts=facts, **fields

@@ -77,6 +77,13 @@ def state(name: str, value: object) -> bool:
     return value == 1
 
 
+def is_gap(value: object) -> bool:
+    """Tell None, NaN or pandas' NA, without importing pandas."""
+    value = _scalar(value)
+    nan = isinstance(value, float) and math.isnan(value)
+    return nan or value is None or type(value).__name__ == "NAType"
+
+
 def function(name: str, value: F, arguments: str) -> F:
     """Return `value` if it can be called with those arguments, written as "(a, b)"."""
     wanted = f"{name} must be a function of {arguments}"
@@ -124,12 +131,13 @@ def choices(name: str, value: object, options: list[str]) -> list[str]:
     return list(dict.fromkeys(choice(name, one, options) for one in one_or_more(name, value)))
 
 
-def real_array(name: str, value: Any, axes: tuple[str, ...]) -> Floats:
-    """Return a read-only float copy of an array, DataFrame or Series, with all values finite."""
+def real_array(name: str, value: Any, axes: tuple[str, ...], gaps: bool = False) -> Floats:
+    """Return a read-only float copy of an array, DataFrame or Series: finite, but for `gaps`."""
     array = _as_floats(name, value)
     shape(name, array.shape, axes)
-    for kind, bad in (("missing (NaN)", np.isnan(array)), ("infinite", np.isinf(array))):
-        refuse(name, value, axes, bad, kind)
+    if not gaps:
+        refuse(name, value, axes, np.isnan(array), "missing (NaN)")
+    refuse(name, value, axes, np.isinf(array), "infinite")
     array.flags.writeable = False
     return array
 

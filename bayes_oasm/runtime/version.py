@@ -1,3 +1,3 @@
 """The release. It rises whenever a seed's results change."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"

@@ -153,6 +153,7 @@ class _Comparison:
             self._objective,
             problem.budget,
             horizon=None,
+            costs=jax.device_put(setup.costs),
         )
         self.runners = {
             name: self._runner(one, logs.get(name)) for name, one in self._prepared.items()
@@ -182,12 +183,13 @@ class _Comparison:
 
     def _oracle(self) -> Runner[Floats]:
         size = self._size
+        tree = DecisionTree.empty(size.budget, self._problem.states.may_skip)
         return Runner(
             oracle_chunk,
             self._plain,
             users=self._users,
             keys=self._keys,
-            states=[jax.device_put(DecisionTree.empty(size.budget))] * size.runs,
+            states=[jax.device_put(tree)] * size.runs,
             outcomes=np.zeros((size.runs, size.episodes)),
             unpack=lambda rows: rows[..., 0],
             batch=size.batch(),
@@ -219,6 +221,8 @@ class _Comparison:
         if problem.contexts is not None:
             variables["contexts"] = (("row", "context"), problem.contexts)
             coordinates["context"] = problem.context_labels
+        if problem.costs is not None:
+            variables["cost"] = (("candidate",), problem.costs)
         variables["features"] = (("candidate", "feature"), problem.features)
         return xr.Dataset(variables | self._truth(done) | self._logs.variables, coordinates)
 
@@ -229,6 +233,8 @@ class _Comparison:
         chance = np.stack([one.chance for one in truths])
         has_contexts = self._problem.contexts is not None
         variables: _Variables = {"chance": (("run", "candidate"), chance)}
+        if answered := [one.answer_chance for one in truths if one.answer_chance is not None]:
+            variables["answer_chance"] = (("run", "candidate"), np.stack(answered))
         if thetas := [truth.theta for truth in truths if truth.theta is not None]:
             axis = "term" if truths[0].transformed else "feature"
             variables["theta"] = (("run", axis), np.stack(thetas))
@@ -248,6 +254,7 @@ class _Comparison:
         return {
             "seed": self._keys.seed,
             "episodes": self._size.episodes,
+            "max_cost": self._problem.max_cost,
             "policies": {name: describe(one) for name, one in policies.items()},
             "logs": self._logs.numbers,
             "windows": {name: x.window for name, x in inferences.items() if isinstance(x, NUTS)},

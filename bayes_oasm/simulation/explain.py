@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,8 +10,10 @@ from jax import Array, lax
 
 from bayes_oasm import algorithm
 from bayes_oasm.algorithm import (
+    NO_PICK,
     EpisodeInputs,
     KnownProblem,
+    Pick,
     Picker,
     PolicyState,
     PreparedPolicy,
@@ -19,11 +21,12 @@ from bayes_oasm.algorithm import (
 )
 from bayes_oasm.objectives.base import BaseObjective
 from bayes_oasm.observations import Numbers
-from bayes_oasm.policies.inspection import explanation, explanation_table
+from bayes_oasm.policies.inspection import Explanation, explanation
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.policies.prepare import prepare
 from bayes_oasm.posterior.replay import first_states, logged_history
-from bayes_oasm.protocols import EpisodeRecord, Setup
+from bayes_oasm.protocols import Setup
+from bayes_oasm.reporting.text import counted
 from bayes_oasm.runtime.compiler import call, capacity_for
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import NumericalWarning, warn
@@ -41,20 +44,21 @@ def explain_pick(
     level: float,
 ) -> pd.DataFrame:
     """Return the table of `Episode.explain`, given one run and what `compare` gave its policy."""
+    picked = run["item"].values[episode - 1]
+    if pick > (made := np.count_nonzero(picked != NO_PICK)):
+        raise ValueError(
+            f"there is no pick {pick} in episode {episode}, which ended after "
+            f"{counted(int(made), 'pick')}: no item was left that fitted the cap on costs and had "
+            "an index above -inf"
+        )
     objective.check_code()
     horizon = setup.horizon or 0
     prepared = prepare(policy, setup, range(1, horizon + 1))
     log = None if policy.starting_log is None else logged_history(prepared, policy.starting_log)
     (state,) = first_states(prepared, [keys], horizon, log)
     problem, recorded = prepared.known_problem(objective.steps), _Recorded.from_run(run, keys)
-    rows = np.asarray(
-        call(_replay, problem, prepared.policy, state, recorded, episode, pick, level)
-    )
-
-    picked = run["item"].values[episode - 1, :pick]
-    items = np.append(picked[-1], np.setdiff1d(np.arange(rows.shape[1]), picked))
-    labels = run["candidate"].values[items].tolist()
-    table = explanation_table(rows[:, items], labels, policy.scores)
+    found = call(_replay, problem, prepared.policy, state, recorded, episode, pick, level)
+    table = jax.device_get(found).table(int(picked[pick - 1]), run["candidate"].values.tolist())
     own, *others = table["score"].to_numpy()[:2]
     if others and own < others[0] and not np.isclose(own, others[0], rtol=1e-5):
         warn(
@@ -72,6 +76,7 @@ class _Recorded(NamedTuple):
     keys: RunKeys
     items: Numbers
     hits: Numbers
+    answered: Numbers
     contexts: Numbers | None
 
     @classmethod
@@ -79,15 +84,12 @@ class _Recorded(NamedTuple):
         episodes = run.sizes["episode"]
         rows = np.minimum(np.arange(capacity_for(episodes, 1024)), episodes - 1)
         contexts = run["contexts"].values[run["user"].values[rows]] if "contexts" in run else None
-        return cls(keys, run["item"].values[rows], run["state"].values[rows], contexts)
+        items, hits, answered = (run[name].values[rows] for name in ("item", "state", "answered"))
+        return cls(keys, items, hits, answered, contexts)
 
-
-class _AtPick(NamedTuple):
-    """What a policy made of the item that it picked."""
-
-    predicted: Array
-    value: Array  # of its index
-    features: Array
+    def picks(self, episode: Array) -> tuple[Array, Array, Array]:
+        """Return an episode's items, and which were hits and which were answered."""
+        return self.items[episode - 1], self.hits[episode - 1], self.answered[episode - 1]
 
 
 def _replay(
@@ -98,7 +100,7 @@ def _replay(
     last: Array,
     last_pick: Array,
     level: Array,
-) -> Array:
+) -> Explanation:
     """Take the recorded picks, so that no rounding can lead the replay to another history."""
 
     def begun(episode: Array, state: PolicyState) -> Picker:
@@ -108,28 +110,20 @@ def _replay(
         return Picker(problem, policy, updated.state, EpisodeInputs(episode, keys, context))
 
     def play(episode: Array, state: PolicyState) -> PolicyState:
-        picker, items, hits = begun(episode, state), run.items[episode - 1], run.hits[episode - 1]
+        picker = begun(episode, state)
 
-        def pick(progress: Progress, answer: tuple[Array, Array]) -> tuple[Progress, _AtPick]:
-            item, hit = answer
+        def pick(progress: Progress, recorded: tuple[Array, Array, Array]) -> tuple[Progress, Pick]:
+            item, hit, answered = recorded
             features = picker.features(progress)
             belief = picker.belief(progress, features)
             index = picker.index(belief, picker.step(progress))
-            made = _AtPick(belief.estimate_of(item), index[item], features[item])
-            return picker.after(progress, item, hit), made
+            made = Pick(item, hit, answered, belief.estimate_of(item), index[item], features[item])
+            return picker.after(progress, item, hit, answered), made
 
-        end, picks = lax.scan(pick, picker.start(), (items, hits))
-        record = EpisodeRecord(
-            episode=episode,
-            item=items,
-            hit=hits,
-            predicted=picks.predicted,
-            index=picks.value,
-            answered=jnp.ones(problem.budget, bool),
-            reward=problem.objective.value(end.memory),
-        )
+        end, picks = lax.scan(pick, picker.start(), run.picks(episode))
+        record = picks.record(episode, problem.objective.value(end.memory))
         return algorithm.end_episode(policy, picker.state, record, picks.features)
 
     picker = begun(last, lax.fori_loop(1, last, play, state))
-    progress = picker.resume(run.items[last - 1], run.hits[last - 1], last_pick - 1)
+    progress = picker.resume(*run.picks(last), last_pick - 1)
     return explanation(picker, progress, level)

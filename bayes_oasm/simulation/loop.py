@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_oasm import algorithm
+from bayes_oasm import algorithm, greedy
 from bayes_oasm.algorithm import (
+    NO_PICK,
     Answerer,
     EpisodeInputs,
     KnownProblem,
@@ -31,7 +32,7 @@ from bayes_oasm.policies.prepare import (
     require_repeatable_init,
 )
 from bayes_oasm.problem import Problem, setup_of
-from bayes_oasm.protocols import RunTruth, Seen, State, States, User
+from bayes_oasm.protocols import Belief, RunTruth, Seen, State, States, Step, User
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import call, capacity_for, compiled
 from bayes_oasm.runtime.component import is_user_component, overrides, pytree, snapshot
@@ -63,8 +64,12 @@ class SimulatedUsers:
 
     def answerer(self, user: User) -> Answerer:
         """Return the user's answers, each of which is the same whatever was asked before it."""
-        chances = self.chances(user)
-        return lambda item, predicted: uniform_at(user.key, item) < chances[item]
+        chances, answers = self.chances(user), self.states.answers(self.world, user)
+
+        def answer(item: Array, predicted: Array) -> tuple[Array, Array | bool]:
+            return uniform_at(user.key, item) < chances[item], answers is None or answers[item]
+
+        return answer
 
     def rows(self, keys: RunKeys, episodes: int) -> Numbers:
         """Return the rows of a run's first users."""
@@ -149,6 +154,7 @@ class Outcomes(NamedTuple):
 
     item: Numbers
     state: Numbers
+    answered: Numbers
     predicted: Numbers
     reward: Numbers
     status: Numbers
@@ -160,6 +166,7 @@ class Outcomes(NamedTuple):
         return cls(
             item=np.zeros((*shape, budget), np.int32),
             state=np.zeros((*shape, budget), bool),
+            answered=np.zeros((*shape, budget), bool),
             predicted=np.zeros((*shape, budget)),
             reward=np.zeros(shape),
             status=np.zeros(shape, np.int32),
@@ -173,9 +180,10 @@ class Outcomes(NamedTuple):
     @classmethod
     def unpacked(cls, rows: Floats) -> Self:
         """Undo `packed` along the last axis."""
-        item, state, predicted = np.split(rows[..., :-3], 3, axis=-1)
+        item, state, answered, predicted = np.split(rows[..., :-3], 4, axis=-1)
         reward, status, divergences = np.moveaxis(rows[..., -3:], -1, 0)
-        return cls(item, state, predicted, reward, status, divergences)
+        predicted = np.where(item == NO_PICK, np.nan, predicted)
+        return cls(item, state, answered, predicted, reward, status, divergences)
 
 
 def simulate_episode(
@@ -197,6 +205,7 @@ def simulate_episode(
     return state, Outcomes(
         item=record.item,
         state=record.hit,
+        answered=record.answered,
         predicted=record.predicted,
         reward=record.reward,
         status=info.status,
@@ -224,7 +233,7 @@ def simulate_chunk(
         return state, outcomes.packed()
 
     budget = learner.problem.budget
-    return _each_episode(play, state, streams, budget, done, count, width=3 * budget + 3)
+    return _each_episode(play, state, streams, budget, done, count, width=4 * budget + 3)
 
 
 def _each_episode(
@@ -255,9 +264,9 @@ class DecisionTree(NamedTuple):
     rewards: Numbers  # at each leaf, or NaN unless all picks on the way to it won outright
 
     @classmethod
-    def empty(cls, budget: int) -> "DecisionTree | None":
-        """Return a tree that knows nothing, or None if it would be too deep."""
-        if budget > _DEEPEST:
+    def empty(cls, budget: int, may_skip: bool) -> "DecisionTree | None":
+        """Return a tree that knows nothing, or None if it would be too deep or is not binary."""
+        if budget > _DEEPEST or may_skip:
             return None
         return cls(np.zeros(2**budget, np.int32), np.full(2**budget, np.nan))
 
@@ -265,7 +274,7 @@ class DecisionTree(NamedTuple):
         """Return the reward that these answers lead to, or NaN."""
 
         def descend(_: Array, node: Array) -> Array:
-            return 2 * node + answer(at(self.items, node), jnp.zeros(()))
+            return 2 * node + answer(at(self.items, node), jnp.zeros(()))[0]
 
         return at(self.rewards, lax.fori_loop(0, budget, descend, jnp.int32(1)) - 2**budget)
 
@@ -303,15 +312,22 @@ def _oracle_episode(
     keys: EpisodeKeys,
 ) -> tuple[DecisionTree | None, Array]:
     user = users.user(episode, keys.user)
+    may_skip = users.states.answers(users.world, user) is not None
 
     def chances(user: User, seen: Seen) -> Array:
         return users.states.oracle(users.world, user, seen._replace(context=user.context))
 
+    def index(belief: Belief, step: Step) -> Array:
+        if (answered := users.states.oracle_answers(users.world, user, step.seen)) is None:
+            return chances(user, step.seen)
+        return answered * greedy.score(chances(user, step.seen), step.gains)
+
     def play() -> tuple[DecisionTree | None, Array]:
-        policy = PreparedPolicy(Counts(), lambda belief, step: chances(user, step.seen))
+        policy = PreparedPolicy(Counts(), index, scores=may_skip)
         unread = Observations.from_answers(np.zeros((problem.features_t.shape[1], 0)))
         inputs = EpisodeInputs(episode, keys, user.context)
-        picker = Picker(problem, policy, PolicyState(unread, None), inputs)
+        state = PolicyState(unread, None)  # which learns no skip, so its weights are the costs'
+        picker = Picker(problem, policy, state.with_skips() if may_skip else state, inputs)
         picks, reward = picker.picks(picker.start(), users.answerer(user))
         if tree is None:
             return None, reward[None]

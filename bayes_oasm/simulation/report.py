@@ -15,7 +15,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from bayes_oasm import statistics
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.observations import Numbers
+from bayes_oasm.problem import describe_costs
 from bayes_oasm.reporting import plots
 from bayes_oasm.reporting.document import (
     Block,
@@ -116,7 +118,8 @@ def page(
 def view(comparison: Comparison) -> Document:
     """Return the ranking and any warnings."""
     warnings = [Text(f"Warning: {warning}", "warning") for warning in _warnings(comparison)]
-    blocks = [*_ranking(comparison), *map(Text, _findings(comparison)), *warnings]
+    use = _use_of_picks(comparison.data, comparison.ranked.index.tolist())
+    blocks = [*_ranking(comparison), *map(Text, _findings(comparison)), *use, *warnings]
     return Document(f"Results: {_size(comparison)}", blocks)
 
 
@@ -150,7 +153,8 @@ def summary(comparison: Comparison) -> Document:
         "div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
         f"Compiling took {table['compile_seconds'].sum():.0f} s more."
     )
-    return Document(_size(comparison), [Table(headings, rows), Text(note, "note")])
+    blocks: list[Block] = [Table(headings, rows), Text(note, "note")]
+    return Document(_size(comparison), [*blocks, *_use_of_picks(data, comparison.policies)])
 
 
 def write_files(comparison: Comparison, folder: Path, formats: list[str]) -> list[str]:
@@ -183,15 +187,21 @@ def _problem(comparison: Comparison, objective: str) -> Section:
     kind = states.pop("type", "")
     kind = _STATES.get(kind, kind)
     details = ", ".join(f"{name}: {value}" for name, value in states.items())
-    low, middle, high = np.quantile(data["chance"].values, [0, 0.5, 1])
+    low, middle, high = np.nanquantile(data["chance"].values, [0, 0.5, 1])
     facts = {
         "Items": f"{data.sizes['candidate']:,}",
         "Features": first_labels(data["feature"].values.tolist()),
-        "Picks per episode": str(data.sizes["pick"]),
+        "Picks per episode": "at most " * bool((data["item"] < 0).any()) + str(data.sizes["pick"]),
         "Objective": objective,
         "States": f"{kind} ({details})" if details else kind,
         "True chances of a hit": f"{low:.2g} to {high:.2g}, median {middle:.2g}",
     }
+    if "answer_chance" in data:
+        low, middle, high = np.quantile(data["answer_chance"].values, [0, 0.5, 1])
+        facts["True chances of a hit"] += ", among the users who answer"
+        facts["Chances of an answer"] = f"{low:.2g} to {high:.2g}, median {middle:.2g}"
+    if costs := statistics.costs_of(data, settings):
+        facts["Costs"] = describe_costs(costs)
     description = map(Text, settings.get("description", "").splitlines())
     return Section("The problem", [*description, Facts(facts)], "problem")
 
@@ -367,7 +377,7 @@ def _picks(comparison: Comparison) -> Section:
         )
     note = (
         "Each item has the share of episodes in which it was picked, over all runs. Its hit rate "
-        "is the share of those picks that were hits."
+        "is the share of its answers that were hits."
     )
     if not statistics.has_true_theta(data):
         note += (
@@ -376,8 +386,26 @@ def _picks(comparison: Comparison) -> Section:
         )
     favourites = [Details(name, [_favourites(data, name)], open=name == order[0]) for name in order]
     most_picked = Section("The most picked items", [Text(note, "note"), *favourites])
-    blocks: list[Block] = [Text(intro), _overview(data, order), most_picked]
+    blocks: list[Block] = [
+        *_use_of_picks(data, order),
+        Text(intro),
+        _overview(data, order),
+        most_picked,
+    ]
     return Section("What each policy picked", blocks, "picks")
+
+
+def _use_of_picks(data: xr.Dataset, policies: list[str]) -> list[Block]:
+    """Return each policy's picks, skips and cost, unless all picks were made, answered and free."""
+    if (use := statistics.use_of_picks(data).loc[policies]).empty:
+        return []
+    columns = {name.capitalize(): use[name].map("{:.2f}".format) for name in use}
+    note = f"Means per episode, which has at most {counted(data.sizes['pick'], 'pick')}."
+    if "skips" in use:
+        note += " A skip is a pick that got no answer. It earns nothing, and is no miss."
+    if "cost" not in use and (data["item"] < 0).any():
+        note += " An episode ends early when the index is -inf for all items that are left."
+    return [Table.from_columns({"Policy": policies, **columns}), Text(note, "note")]
 
 
 def _window(data: xr.Dataset) -> int:
@@ -387,18 +415,19 @@ def _window(data: xr.Dataset) -> int:
 
 def _by_item(data: xr.Dataset, policy: str) -> pd.DataFrame:
     """Return a row for each item that the policy ever picked, most picked first."""
-    items, states = (data[name].sel(policy=policy).values for name in ("item", "state"))
+    items, states, answered = _picks_of(data, policy)
     runs, episodes, _ = items.shape
     span, count = _window(data), data.sizes["candidate"]
-    picks = np.bincount(items.ravel(), minlength=count)
+    picks = np.bincount(items[items != NO_PICK], minlength=count)
     order = np.flatnonzero(picks)
     order = order[np.argsort(-picks[order], kind="stable")]
 
     def total(chosen: Numbers, weights: Numbers | None = None) -> Numbers:
-        flat = None if weights is None else weights.ravel()
-        return np.bincount(chosen.ravel(), flat, minlength=count)[order]
+        made = chosen != NO_PICK
+        return np.bincount(chosen[made], None if weights is None else weights[made], count)[order]
 
-    return pd.DataFrame(
+    answers = total(items, answered)
+    table = pd.DataFrame(
         {
             "policy": policy,
             "item": data["candidate"].values[order],
@@ -406,10 +435,15 @@ def _by_item(data: xr.Dataset, policy: str) -> pd.DataFrame:
             "share": picks[order] / (runs * episodes),
             "early_share": total(items[:, :span]) / (runs * span),
             "late_share": total(items[:, -span:]) / (runs * span),
-            "hit_rate": total(items, states) / picks[order],
+            "hit_rate": total(items, states) / np.where(answers > 0, answers, np.nan),
             "true_chance": total(items, _chances(data, items)) / picks[order],
         }
     )
+    if "answer_chance" in data:
+        table["skips"] = picks[order] - answers.astype(int)
+    if "cost" in data:
+        table["cost"] = data["cost"].values[order]
+    return table
 
 
 def _favourites(data: xr.Dataset, policy: str) -> Table:
@@ -417,8 +451,15 @@ def _favourites(data: xr.Dataset, policy: str) -> Table:
     top = _by_item(data, policy).head(_FAVOURITES)
     shares = {"Episodes": "share", "Early": "early_share", "Late": "late_share"}
     shares = shares if data.sizes["episode"] > 1 else {"Episodes": "share"}
+    if "skips" in top:
+        top, shares = (
+            top.assign(skipped=top["skips"] / top["picks"]),
+            shares | {"Skipped": "skipped"},
+        )
     shares |= {"Hit rate": "hit_rate", "True chance": "true_chance"}
-    columns = {heading: top[name].map(percent) for heading, name in shares.items()}
+    columns = {heading: top[name].map(_percent) for heading, name in shares.items()}
+    if "cost" in top:
+        columns["Cost"] = top["cost"].map("{:g}".format)
     return Table.from_columns({"Item": top["item"].map(str), **columns})
 
 
@@ -427,18 +468,28 @@ def _overview(data: xr.Dataset, policies: list[str]) -> Table:
     span, rows = _window(data), []
     periods = [slice(span), slice(-span, None)][: data.sizes["episode"]]
     for name in policies:
-        items, states = (data[part].sel(policy=name).values for part in ("item", "state"))
-        figures = [
-            [f"{_distinct(items[:, period]):,.1f}" for period in periods],
-            [percent(states[:, period].mean()) for period in periods],
-            [percent(_chances(data, items[:, period]).mean()) for period in periods],
+        items, states, answered = _picks_of(data, name)
+        shares = {"Hit rate": (states, answered), "True chance": (_chances(data, items), answered)}
+        if "answer_chance" in data:
+            shares = {"Skipped": (~answered, items != NO_PICK)} | shares
+        figures = [[f"{_distinct(items[:, period]):,.1f}" for period in periods]] + [
+            [_percent(pd.Series(values[:, at][among[:, at]]).mean()) for at in periods]
+            for values, among in shares.values()
         ]
         rows.append([name, f"{_distinct(items):,.1f}", *(" → ".join(pair) for pair in figures)])
-    return Table(["Policy", "Items ever tried", "Items in use", "Hit rate", "True chance"], rows)
+    return Table(["Policy", "Items ever tried", "Items in use", *shares], rows)
+
+
+def _picks_of(data: xr.Dataset, policy: str) -> list[Numbers]:
+    return [data[name].sel(policy=policy).values for name in ("item", "state", "answered")]
+
+
+def _percent(share: float) -> str:
+    return "no answer" if np.isnan(share) else percent(share)
 
 
 def _distinct(items: Numbers) -> float:
-    return float(np.mean([len(np.unique(run)) for run in items]))
+    return float(np.mean([len(np.unique(run[run != NO_PICK])) for run in items]))
 
 
 def _chances(data: xr.Dataset, items: Numbers) -> Floats:

@@ -109,7 +109,8 @@ class Results:
             `per_step_return` and cumulative `regret` are means over runs, each with its standard
             error (`_se`), which is NaN for a single run. `oracle_return` is the oracle's per-step
             return. `seconds`, `divergences` and `failures` are totals over all runs, and
-            `compile_seconds` is counted apart.
+            `compile_seconds` is counted apart. With skips, costs or short episodes there are also
+            an episode's mean number of `picks` and of `skips` among them, and its `cost`.
         """
         if baseline is not None:
             checks.choice("baseline", baseline, self._names, "policy")
@@ -245,7 +246,7 @@ class Results:
         """Say why an item was picked, with the table of `Episode.explain`.
 
         The first row is that item. The run is replayed, with the policy's own beliefs and draws.
-        Episodes and picks count from 1.
+        Episodes and picks count from 1. A pick that was not made is an error.
         """
         data, sizes = self._run(policy, run), self.data.sizes
         return explain_pick(
@@ -317,7 +318,10 @@ class Results:
             history.labelled(own.transform, items, columns, contexts),
             true_chance=None if "contexts" in data else data["chance"].values,
             true_theta=data["theta"].values if has_theta else None,
-            facts=(f"Simulated: the first {episodes:,} episodes of {policy} in run {run}",),
+            facts=(
+                f"Simulated: the first {episodes:,} episodes of {policy} in run {run}",
+                *history.skip_facts,
+            ),
             seed=self._settings["seed"],
         )
 
@@ -335,8 +339,11 @@ def results_setup(results: Results, policy: str) -> Setup:
     data, settings = results.data, results.settings
     contexts = data["contexts"].values if "contexts" in data else None
     summaries = policy in settings["summaries"] or results.policies[policy].summaries
-    return Setup(
+    setup = Setup(
         data["features"].values, data.sizes["pick"], settings["episodes"], contexts, summaries
+    )
+    return setup._replace(
+        costs=statistics.costs_of(data, settings), may_skip="answer_chance" in data
     )
 
 
@@ -352,7 +359,8 @@ def log_variables(logs: Mapping[str, Log]) -> SavedLogs:
     distinct: list[xr.Dataset] = []
     saved = SavedLogs({}, {})
     for policy, log in logs.items():
-        answers = {"item": log.item, "state": log.hit, "episode": log.episode}
+        answers = {"item": log.item, "state": log.hit, "answered": log.answered}
+        answers["episode"] = log.episode
         table = xr.Dataset({name: ("answer", values) for name, values in answers.items()})
         if log.contexts is not None:
             table["contexts"] = ("user", "column"), log.contexts
@@ -370,8 +378,9 @@ def log_of(data: xr.Dataset, settings: dict[str, Any], policy: str) -> Log | Non
     """Return the log that a policy started from, if any."""
     if (number := settings.get("logs", {}).get(policy)) is None:
         return None
-    item, hit, episode = (
-        data[f"log{number}_{name}"].values for name in ("item", "state", "episode")
+    item, hit, answered, episode = (
+        data[f"log{number}_{name}"].values for name in ("item", "state", "answered", "episode")
     )
     contexts = data[name].values if (name := f"log{number}_contexts") in data else None
-    return Log([*map(as_id, data["candidate"].values)], item, hit, episode, contexts=contexts)
+    ids = [*map(as_id, data["candidate"].values)]
+    return Log(ids, item, hit, answered, episode, contexts=contexts)

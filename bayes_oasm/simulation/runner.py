@@ -82,7 +82,7 @@ class ComparisonSize(NamedTuple):
     @property
     def _working(self) -> int:
         """What one run needs besides, while it plays."""
-        chunk = CHUNK * (4 * self.budget + 12)  # of outcomes and keys
+        chunk = CHUNK * (5 * self.budget + 12)  # of outcomes and keys
         return 8 * (self.items * (self.features + 24) + 16 * self.features**2 + chunk)
 
 

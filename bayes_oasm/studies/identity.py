@@ -260,7 +260,7 @@ def _episode(
 
 def _any_seen(learner: Learner, user: User) -> Seen:
     picked, hit = jax.random.bernoulli(user.key, shape=(2, learner.problem.features_t.shape[1]))
-    return Seen(picked, picked & hit, user.context)
+    return Seen(picked, picked & hit, user.context, skipped=hit & ~picked)
 
 
 def _parts(value: Any) -> Iterator[bytes | memoryview]:

@@ -15,7 +15,7 @@ _READING = ("budget", "columns", "encoding")
 _NEARNESS = ("radius", "neighbours", "titles")
 _TAKES: dict[str | None, tuple[str, ...]] = {
     None: ("budget", "items"),
-    "ratings": (*_READING, *_NEARNESS, "decimal", "items", "rank", "threshold", "penalty"),
+    "ratings": (*_READING, *_NEARNESS, "decimal", "items", "rank", "threshold", "penalty", "raw"),
     "faces": (*_READING, "decimal", "unit"),
     "graph": (*_READING, "states", "undirected", "miss"),
     "features": (
@@ -27,6 +27,8 @@ _TAKES: dict[str | None, tuple[str, ...]] = {
         "miss",
         "ignore",
         "standardize",
+        "costs",
+        "max_cost",
     ),
     "states": (*_READING, "covers", "miss"),
     "clicks": (*_READING, *_NEARNESS, "items", "rank", "min_clicks"),
@@ -85,4 +87,6 @@ def source_of(given: Mapping[str, Any], spelt: Callable[[str], str]) -> str | No
             raise ValueError(f"{spelt(name)} applies only with {fitting}{instead}")
     if len(rivals := [name for name in ("radius", "neighbours", "covers") if name in given]) > 1:
         raise ValueError(f"{spelt(rivals[0])} does not apply with {spelt(rivals[1])}; give one")
+    if "max_cost" in given and "costs" not in given:
+        raise ValueError(f"{spelt('max_cost')} needs {spelt('costs')}, a column of the item table")
     return source

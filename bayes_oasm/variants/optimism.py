@@ -200,13 +200,14 @@ class InformationDirected(ScaledIndex):
 def regret_and_information(chances: Array, step: bo.Step) -> tuple[Array, Array]:
     """Return each item's expected regret and information, given draws (draws, items) of chances."""
     (hit, miss), draws = step.gains, len(chances)
-    gains = miss + chances * (hit - miss)
+    gains = step.weight * (miss + chances * (hit - miss))
     best = jnp.where(step.available, gains, -jnp.inf).argmax(axis=1)
     regret = jnp.mean(jnp.take_along_axis(gains, best[:, None], axis=1) - gains, axis=0)
     # Draws with the same best item form a group, which has the number of the first of them.
     alike = best[:, None] == best
     sums = jax.ops.segment_sum(chances - chances.mean(axis=0), alike.argmax(axis=1), draws)
-    return regret, (1 / (draws * alike.sum(axis=1))) @ sums**2 + _LEAST_INFORMATION
+    information = (1 / (draws * alike.sum(axis=1))) @ sums**2
+    return regret, step.weight * information + _LEAST_INFORMATION
 
 
 class Pair(NamedTuple):

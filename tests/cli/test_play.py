@@ -37,7 +37,8 @@ def test_a_game_is_saved_at_every_answer_and_resumed(game):
     assert set(printed.out.partition("(2 of 2):")[2].split()) == {"007", "7", "near"} - {first}
     game("s\ny\ny\nn\nq\n", "--games", "3")
     agent = bo.load("agent.nc")
-    assert agent.history()["state"].tolist() == [True, False, True, True]
+    assert agent.history()["answered"].tolist() == [True, True, False, True, True]
+    assert agent.history()["state"].dropna().tolist() == [True, False, True, True]
     assert [list(episode.answers.values()) for episode in agent.open_episodes] == [[False]]
 
 

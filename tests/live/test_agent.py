@@ -78,7 +78,7 @@ def test_open_episodes_keep_their_belief_and_get_their_own_draws():
     np.testing.assert_allclose(chances(agent), mode_chances(agent.history()), atol=1e-7)
 
 
-def test_an_item_without_an_answer_teaches_nothing():
+def test_an_item_without_an_answer_teaches_nothing_of_its_state():
     agent = new_agent()
     episode, shown = agent.start(), []
     for spend in (False, False, True, True):
@@ -92,7 +92,10 @@ def test_an_item_without_an_answer_teaches_nothing():
     unanswered = agent.start()
     unanswered.ask()
     unanswered.finish()
-    assert agent.history().empty
+    history = agent.history()
+    assert history["item"].tolist() == shown
+    assert history["state"].isna().all()
+    assert not history["answered"].any()
     assert (chances(agent) == 0.5).all()
 
 

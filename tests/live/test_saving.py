@@ -103,10 +103,14 @@ def test_format_version_3_still_opens():
     agent = bo.load(KEPT.with_name("agent-v3.nc"))
     again = busy(bo.Thompson(), propensities=50)
     again.start(answers={"010": True}).ask()
-    for one in (agent, again):
-        for episode in one.open_episodes:
-            play_out(episode)
-    pd.testing.assert_frame_equal(agent.history(), again.history())
+    # The file does not name its skipped items. One of its episodes had lost a pick to a skip.
+    assert [len(play_out(episode)) for episode in agent.open_episodes] == [3, 2, 3]
+    for episode in again.open_episodes:
+        play_out(episode)
+    old, new = agent.history(), again.history().query("answered").reset_index(drop=True)
+    pd.testing.assert_frame_equal(
+        old.drop(columns="pick"), new[old.columns].drop(columns="pick"), check_dtype=False
+    )
 
 
 def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch):
@@ -126,7 +130,7 @@ def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch):
     ("change", "message"),
     [
         (None, "cut short"),
-        (lambda d: d.assign_attrs(format_version=5), "version 5.*Upgrade"),
+        (lambda d: d.assign_attrs(format_version=6), "version 6.*Upgrade"),
         (lambda d: d.assign_attrs(format="other agent"), "not one that bayes-oasm saved"),
         (lambda d: d.drop_vars("history.item"), "damaged.*history.item"),
         (lambda d: d.drop_vars("knowledge.rows.count"), "knowledge.rows.count is missing"),
