@@ -13,6 +13,7 @@ nav:
   - Guide:
       - guide/comparing.md
       - guide/data.md
+      - guide/skips.md
       - guide/logs.md
       - guide/agents.md
       - guide/studies.md
