@@ -30,7 +30,7 @@ from bayes_oasm.runtime.purity import PythonStateWarning
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import NanIndexWarning
 from bayes_oasm.runtime.tracing import name_of
-from bayes_oasm.states import LogisticStates, PopulationStates
+from bayes_oasm.states import LogisticStates, PopulationStates, may_skip
 
 _Answers = frozenset[tuple[int, bool | None]]  # of items and their states, with None for a skip
 _EPISODES = 20  # that an index plays
@@ -103,7 +103,7 @@ def _play(policy: BasePolicy, problem: Problem) -> pd.DataFrame:
                         f"{len(tables[-1])} items at episode {number}, pick {pick}. "
                         + _suspects(pulls[broken], wins[broken], number)
                     )
-                if problem.states.may_skip and random.random() < 0.5:
+                if may_skip(problem.states) and random.random() < 0.5:
                     episode.skip(item, spend=True)
                 else:
                     episode.tell(item, random.random() < 0.5)
@@ -291,7 +291,7 @@ def brute_force(problem: Problem) -> pd.Series:
     count, budget, chances = len(problem.features), problem.budget, _chances(problem)
     costs = setup_of(problem, None).costs or Costs(np.ones(count), np.inf)
     cheapest = Costs(np.cumsum(np.sort(costs.of_items)), costs.cap)
-    budget, outcomes = min(budget, int(cheapest.fit(0).sum())), 2 + problem.states.may_skip
+    budget, outcomes = min(budget, int(cheapest.fit(0).sum())), 2 + may_skip(problem.states)
     if (size := math.comb(count, budget) * outcomes**budget) > _MOST_OBSERVATIONS:
         raise ValueError(
             f"problem has {size:,} possible observations, and brute force stops at "

@@ -11,6 +11,7 @@ from bayes_oasm.protocols import Costs, Setup, States
 from bayes_oasm.reporting.text import first_labels
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Labels, instance_hint, labels_of
+from bayes_oasm.states import may_skip
 
 
 class Catalogue(NamedTuple):
@@ -220,7 +221,7 @@ def setup_of(problem: Problem, horizon: int | None) -> Setup:
     """Return what the problem's states and policies are prepared for."""
     costs = None if problem.costs is None else Costs(problem.costs, problem.max_cost or np.inf)
     setup = Setup(problem.features, problem.budget, horizon, problem.contexts)
-    return setup._replace(costs=costs, may_skip=problem.states.may_skip)
+    return setup._replace(costs=costs, may_skip=may_skip(problem.states))
 
 
 def objective_in(problem: Problem) -> BaseObjective:

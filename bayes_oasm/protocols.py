@@ -457,19 +457,6 @@ class States(Component, abc.ABC):
         """Return the chances that the oracle uses. The default is the user's own."""
         return self.chances(world, user)
 
-    @property
-    def may_skip(self) -> bool:
-        """Whether users leave some picks unanswered. If not, the next two methods return None."""
-        return False
-
-    def answers(self, world: State, user: User) -> Array | None:
-        """Return which items this user answers."""
-        return None
-
-    def oracle_answers(self, world: State, user: User, seen: Seen) -> Array | None:
-        """Return each item's chance of being answered, as the oracle knows it."""
-        return None
-
     def row(self, world: State, key: Array, rows: int) -> Array:
         """Return which of the rows of the contexts belongs to the user with that key."""
         return below(uniform_at(key, -1), rows)  # the items' answers take the positions from 0

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from bayes_oasm.features import AnyTransform, PolicyFeatures, check_transform
 from bayes_oasm.observations import Numbers
-from bayes_oasm.protocols import RunTruth, Seen, Setup, States, User
+from bayes_oasm.protocols import RunTruth, Seen, Setup, State, States, User
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Bools, Floats, Labels, labels_of, matching
 from bayes_oasm.runtime.linalg import count_bits, pack_bits
@@ -189,10 +189,6 @@ class PopulationStates(States):
         """Every user's state of every item: booleans, or with skips 0, 1 and NaN."""
         return self._table
 
-    @property
-    def may_skip(self) -> bool:
-        return self._table.dtype != bool
-
     def __repr__(self) -> str:
         return f"PopulationStates({len(self._table)} users, {shares_of(self._table)})"
 
@@ -218,7 +214,7 @@ class PopulationStates(States):
     def init(self, setup: Setup, key: Array) -> PopulationWorld:
         everyone = pack_bits(np.ones((len(self._table), 1), bool))[:, 0]
         likes = pack_bits(self._table == 1)
-        answers = pack_bits(~np.isnan(self._table)) if self.may_skip else None
+        answers = pack_bits(~np.isnan(self._table)) if may_skip(self) else None
         return PopulationWorld(likes, everyone, len(self._table), answers)
 
     def row(self, world: PopulationWorld, key: Array, rows: int) -> Array:
@@ -227,29 +223,38 @@ class PopulationStates(States):
     def chances(self, world: PopulationWorld, user: User) -> Array:
         return _bits_of(user, world.likes).astype(float)
 
-    def answers(self, world: PopulationWorld, user: User) -> Array | None:
-        return None if world.answers is None else _bits_of(user, world.answers) > 0
-
     def oracle(self, world: PopulationWorld, user: User, seen: Seen) -> Array:
         """Return each item's share among the users who agree so far and answer it (Equation 6)."""
         agree = _agreeing(world, seen)[:, None]
         answer = agree if world.answers is None else world.answers & agree
         return count_bits(world.likes & agree) / jnp.maximum(count_bits(answer), 1)
 
-    def oracle_answers(self, world: PopulationWorld, user: User, seen: Seen) -> Array | None:
-        if world.answers is None:
-            return None
-        agree = _agreeing(world, seen)[:, None]
-        return count_bits(world.answers & agree) / count_bits(agree)
-
     def truth(self, world: PopulationWorld) -> RunTruth:
-        if not self.may_skip:
+        if not may_skip(self):
             return RunTruth(self._table.mean(axis=0), population=True)
         chance, answered = shares_by_item(self._table)
         return RunTruth(chance, population=True, answer_chance=answered)
 
     def describe(self) -> dict[str, object]:
         return {"users": len(self._table)}
+
+
+def may_skip(states: States) -> bool:
+    """Tell whether users leave some picks unanswered, as only those of a table with gaps do."""
+    return isinstance(states, PopulationStates) and states.table.dtype != bool
+
+
+def answered_by(world: State, user: User) -> Array | None:
+    """Return which items this user answers, or None in a world without skips."""
+    if not isinstance(world, PopulationWorld) or world.answers is None:
+        return None
+    return _bits_of(user, world.answers) > 0
+
+
+def true_answer_chances(world: PopulationWorld, seen: Seen) -> Array:
+    """Return each item's share of answers among the users who agree with the episode so far."""
+    agree = _agreeing(world, seen)[:, None]
+    return count_bits(jnp.asarray(world.answers) & agree) / count_bits(agree)
 
 
 def _bits_of(user: User, sets: Numbers) -> Array:

@@ -313,6 +313,9 @@ def read_states(
     replies = values.replies(cells, [f"column {quoted(name)} has" for name in items.places])
     if (gaps := np.isnan(replies)).all():
         raise ValueError(f"{table} has only gaps, so no user would answer any item")
+    if gaps.any() and len(names) == len(items.places) and len(blank := table.blank_rows(header)):
+        cause = "it may be a user who skips everything, or no user at all"
+        raise table.error(blank[0], f"{cause}. Add a column of users' ids, or remove such rows.")
     if not 0 < (share := np.nanmean(replies)) < 1:
         what = "answers" if gaps.any() else "cells"
         warn(

@@ -118,7 +118,7 @@ def _replies(cells: Mapping[str, Cells]) -> tuple[Bools, Bools]:
     for role in sorted(roles):
         blank = values.gaps(cells[role])
         flag = values.states(cells[role], [f"the column {role} has"], "", blank)[:, 0]
-        told = flag if role == "answered" else ~flag
+        told = np.where(blank[:, 0], answered, flag if role == "answered" else ~flag)
         cells[role].refuse(
             np.where(told, ~answered, hit),
             f"the state disagrees with the column {role}. If that is not about whether the pick "

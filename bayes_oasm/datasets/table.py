@@ -196,6 +196,12 @@ class Table:
             raise self.error(last, f"the last row, {text!r}, may sum those above. {cure}.")
         return cells.select(kept).take(places)
 
+    def blank_rows(self, header: Row) -> Integers:
+        """Return the rows below a header that have all its cells, and nothing in any."""
+        cells, filled, _ = self._read([0])
+        whole = self._grid.widths[: len(filled)] >= header.width
+        return cells.rows[(filled == 0) & whole & (cells.rows > header.number)]
+
     def beside(self, cells: Cells, column: int) -> Cells:
         """Return another column of the same rows."""
         whole, _, _ = self._read([column])

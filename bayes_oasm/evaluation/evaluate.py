@@ -202,7 +202,7 @@ def _cross_fitted(
     half, folds = np.random.default_rng(seed).permutation(len(episodes.item)) % 2, []
     for number in np.unique(half):
         others = ~np.isin(np.arange(log.episodes), episodes.number[half == number])
-        posterior = fit(log.select(others) if others.any() else log)
+        posterior = fit(log.select(others) if others[log.episode[log.answered]].any() else log)
         folds.append((Follower(target, episodes.select(half == number)), posterior))
     order = np.argsort(np.argsort(half, kind="stable"))
     count = draws / (_REPLICATES * len(folds))

@@ -82,7 +82,11 @@ class Episode:
         asked, episode = self._asked(item), self._episode
         hit = checks.state("state", state)
         self._record(asked._replace(hit=hit))
-        episode.planned = episode.planned[1:] if hit == likelier(asked.predicted) else []
+        # If the item has been retired since, the plan may be one that was made without it.
+        planned = episode.planned and episode.planned[0][0] == asked.item
+        episode.planned = (
+            episode.planned[1:] if planned and hit == likelier(asked.predicted) else []
+        )
 
     def skip(self, item: Label, *, spend: bool = False) -> None:
         """Pass over the asked item. It is not asked again in this episode.

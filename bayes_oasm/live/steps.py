@@ -190,7 +190,8 @@ class AgentSteps:
         """Return the state after logged answers, in batches of K distinct items."""
         if skipped := [answer.item for answer in answers if not answer.answered]:
             state = state.with_skips(skipped)
-            answers = [answer for answer in answers if answer.answered]
+        if not (answers := [answer for answer in answers if answer.answered]):
+            return state
         rows = [_Learned(answer.item, 1, answer.hit) for answer in answers]
         items, budget = [answer.item for answer in answers], self._budget
         if not self.features_change and len(set(items)) < len(items):

@@ -38,6 +38,7 @@ from bayes_oasm.simulation.loop import (
 )
 from bayes_oasm.simulation.results import Results, log_variables
 from bayes_oasm.simulation.runner import ComparisonSize, Runner, Runs, play_all
+from bayes_oasm.states import may_skip
 from bayes_oasm.statistics import Timings, failure_messages
 from bayes_oasm.storage import describe
 
@@ -183,7 +184,7 @@ class _Comparison:
 
     def _oracle(self) -> Runner[Floats]:
         size = self._size
-        tree = DecisionTree.empty(size.budget, self._problem.states.may_skip)
+        tree = DecisionTree.empty(size.budget, may_skip(self._problem.states))
         return Runner(
             oracle_chunk,
             self._plain,

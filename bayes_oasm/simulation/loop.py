@@ -40,6 +40,7 @@ from bayes_oasm.runtime.linalg import at, put_rows
 from bayes_oasm.runtime.purity import require_pure
 from bayes_oasm.runtime.random import EpisodeKeys, RunKeys, uniform_at
 from bayes_oasm.runtime.tracing import UserFunction, depends, jit_is_disabled
+from bayes_oasm.states import answered_by, true_answer_chances
 
 T = TypeVar("T")
 CHUNK = 1024  # episodes in one call
@@ -64,7 +65,7 @@ class SimulatedUsers:
 
     def answerer(self, user: User) -> Answerer:
         """Return the user's answers, each of which is the same whatever was asked before it."""
-        chances, answers = self.chances(user), self.states.answers(self.world, user)
+        chances, answers = self.chances(user), answered_by(self.world, user)
 
         def answer(item: Array, predicted: Array) -> tuple[Array, Array | bool]:
             return uniform_at(user.key, item) < chances[item], answers is None or answers[item]
@@ -312,14 +313,15 @@ def _oracle_episode(
     keys: EpisodeKeys,
 ) -> tuple[DecisionTree | None, Array]:
     user = users.user(episode, keys.user)
-    may_skip = users.states.answers(users.world, user) is not None
+    may_skip = answered_by(users.world, user) is not None
 
     def chances(user: User, seen: Seen) -> Array:
         return users.states.oracle(users.world, user, seen._replace(context=user.context))
 
     def index(belief: Belief, step: Step) -> Array:
-        if (answered := users.states.oracle_answers(users.world, user, step.seen)) is None:
+        if not may_skip:
             return chances(user, step.seen)
+        answered = true_answer_chances(users.world, step.seen)
         return answered * greedy.score(chances(user, step.seen), step.gains)
 
     def play() -> tuple[DecisionTree | None, Array]:

@@ -42,6 +42,12 @@ def test_a_gap_is_a_skip(text):
         np.testing.assert_array_equal(problem.states.table, [[1, NAN, 0], [NAN] * 3, [NAN, 0, 1]])
 
 
+def test_a_row_of_gaps_needs_an_id():
+    Path("states.csv").write_text("a,b,c\n1,,0\n\n,,\n,0,1\n")
+    with pytest.raises(ValueError, match="line 4: it may be a user who skips everything"):
+        bo.datasets.tables(None, "states.csv", budget=2)
+
+
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.filterwarnings("ignore:the problem is degenerate")
 def test_a_sparse_table_keeps_its_header_and_all_its_users(seed):
@@ -113,6 +119,7 @@ def replies(log):
         {"state": [1, NAN, 0]},
         {"state": ["yes", "skipped", "no"]},
         {"state": [1, 0, 0], "answered": [True, False, True]},
+        {"state": [1, NAN, 0], "answered": [NAN, False, NAN]},
         {"state": [1, 0, 0], "Skipped": ["", "x", ""]},
     ],
 )

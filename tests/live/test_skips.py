@@ -48,7 +48,8 @@ def test_the_history_has_the_skips_and_passes_them_on(forgetting, tmp_path):
 
 def test_learn_takes_a_gap_as_a_skip():
     agent, other = taught(), agent_for(PROBLEM, bo.LinOASM())
-    other.learn(agent.history()["item"], agent.history()["state"])
+    for item, state in agent.history()[["item", "state"]].values:
+        other.learn([item], [state])
     pd.testing.assert_frame_equal(first_pick(other), first_pick(agent), atol=1e-6)
 
 
@@ -59,6 +60,15 @@ def test_only_a_skip_that_spends_pays():
     assert agent.start(answers={3: True, 2: False}).done
     with pytest.raises(ValueError, match=r"answers cost 5\.5, but .* max_cost is 5"):
         agent.start(answers={3: True, 5: False})
+
+
+def test_a_late_answer_about_a_retired_item_counts_towards_the_cap():
+    agent = bo.Agent(np.eye(3), bo.TopK([9, 1, 1]), 3, bo.OASM(), costs=[3, 1, 1], max_cost=3)
+    episode = agent.start()
+    agent.retire(episode.ask())
+    assert not episode.done
+    episode.tell(0, True)
+    assert episode.ask() is None
 
 
 def test_new_items_need_costs_and_keep_the_skips():
