@@ -200,7 +200,10 @@ def scored(
 
 def floor_regrets(cells: Cells, floors: list[Cell]) -> Floats:
     """Return the regrets of uniform picks as (problems, runs), from cells by problem and seed."""
-    return cells.figure("regret", floors).reshape(-1, len(cells.study.seeds) * floors[0].runs)
+    regrets, episodes = cells.figure("regret", floors), [cell.episodes for cell in floors]
+    totals = cells.figure("oracle_return", floors) * np.repeat(episodes, floors[0].runs)
+    regrets[np.abs(regrets) <= 1e-12 * np.abs(totals)] = 0  # which is all rounding
+    return regrets.reshape(-1, len(cells.study.seeds) * floors[0].runs)
 
 
 def span_of(uniform: Floats) -> float:

@@ -96,7 +96,7 @@ def test_the_commands_take_costs_and_show_skips(capsys, monkeypatch):
     for place, name in enumerate(data["candidate"].values):
         asked = data["item"] == place
         answers = data["state"].values[asked & data["answered"]]
-        own = [asked.sum(), asked.sum() - len(answers), answers.mean(), data["cost"][place]]
+        own = [(n := int(asked.sum())), n - len(answers), answers.mean(), [3, 1.5, 2][place]]
         assert picks.loc[name, ["picks", "skips", "hit_rate", "cost"]].tolist() == pytest.approx(
             own
         )

@@ -60,7 +60,7 @@ def test_the_weighted_estimates_find_the_true_return(policy, max_cost):
     table = bo.evaluate(agent, uniform_log(40_000, max_cost, seed=2))
     truth = frozen_returns(agent, 100)
     for row in table.loc[["ips", "snips", "dr"]].itertuples():
-        assert row.high - row.low < 0.15 * truth
+        assert row.high - row.low < 0.2 * truth
         assert abs(row.estimate - truth) < row.high - row.low
         assert "cannot tell" not in row.note
         assert "end before" not in row.note

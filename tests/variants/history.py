@@ -32,7 +32,7 @@ def indices(policy, count=1, features=X, seen=SEEN, states=STATES, **step):
 
         def one(pair):
             given = {"episode_key": pair[0], "key": pair[1]} | step
-            now = SimpleNamespace(episode=EPISODE, pick=PICK, budget=BUDGET, **given)
+            now = SimpleNamespace(episode=EPISODE, pick=PICK, budget=BUDGET, weight=1.0, **given)
             return index(None, belief, now) if isinstance(index, bo.Index) else index(belief, now)
 
         return jax.lax.map(one, keys)
