@@ -14,6 +14,11 @@ from bayes_oasm.runtime.status import Status, explanations
 
 Timings = dict[str, dict[str, float]]  # seconds and compile_seconds, by policy
 LEVEL = 0.95
+METRICS = {
+    "regret": "cumulative regret against the oracle",
+    "return": "per-step return (mean reward so far)",
+    "difference": "paired difference in per-step return",
+}
 POWER = 0.8  # with which more runs are to decide a comparison
 # The band of simulation-based calibration. It is high, because each policy's posterior is tested on
 # three quantities at every listed episode.

@@ -2,7 +2,6 @@
 
 import pytest
 
-import bayes_oasm as bo
 from bayes_oasm.cli.main import main
 
 
@@ -15,6 +14,6 @@ def compared(*flags):
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bo, "compare", note_and_stop)
+        patch.setattr("bayes_oasm.cli.compare.compare_in_turn", note_and_stop)
         assert main(["compare", *flags]) == 130
     return given

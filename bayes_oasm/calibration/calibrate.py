@@ -37,7 +37,7 @@ class Calibration:
         """Return what `Results.report` adds to the page of the results that have that data."""
         if not data.equals(self._found.plan.results.data):
             raise ValueError("calibration was made from other results. Use bo.calibrate on these.")
-        return report.section(self._found)
+        return report.section(self._found, report.all_plots(self._found))
 
     def table(self, kind: str = "intervals") -> pd.DataFrame:
         """Return one of the report's tables. Standard errors (`_se`) are over runs.

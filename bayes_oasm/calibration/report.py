@@ -67,20 +67,21 @@ def view(found: Findings) -> Document:
     return Document(brief.title, [*brief.blocks, Details(whole.title, whole.blocks), by_policy])
 
 
-def section(found: Findings) -> Section:
-    """Return the view with the plots, and the call that would make them again."""
+def all_plots(found: Findings) -> dict[str, Plot]:
+    """Return the plot of each table that has one."""
+    return {kind: plot(found, kind) for kind in PLOTS if kind in found.tables}
+
+
+def section(found: Findings, plots: dict[str, Plot]) -> Section:
+    """Return the view with `all_plots`, and the call that would make them again."""
     plan = found.plan
-    plots = [
-        Details(PLOTS[kind].title, [plot(found, kind)], open=kind == "intervals")
-        for kind in PLOTS
-        if kind in found.tables
-    ]
+    shown = [Details(PLOTS[kind].title, [x], open=kind == "intervals") for kind, x in plots.items()]
     call = (
         f"bo.calibrate(results, {plan.levels}, norm_bound={plan.norm_bound}, "
         f"methods={plan.methods}, policies={list(plan.policies)}, episodes={plan.episodes}, "
         f"draws={plan.draws}, seed={plan.seed})"
     )
-    blocks: list[Block] = [*view(found).blocks, *plots, Details("The call", [Text(call, "code")])]
+    blocks: list[Block] = [*view(found).blocks, *shown, Details("The call", [Text(call, "code")])]
     return Section("Calibration", blocks, "calibration")
 
 
@@ -97,7 +98,7 @@ def plot(
     return Plot(draw, f"{PLOTS[kind].title}, with a line for each policy")
 
 
-def write_files(found: Findings, folder: Path) -> None:
+def write_files(found: Findings, plots: dict[str, Plot], folder: Path) -> None:
     """Write the whole verdict, every table as CSV, and every plot as PNG."""
     with replacing(folder / "calibration.txt") as path:
         path.write_text(f"{full_verdict(found).text()}\n", encoding="utf-8")
@@ -106,8 +107,8 @@ def write_files(found: Findings, folder: Path) -> None:
     for kind, table in found.tables.items():
         name = "calibration" if kind == "intervals" else f"calibration-{kind}"
         write_csv(folder / f"{name}.csv", table)
-        if kind in PLOTS:
-            write_figure(plot(found, kind).figure(), folder, name, formats=(), dpi=120)
+        if kind in plots:
+            write_figure(plots[kind].figure, folder, name, formats=(), dpi=120)
 
 
 def _shares(rows: pd.DataFrame) -> dict[str, str]:

@@ -226,7 +226,7 @@ COMMANDS = (
     ),
     Command(
         "calibrate",
-        "compare",
+        "calibrate",
         _calibrate,
         "measure how often each confidence interval holds the truth",
         "Measure how often each confidence interval holds the items' true chances. Prints a row "

@@ -1,13 +1,15 @@
-"""`bayes-oasm compare`, and `calibrate`, which adds to its folder."""
+"""`bayes-oasm compare`."""
 
-import filecmp
 import itertools
 from argparse import Namespace
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import xarray as xr
+from tqdm import tqdm
+
 import bayes_oasm as bo
-from bayes_oasm.calibration import report as calibration_report
-from bayes_oasm.calibration.calibrate import findings_of
 from bayes_oasm.cli import choices
 from bayes_oasm.cli.arguments import DEFAULT_POLICIES, FEATURELESS_POLICIES, POPULATION_POLICY
 from bayes_oasm.cli.output import protect_inputs, say
@@ -15,10 +17,12 @@ from bayes_oasm.reporting.files import remove
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.status import recorded
 from bayes_oasm.runtime.system import locked_folder, signals_held, writable_folder
-from bayes_oasm.simulation import curves, report
+from bayes_oasm.simulation.compare import compare_in_turn
+from bayes_oasm.simulation.summary import SummaryTable
+from bayes_oasm.statistics import METRICS, Timings
 
 _DERIVED = ("report.html", "summary.csv", "picks.csv")
-_CALIBRATION = [
+CALIBRATION_FILES = [
     f"calibration{kind}.{suffix}"
     for kind in ("", "-levels", "-radii", "-ranks", "-reliability", "-theorem", "-diagnostics")
     for suffix in ("csv", "png", "txt")
@@ -30,7 +34,7 @@ def compare(arguments: Namespace) -> bool:
     checks.integer("--episodes", arguments.episodes, 1)
     checks.integer("--runs", arguments.runs, 1)
     checks.seed(arguments.seed)
-    protect_inputs(arguments, arguments.out, ["results.nc", *_DERIVED, *_CALIBRATION])
+    protect_inputs(arguments, arguments.out, ["results.nc", *_DERIVED, *CALIBRATION_FILES])
     with recorded() as warned:
         problem = choices.problem(arguments)
     defaults = list(DEFAULT_POLICIES)
@@ -39,21 +43,67 @@ def compare(arguments: Namespace) -> bool:
     if (problem.features == problem.features[0]).all():  # which tell no item apart
         defaults = list(FEATURELESS_POLICIES)
     policies = choices.policies(arguments, arguments.policy or defaults, problem)
-    baseline = next(iter(policies))
+    printer = _Printer(list(policies))
     with locked_folder(arguments.out) as out:
         say(*str(problem).split("\n"))
-        results = bo.compare(problem, policies, arguments.episodes, arguments.runs, arguments.seed)
-        comparison = report.Comparison(results.data, results.settings, results.timings, baseline)
+        sizes = arguments.episodes, arguments.runs, arguments.seed
+        results = compare_in_turn(
+            problem, policies, *sizes, True, printer.row, partial(_ready_report, problem)
+        )
         try:
             with signals_held():
                 results = _with_origin(results, arguments.words, warned)
                 out = _save(results, out)
         finally:  # a full disk must not cost the table too
-            print(report.summary(comparison).text(), flush=True)
-        written = report.write_files(comparison, out, arguments.format)
-        results.report(out / "report.html", baseline)
+            printer.finish(results)
+        written = _write_report(results, out, arguments.format)
     say(f"Wrote report.html, results.nc, {', '.join(written)} in {out}")
     return not results.interrupted
+
+
+class _Printer:
+    """Prints the table on standard output, clear of any progress bar."""
+
+    def __init__(self, policies: list[str]) -> None:
+        self._policies, self._printed = policies, list[str]()
+
+    def row(self, policy: str, data: xr.Dataset, timings: Timings) -> None:
+        table = SummaryTable(data, self._policies, self._policies[0])
+        # A pipe that was closed must not cost the results. `finish` meets the same error.
+        with suppress(OSError), tqdm.external_write_mode():
+            if not self._printed:
+                print(table.heading())
+            print(table.row(policy, data, timings), flush=True)
+        self._printed.append(policy)
+
+    def finish(self, results: bo.Results) -> None:
+        """Print what is left. After Ctrl-C that is a new table, of the episodes that all have."""
+        data, timings = results.data, results.timings
+        if results.interrupted and self._printed:
+            self._printed.clear()
+            print()
+        for policy in [name for name in self._policies if name not in self._printed]:
+            self.row(policy, data, timings)
+        table = SummaryTable(data, self._policies, self._policies[0])
+        print(table.ending(data, timings), flush=True)
+
+
+def _ready_report(problem: bo.Problem) -> None:
+    """Import what draws the report and compile its fits, neither of which needs the results."""
+    from bayes_oasm.simulation import report, report_posterior  # noqa: F401
+
+    report_posterior.compile_fits(problem.features)
+
+
+def _write_report(results: bo.Results, out: Path, formats: list[str]) -> list[str]:
+    from bayes_oasm.simulation import report
+
+    baseline = next(iter(results.policies))
+    comparison = report.Comparison(results.data, results.settings, results.timings, baseline)
+    written = report.write_files(comparison, out, formats)
+    page = out / "report.html"
+    report.write_page(page, comparison, results.objective, results.policies, results.fit)
+    return written
 
 
 def _with_origin(results: bo.Results, words: list[str], warned: list[Warning]) -> bo.Results:
@@ -71,45 +121,8 @@ def _save(results: bo.Results, out: Path) -> Path:
         out = writable_folder(next(folder for folder in folders if not folder.exists()))
         say(f"The earlier results stay as they are, and these go to {out}")
     results.save(out / "results.nc")
-    for name in (*_DERIVED, *_CALIBRATION):  # they describe the results that were replaced
+    for name in (*_DERIVED, *CALIBRATION_FILES):  # they describe the results that were replaced
         (out / name).unlink(missing_ok=True)
-    for metric in curves.METRICS:
+    for metric in METRICS:
         remove(out, metric)
     return out
-
-
-def calibrate(arguments: Namespace) -> bool:
-    """Calibrate, write beside the results, and print the summary."""
-    path = arguments.results.expanduser()
-    if not path.is_file():
-        bo.load(arguments.results)  # which says what is wrong with the path
-    protect_inputs(arguments, path.parent, [*_CALIBRATION, "*report.html"])
-    with locked_folder(path.parent, "calibrate a copy of the results elsewhere") as out:
-        results = choices.saved(arguments.results, arguments.code)
-        if not isinstance(results, bo.Results):
-            raise ValueError(f"{path} holds an agent or a fit, which has no truth to calibrate on")
-        calibration = bo.calibrate(
-            results,
-            arguments.level or 0.95,
-            norm_bound=arguments.norm_bound,
-            methods=arguments.method,
-            policies=arguments.policy,
-        )
-        findings, page = findings_of(calibration), _page_name(path)
-        try:
-            calibration_report.write_files(findings, out)
-            results.report(out / page, calibration=calibration)
-        finally:  # a full disk must not cost the table too
-            print(calibration_report.summary(findings).text(), flush=True)
-    say(
-        f"Wrote calibration.csv, calibration.txt, and more tables and plots in {out}",
-        f"{out / page} has each policy's rows and the whole verdict",
-    )
-    return True
-
-
-def _page_name(results: Path) -> str:
-    """Return the page's name. report.html belongs to results.nc, where there is one."""
-    usual = results.with_name("results.nc")
-    taken = usual.is_file() and not filecmp.cmp(results, usual, shallow=False)
-    return f"{results.stem}-report.html" if taken else "report.html"

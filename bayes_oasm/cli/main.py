@@ -64,7 +64,7 @@ def _set_up_process(signals: list[int]) -> None:
 
     # Imports, tracing and plots make millions of objects that stay. Searching them for garbage
     # again and again, and once more at the end, would take a tenth of a command's time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     atexit.register(gc.freeze)
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:

@@ -15,7 +15,6 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, logsumexp
-from scipy.stats import binom
 
 from bayes_oasm.inference.bayesian import importance_quality
 from bayes_oasm.inference.glm import GLM
@@ -374,6 +373,8 @@ def _rate_table(
     series: Numbers = "",
 ) -> pd.DataFrame:
     """Return the groups' hit rates, with binomial intervals unless `bounds` gives the counts."""
+    from scipy.stats import binom  # which is slow to import
+
     count = np.maximum(groups.answers, 1)
     if bounds is None:
         bounds = binom.ppf([[0.025], [0.975]], count, groups.predicted)

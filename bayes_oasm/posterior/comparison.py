@@ -10,7 +10,6 @@ from bayes_oasm.inference.bayesian import PARETO_K
 from bayes_oasm.posterior.draws import PosteriorDraws
 from bayes_oasm.posterior.groups import log_likelihoods
 from bayes_oasm.posterior.history import History
-from bayes_oasm.runtime import arviz
 from bayes_oasm.runtime.checks import Floats, Integers
 
 BASELINE = "one chance for all"
@@ -19,6 +18,8 @@ _DRAWS, _MOST_EPISODES = 1000, 4000
 
 def compare_models(models: Mapping[str, PosteriorDraws]) -> pd.DataFrame:
     """Return a row for each model and for `BASELINE`, best first."""
+    from bayes_oasm.runtime import arviz  # which is slow to import
+
     (first, *_), paired = models.values(), {}
     for name, draws in models.items():
         draws.require_predictions(f"{name} cannot be compared")

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import betaincinv, ndtri, stdtrit
-from scipy.stats import rankdata
 
 from bayes_oasm.observations import Numbers
 from bayes_oasm.runtime.checks import Floats
@@ -49,6 +48,8 @@ def unconverged(chances: Floats) -> str:
 
     Unlike `convergence` it takes all items at once, and does not wait for ArviZ to be imported.
     """
+    from scipy.stats import rankdata  # which is slow to import
+
     chains, draws, items = chances.shape
     if draws < FEWEST_DRAWS:
         return ""

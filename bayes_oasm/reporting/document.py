@@ -63,13 +63,12 @@ class Plot:
     draw: Callable[["Figure"], object]
     alt: str
 
+    @functools.cached_property
     def figure(self) -> "Figure":
-        """Draw on a new figure, of which pyplot knows nothing."""
-        from matplotlib.figure import Figure
+        """It is drawn and laid out once, for the page and any file. pyplot knows nothing of it."""
+        from bayes_oasm.reporting import plots
 
-        figure = Figure(layout="constrained")
-        self.draw(figure)
-        return figure
+        return plots.laid_out(self.draw)
 
 
 @dataclass(frozen=True)
@@ -138,9 +137,8 @@ def _image(plot: Plot) -> _Image:
     from bayes_oasm.reporting import plots
 
     with plots.page_style():
-        figure = plot.figure()
-        encoded = base64.b64encode(plots.svg(figure)).decode()
-    width, height = figure.get_size_inches() * _PIXELS
+        encoded = base64.b64encode(plots.svg(plot.figure)).decode()
+    width, height = plot.figure.get_size_inches() * _PIXELS
     return _Image(f"data:image/svg+xml;base64,{encoded}", round(width), round(height))
 
 

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import LogLocator, NullLocator, SymmetricalLogLocator
 from numpy.typing import ArrayLike
 
@@ -152,6 +153,15 @@ def page_style() -> Iterator[None]:
     with matplotlib.style.context(["default", _PAGE_STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
+
+
+def laid_out(draw: Callable[[Figure], object]) -> Figure:
+    """Return a figure in the pages' style, whose layout no saving need work out again."""
+    with page_style():
+        draw(figure := Figure(layout=(engine := ConstrainedLayoutEngine())))
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    return figure
 
 
 def svg(figure: Figure) -> bytes:

@@ -1,7 +1,8 @@
 """Run policies side by side on the same simulated users."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,10 @@ import xarray as xr
 from bayes_oasm import storage
 from bayes_oasm.algorithm import KnownProblem, Learner
 from bayes_oasm.inference.bayesian import check_site_names
+from bayes_oasm.inference.counts import Counts
+from bayes_oasm.inference.laplace import Laplace
 from bayes_oasm.inference.nuts import NUTS
+from bayes_oasm.inference.ridge import Ridge
 from bayes_oasm.observations import Log, Numbers
 from bayes_oasm.policies.policy import BasePolicy, check_policy
 from bayes_oasm.policies.prepare import Prepared, check_scale, prepare
@@ -20,6 +24,7 @@ from bayes_oasm.posterior.history import warn_of_split_episodes
 from bayes_oasm.posterior.replay import first_states, logged_history
 from bayes_oasm.problem import Problem, objective_in, setup_of
 from bayes_oasm.protocols import inherited_method_applies
+from bayes_oasm.reporting.text import oracle_name
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import float64
@@ -37,11 +42,13 @@ from bayes_oasm.simulation.loop import (
     users_of_runs,
 )
 from bayes_oasm.simulation.results import Results, log_variables
-from bayes_oasm.simulation.runner import ComparisonSize, Runner, Runs, play_all
+from bayes_oasm.simulation.runner import ComparisonSize, Listener, Runner, Runs, play_all
 from bayes_oasm.states import may_skip
 from bayes_oasm.statistics import Timings, failure_messages
 from bayes_oasm.storage import describe
 
+# Gets a policy's name, and the outcomes and timings of it and of the first policy.
+OnFinish = Callable[[str, xr.Dataset, Timings], None]
 _Variables = dict[str, tuple[tuple[str, ...], Numbers]]  # each with its axes
 
 
@@ -49,7 +56,6 @@ class InterruptedWarning(UserWarning):
     """Ctrl-C ended the work early, and what was finished is kept."""
 
 
-@float64()
 def compare(
     problem: Problem,
     policies: Mapping[str, BasePolicy],
@@ -85,6 +91,24 @@ def compare(
     DataWarning
         If the features are all zero, or huge.
     """
+    return compare_in_turn(problem, policies, episodes, runs, seed, progress)
+
+
+@float64()
+def compare_in_turn(
+    problem: Problem,
+    policies: Mapping[str, BasePolicy],
+    episodes: int,
+    runs: int,
+    seed: int,
+    progress: bool,
+    on_finish: OnFinish | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Results:
+    """Do what `compare` does, and tell `on_finish` of each policy as soon as it has all episodes.
+
+    With it, one core calls `meanwhile` while others compile.
+    """
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a bo.Problem, not {type(problem).__name__}")
     _check_policies(policies)
@@ -99,7 +123,8 @@ def compare(
     with recorded() as warnings:
         comparison = _Comparison(problem, policies, size, Runs(seed, runs, progress))
         settings = comparison.settings(policies)
-        done = play_all([*comparison.runners.values(), comparison.oracle], episodes, progress)
+        listener = on_finish and Listener(partial(comparison.tell, on_finish), meanwhile)
+        done = play_all(comparison.in_order(), episodes, progress, listener)
         with signals_held():  # a second Ctrl-C must not cost what the first one kept
             data = comparison.data(done)
             if done < episodes:
@@ -159,7 +184,32 @@ class _Comparison:
         self.runners = {
             name: self._runner(one, logs.get(name)) for name, one in self._prepared.items()
         }
-        self.oracle = self._oracle()
+        self.oracle, self._told = self._oracle(), set[str]()
+
+    def in_order(self) -> dict[str, Runner[Any]]:
+        """Return the first policy and the oracle, which every row needs, and then the cheapest."""
+
+        def cost(name: str) -> int:
+            inference = self._prepared[name].policy.inference
+            return (
+                0 if isinstance(inference, Counts) else 2 - isinstance(inference, Ridge | Laplace)
+            )
+
+        first, *others = self.runners
+        start: dict[str, Runner[Any]] = {first: self.runners[first]}
+        start[oracle_name(list(self.runners))] = self.oracle
+        return start | {name: self.runners[name] for name in sorted(others, key=cost)}
+
+    def tell(self, on_finish: OnFinish) -> None:
+        """Tell of the policies that have finished since the last call, once the first has too."""
+        episodes, first = self._size.episodes, next(iter(self.runners))
+        ready = [name for name, one in self.runners.items() if min(one.done) == episodes]
+        for name in ready if first in ready and min(self.oracle.done) == episodes else ():
+            if name not in self._told:
+                self._told.add(name)
+                on_finish(
+                    name, self._outcomes([*dict.fromkeys([first, name])], episodes), self.timings()
+                )
 
     def _runner(self, prepared: Prepared, log: Log | None) -> Runner[Outcomes]:
         size, known = self._size, replace(self._plain, horizon=prepared.horizon)
@@ -206,16 +256,7 @@ class _Comparison:
     def data(self, done: int) -> xr.Dataset:
         """Return the first `done` episodes, with the features and the truth."""
         problem, variables = self._problem, _Variables()
-        outcomes = [runner.outcomes for runner in self.runners.values()]
-        for name in Outcomes._fields:
-            values = np.stack([getattr(one, name)[:, :done] for one in outcomes])
-            variables[name] = (("policy", "run", "episode", "pick")[: values.ndim], values)
-        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes[:, :done])
-        coordinates = {
-            "policy": list(self.runners),
-            "run": np.arange(self._size.runs),
-            "episode": np.arange(1, done + 1),
-            "pick": np.arange(1, problem.budget + 1),
+        coordinates: dict[str, Numbers] = {
             "candidate": problem.item_labels,
             "feature": problem.feature_labels,
         }
@@ -225,7 +266,22 @@ class _Comparison:
         if problem.costs is not None:
             variables["cost"] = (("candidate",), problem.costs)
         variables["features"] = (("candidate", "feature"), problem.features)
-        return xr.Dataset(variables | self._truth(done) | self._logs.variables, coordinates)
+        rest = xr.Dataset(variables | self._truth(done) | self._logs.variables, coordinates)
+        return self._outcomes(list(self.runners), done).merge(rest)
+
+    def _outcomes(self, policies: list[str], done: int) -> xr.Dataset:
+        variables = _Variables()
+        for name in Outcomes._fields:
+            values = np.stack([getattr(self.runners[x].outcomes, name)[:, :done] for x in policies])
+            variables[name] = (("policy", "run", "episode", "pick")[: values.ndim], values)
+        variables["oracle_reward"] = (("run", "episode"), self.oracle.outcomes[:, :done])
+        coordinates = {
+            "policy": policies,
+            "run": np.arange(self._size.runs),
+            "episode": np.arange(1, done + 1),
+            "pick": np.arange(1, self._size.budget + 1),
+        }
+        return xr.Dataset(variables, coordinates)
 
     def _truth(self, done: int) -> _Variables:
         truths, users = self._truths, self._users

@@ -12,13 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from bayes_oasm import statistics
 from bayes_oasm.reporting.plots import legend, legend_below, plain, show_differences, style
 from bayes_oasm.reporting.text import oracle_name
+from bayes_oasm.statistics import METRICS
 
 SIZE = (7.0, 4.4)
-METRICS = {
-    "regret": "cumulative regret against the oracle",
-    "return": "per-step return (mean reward so far)",
-    "difference": "paired difference in per-step return",
-}
 
 
 def draw(

@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from matplotlib.figure import Figure
 from bayes_oasm import statistics
 from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.observations import Numbers
+from bayes_oasm.policies.policy import BasePolicy
+from bayes_oasm.posterior.fitted import Fitted
 from bayes_oasm.problem import describe_costs
 from bayes_oasm.reporting import plots
 from bayes_oasm.reporting.document import (
@@ -35,13 +37,15 @@ from bayes_oasm.reporting.text import (
     decimals,
     first_labels,
     listed,
-    oracle_name,
     percent,
     shortened,
     with_error,
 )
 from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.system import replacing
 from bayes_oasm.simulation import curves
+from bayes_oasm.simulation.report_posterior import posterior_section
+from bayes_oasm.simulation.summary import use_of_picks
 from bayes_oasm.statistics import Timings
 
 _FAVOURITES = 8  # items of each policy
@@ -75,10 +79,23 @@ class Comparison:
     def policies(self) -> list[str]:
         return list(self.data["policy"].values.tolist())
 
-    @property
-    def metrics(self) -> list[str]:
-        """The curves that there are to draw."""
-        return [name for name in curves.METRICS if name != "difference" or len(self.policies) > 1]
+    @functools.cached_property
+    def curves(self) -> dict[str, Plot]:
+        """The plot of each metric, for the page and for its own file."""
+
+        def draw(metric: str, figure: Figure) -> None:
+            figure.set_size_inches(5, 3.5)
+            ax = figure.subplots()
+            curves.draw(ax, self.data, metric, self.policies, self.baseline, on_page=True)
+
+        return {
+            metric: Plot(
+                functools.partial(draw, metric),
+                f"Each policy's {meaning}. The ranking gives the last values.",
+            )
+            for metric, meaning in statistics.METRICS.items()
+            if metric != "difference" or len(self.policies) > 1
+        }
 
     @functools.cached_property
     def ranked(self) -> pd.DataFrame:
@@ -89,10 +106,25 @@ class Comparison:
         return summary.sort_values("per_step_return", ascending=False, kind="stable")
 
 
-def page(
+def write_page(
+    path: Path,
+    comparison: Comparison,
+    objective: object,
+    policies: Mapping[str, BasePolicy],
+    fit: Callable[..., Fitted],
+    calibration: Section | None = None,
+) -> None:
+    """Write the whole report. `fit` is that of the results."""
+    best_first = {name: policies[name] for name in comparison.ranked.index}
+    with replacing(path) as temporary:  # so that a bad path is found before the fits
+        posterior = posterior_section(comparison.data, best_first, fit)
+        document = _page(comparison, repr(objective), posterior, calibration)
+        temporary.write_bytes(document.page().encode())
+
+
+def _page(
     comparison: Comparison, objective: str, posterior: Section, calibration: Section | None
 ) -> Document:
-    """Return the whole report."""
     lead, *standings = _findings(comparison)
     warnings = _warnings(comparison)
     blocks: list[Block] = [Text(f"{_size(comparison)} {lead}")]
@@ -118,43 +150,9 @@ def page(
 def view(comparison: Comparison) -> Document:
     """Return the ranking and any warnings."""
     warnings = [Text(f"Warning: {warning}", "warning") for warning in _warnings(comparison)]
-    use = _use_of_picks(comparison.data, comparison.ranked.index.tolist())
+    use = use_of_picks(comparison.data, comparison.ranked.index.tolist())
     blocks = [*_ranking(comparison), *map(Text, _findings(comparison)), *use, *warnings]
     return Document(f"Results: {_size(comparison)}", blocks)
-
-
-def summary(comparison: Comparison) -> Document:
-    """Return the policies in their own order, with their costs, and the oracle below them."""
-    data, baseline = comparison.data, comparison.baseline
-    table, runs = comparison.ranked.loc[comparison.policies], data.sizes["run"]
-    oracle = table["oracle_return"].iloc[0]
-    fine, coarse = decimals(oracle, 5), decimals(table["regret"].abs().max(), 4)
-    headings = ["policy", "per-step return", "regret", f"vs {baseline}", "seconds", "div.", "fail."]
-    rows = [
-        [
-            row.Index,
-            with_error(row.per_step_return, row.per_step_return_se, fine),
-            with_error(row.regret, row.regret_se, coarse),
-            ""
-            if row.Index == baseline
-            else with_error(row.difference, row.difference_se, fine, "+"),
-            f"{row.seconds:.1f}",
-            f"{row.divergences:.0f}",
-            f"{row.failures:.0f}",
-        ]
-        for row in table.itertuples()
-    ]
-    error = data["oracle_reward"].mean("episode").to_series().sem()
-    rows.append([oracle_name(comparison.policies), with_error(oracle, error, fine), *[""] * 5])
-    spread = f"Means of {runs} runs ± standard errors" if runs > 1 else "One run"
-    note = (
-        f"{spread}, after {data.sizes['episode']} episodes. "
-        '"vs" is the paired difference in per-step return. '
-        "div.: divergent NUTS transitions. fail.: episodes with a numerical failure. "
-        f"Compiling took {table['compile_seconds'].sum():.0f} s more."
-    )
-    blocks: list[Block] = [Table(headings, rows), Text(note, "note")]
-    return Document(_size(comparison), [*blocks, *_use_of_picks(data, comparison.policies)])
 
 
 def write_files(comparison: Comparison, folder: Path, formats: list[str]) -> list[str]:
@@ -164,10 +162,8 @@ def write_files(comparison: Comparison, folder: Path, formats: list[str]) -> lis
     write_csv(folder / "summary.csv", table.reset_index())
     write_csv(folder / "picks.csv", pd.concat([_by_item(data, x) for x in comparison.policies]))
     written = ["summary.csv", "picks.csv"]
-    for metric in comparison.metrics:
-        figure = Figure(curves.SIZE, layout="constrained")
-        curves.draw(figure.subplots(), data, metric, comparison.policies, comparison.baseline)
-        written += write_figure(figure, folder, metric, formats, dpi=150)
+    for metric, plot in comparison.curves.items():
+        written += write_figure(plot.figure, folder, metric, formats, dpi=180)
     return written
 
 
@@ -346,22 +342,12 @@ def _differences(comparison: Comparison) -> Plot:
 
 def _curves(comparison: Comparison) -> Section:
     policies, runs = comparison.policies, comparison.data.sizes["run"]
-
-    def draw(metric: str, figure: Figure) -> None:
-        figure.set_size_inches(5, 3.5)
-        ax = figure.subplots()
-        curves.draw(ax, comparison.data, metric, policies, comparison.baseline, on_page=True)
-
-    blocks: list[Block] = []
-    for metric in comparison.metrics:
-        alt = f"Each policy's {curves.METRICS[metric]}. The ranking gives the last values."
-        blocks.append(Plot(functools.partial(draw, metric), alt))
     note = "Lower regret and higher return are better. Axes of return fit the later episodes."
     if len(policies) > 1:
         note += f" The difference is from {shortened(comparison.baseline)}, on the same users."
     if runs > 1:
         note += " Bands may overlap where a paired difference is clear."
-    return Section("Curves", [*blocks, Text(note, "note")], "curves")
+    return Section("Curves", [*comparison.curves.values(), Text(note, "note")], "curves")
 
 
 # The picks
@@ -387,25 +373,12 @@ def _picks(comparison: Comparison) -> Section:
     favourites = [Details(name, [_favourites(data, name)], open=name == order[0]) for name in order]
     most_picked = Section("The most picked items", [Text(note, "note"), *favourites])
     blocks: list[Block] = [
-        *_use_of_picks(data, order),
+        *use_of_picks(data, order),
         Text(intro),
         _overview(data, order),
         most_picked,
     ]
     return Section("What each policy picked", blocks, "picks")
-
-
-def _use_of_picks(data: xr.Dataset, policies: list[str]) -> list[Block]:
-    """Return each policy's picks, skips and cost, unless all picks were made, answered and free."""
-    if (use := statistics.use_of_picks(data).loc[policies]).empty:
-        return []
-    columns = {name.capitalize(): use[name].map("{:.2f}".format) for name in use}
-    note = f"Means per episode, which has at most {counted(data.sizes['pick'], 'pick')}."
-    if "skips" in use:
-        note += " A skip is a pick that got no answer. It earns nothing, and is no miss."
-    if "cost" not in use and (data["item"] < 0).any():
-        note += " An episode ends early when the index is -inf for all items that are left."
-    return [Table.from_columns({"Policy": policies, **columns}), Text(note, "note")]
 
 
 def _window(data: xr.Dataset) -> int:

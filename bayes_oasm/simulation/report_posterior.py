@@ -4,21 +4,32 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayes_oasm.inference.bayesian import BayesianInference
+from bayes_oasm.inference.bayesian import (
+    BayesianInference,
+    ChainRequest,
+    fit_laplace,
+    gaussian_draws,
+)
+from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
+from bayes_oasm.observations import Observations
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.posterior.fitted import Fitted
 from bayes_oasm.protocols import Inference, is_own_inference, posterior_inference
 from bayes_oasm.reporting import plots
 from bayes_oasm.reporting.document import Block, Plot, Section, Table, Text
 from bayes_oasm.reporting.text import counted, percent, shortened
+from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.compiler import compiled
+from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.statistics import has_true_theta
 
 _POLICIES, _ENTRIES, _FEATURES = 8, 12, 1000
@@ -40,6 +51,15 @@ def posterior_section(
 ) -> Section:
     """Fit the first few of the policies, which come best first, by `Results.fit`."""
     return Section("The posterior", _blocks(data, policies, fit), "posterior")
+
+
+def compile_fits(features: Floats) -> None:
+    """Compile what the logistic model's fits will need, if the problem is small enough to tell."""
+    if len(features) <= 1024 and features.shape[1] <= 50:
+        observations = jax.device_put(Observations.from_answers(features))
+        model, request = GLM(1.0), ChainRequest(RunKeys.from_seed(0, 0).posterior(), _MOST_DRAWS)
+        compiled(fit_laplace, model, observations)
+        compiled(gaussian_draws, model, observations, model.start(features.shape[1]), request)
 
 
 def _blocks(

@@ -20,7 +20,7 @@ from bayes_oasm.protocols import Setup, posterior_inference
 from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.random import RunKeys
-from bayes_oasm.runtime.system import PathLike, as_path, replacing
+from bayes_oasm.runtime.system import PathLike, as_path
 from bayes_oasm.simulation.explain import explain_pick
 from bayes_oasm.statistics import Timings
 from bayes_oasm.storage import write_results
@@ -140,7 +140,7 @@ class Results:
         """
         from bayes_oasm.simulation import curves
 
-        checks.choice("metric", metric, curves.METRICS, "metric")
+        checks.choice("metric", metric, statistics.METRICS, "metric")
         if baseline is not None:
             checks.choice("baseline", baseline, self._names, "policy")
             if metric != "difference":
@@ -273,8 +273,7 @@ class Results:
         calibration : Calibration, optional
             Adds its section.
         """
-        from bayes_oasm.simulation.report import Comparison, page
-        from bayes_oasm.simulation.report_posterior import posterior_section
+        from bayes_oasm.simulation.report import Comparison, write_page
 
         baseline = self._names[0] if baseline is None else baseline
         checks.choice("baseline", baseline, self._names, "policy")
@@ -283,11 +282,7 @@ class Results:
             raise ValueError(f"calibration must come from bo.calibrate, not be a {kind}")
         calibrated = None if calibration is None else calibration.section_for(self._data)
         comparison = Comparison(self._data, self._settings, self._timings, baseline)
-        best_first = {name: self._policies[name] for name in comparison.ranked.index}
-        with replacing(as_path(path)) as temporary:  # so that a bad path is found before the fits
-            posteriors = posterior_section(self._data, best_first, self.fit)
-            document = page(comparison, repr(self._objective), posteriors, calibrated)
-            temporary.write_bytes(document.page().encode())
+        write_page(as_path(path), comparison, self._objective, self._policies, self.fit, calibrated)
 
     def save(self, path: PathLike) -> None:
         """Write a netCDF file that `load` reads. If writing fails, a previous file stays whole."""

@@ -3,8 +3,8 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -18,11 +18,12 @@ from tqdm import tqdm
 from bayes_oasm.algorithm import KnownProblem, Learner
 from bayes_oasm.observations import Batch, ItemCounts, Numbers
 from bayes_oasm.protocols import State
+from bayes_oasm.reporting.text import shortened
 from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import ONE_BLAS_THREAD, compiled, default_device, jax_workers
 from bayes_oasm.runtime.component import key_bits, with_key_type
 from bayes_oasm.runtime.random import STREAMS, RunKeys
-from bayes_oasm.runtime.system import cores, require_memory, result_of
+from bayes_oasm.runtime.system import WAIT_SECONDS, cores, require_memory, result_of
 from bayes_oasm.simulation.loop import CHUNK, Outcomes, SimulatedUsers, streams_of_chunk
 
 T = TypeVar("T")
@@ -137,6 +138,7 @@ class Runner(Generic[T]):
         self._function = function if batch == 1 else _batched(function, same_users)
         self._derive = streams_of_chunk if batch == 1 else _STREAMS_OF_BATCH
         self.outcomes, self._unpack = outcomes, unpack
+        self.done = [0 for _ in self.groups]  # the episodes that each group has played
         self.seconds = self.compile_seconds = 0.0
 
     def compile(self) -> None:
@@ -148,8 +150,9 @@ class Runner(Generic[T]):
         self._program = functools.partial(program, jax.tree.leaves(self._shared))
         self._streams = compiled(self._derive, self._keys[0], 0)
 
-    def advance(self, group: int, done: int, count: int) -> None:
-        """Play the `count` episodes after a group's first `done`. Groups may go in parallel."""
+    def advance(self, group: int, end: int) -> None:
+        """Play a group's next chunk of episodes, but not past `end`. Groups may go in parallel."""
+        count = min(CHUNK, end - (done := self.done[group]))
         users, streams = self._users[group], self._streams(self._keys[group], done)
         self._states[group], packed = self._program(
             users, streams, self._states[group], done, count
@@ -161,6 +164,7 @@ class Runner(Generic[T]):
 
         rows = np.asarray(packed).reshape(self._batch, CHUNK, -1)[:, :count]
         jax.tree.map(store, self.outcomes, self._unpack(rows))
+        self.done[group] += count
 
     def state_of_first_run(self) -> State:
         """Return what run 0 has learned so far."""
@@ -190,38 +194,48 @@ def _batched(function: Callable[..., T], same_users: bool) -> Callable[..., T]:
     return jax.vmap(function, (None, None if same_users else 0, 0, 0, None, None))
 
 
-def play_all(runners: Sequence[Runner[Any]], episodes: int, progress: bool) -> int:
-    """Play every runner, and return how many episodes all have finished.
+class Listener(NamedTuple):
+    """Someone who waits for the first results, and has other work to get done meanwhile."""
+
+    finished: Callable[[], None]  # called whenever a runner may have played all its episodes
+    meanwhile: Callable[[], object]  # for the first core that the first two runners leave free
+
+
+def play_all(
+    runners: Mapping[str, Runner[Any]], episodes: int, progress: bool, listener: Listener | None
+) -> int:
+    """Compile and play the runners in order, and return how many episodes all have finished.
 
     That is fewer than `episodes` after Ctrl-C. With none finished, the interrupt is raised.
     """
-    done, count = 0, _FIRST_ROUND
-    longest = max(_ROUND_SECONDS, _CALL_SECONDS * len(runners) * len(runners[0].groups))
+    groups, count = len(next(iter(runners.values())).groups), _FIRST_ROUND
+    longest = max(_ROUND_SECONDS, _CALL_SECONDS * len(runners) * groups)
     most_growth = _MOST_GROWTH * longest / _ROUND_SECONDS
-    _compile_all(runners, progress)
+
+    def done() -> int:
+        return min(min(runner.done) for runner in runners.values())
+
     try:
-        with (
-            ONE_BLAS_THREAD if len(runners[0].groups) > 1 else nullcontext(),
-            jax_workers() as pool,
-            tqdm(total=episodes, desc="episodes", unit="", disable=not progress) as bar,
-        ):
-            while done < episodes:
-                count, round_seconds = min(count, episodes - done), 0.0
-                for runner in runners:
-                    began = time.perf_counter()
-                    finished = _play_round(pool, runner, done, done + count)
-                    for _ in _bar_if_slow(finished, len(runner.groups), "this round", progress):
-                        pass
-                    seconds = time.perf_counter() - began
-                    runner.seconds += seconds
-                    round_seconds += seconds
-                done += count
-                bar.update(count)
-                count = int(count * np.clip(longest / round_seconds, 1, most_growth))
+        with ONE_BLAS_THREAD if groups > 1 else nullcontext(), jax_workers() as pool:
+            _compile_all(pool, runners, episodes, progress, listener)
+            with tqdm(total=episodes, desc="episodes", unit="", disable=not progress) as bar:
+                bar.update(done())
+                while (start := done()) < episodes:
+                    end, round_seconds = min(start + count, episodes), 0.0
+                    for runner in runners.values():
+                        began = time.perf_counter()
+                        played = _play_round(pool, runner, end)
+                        deque(_bar_if_slow(played, groups, "this round", progress), maxlen=0)
+                        runner.seconds += (seconds := time.perf_counter() - began)
+                        round_seconds += seconds
+                        if listener:
+                            listener.finished()
+                    bar.update(done() - start)
+                    count = int(count * np.clip(longest / round_seconds, 1, most_growth))
     except KeyboardInterrupt:
-        if done == 0:
+        if done() == 0:
             raise
-    return done
+    return done()
 
 
 def _bar_if_slow(runs: Iterator[T], total: int, title: str, progress: bool) -> Iterable[T]:
@@ -231,43 +245,74 @@ def _bar_if_slow(runs: Iterator[T], total: int, title: str, progress: bool) -> I
     return tqdm(runs, title, total, leave=False, unit="run", delay=2 * _ROUND_SECONDS)
 
 
-def _play_round(pool: Executor, runner: Runner[Any], done: int, end: int) -> Iterator[int]:
+def _play_round(pool: Executor, runner: Runner[Any], end: int) -> Iterator[int]:
     """Take every group to `end`, and yield it when it is there.
 
     A group queues again after each chunk, so that no core waits long for the last one.
     """
-    new, queue = iter(runner.groups), deque[tuple[int, int, Future[None]]]()
+    new = (group for group in runner.groups if runner.done[group] < end)
+    queue = deque[tuple[int, Future[None]]]()
 
-    def submit(group: int, done: int) -> None:
-        count = min(CHUNK, end - done)
-        queue.append((group, done + count, pool.submit(runner.advance, group, done, count)))
+    def submit(groups: Iterable[int]) -> None:
+        queue.extend((group, pool.submit(runner.advance, group, end)) for group in groups)
 
-    for group in islice(new, 32 * cores()):
-        submit(group, done)
+    submit(islice(new, 32 * cores()))
     while queue:
-        group, reached, future = queue.popleft()
+        group, future = queue.popleft()
         result_of(future)
-        if reached < end:
-            submit(group, reached)
-            continue
-        for waiting in islice(new, 1):
-            submit(waiting, done)
-        yield group
+        if runner.done[group] < end:
+            submit([group])
+        else:
+            submit(islice(new, 1))
+            yield group
 
 
-def _compile_all(runners: Sequence[Runner[Any]], progress: bool) -> None:
-    """Compile on all cores, and share the time that it took among the runners."""
+def _compile_all(
+    pool: Executor,
+    runners: Mapping[str, Runner[Any]],
+    episodes: int,
+    progress: bool,
+    listener: Listener | None,
+) -> None:
+    """Compile on all cores, and get the listener's other work done among the programs.
 
-    def timed(runner: Runner[Any]) -> float:
+    For a listener, each core plays what it has compiled for up to a round, so that a short job's
+    first results need not wait for the last program. Times are divided among the cores.
+    """
+    begun, ready = set[str](), set[str]()
+
+    def compile_and_play(name: str, runner: Runner[Any]) -> None:
         began = time.perf_counter()
+        begun.add(name)
         runner.compile()
-        return time.perf_counter() - began
+        ready.add(name)
+        runner.compile_seconds = (time.perf_counter() - began) / min(cores(), len(runners))
+        if listener:
+            _play_ahead(runner, episodes, lambda: len(ready) < len(runners))
 
-    began = time.perf_counter()
-    with jax_workers() as pool:
-        pending = [pool.submit(timed, runner) for runner in runners]
-        bar = tqdm(pending, "compiling", leave=False, unit="policy", disable=not progress)
-        spent = [result_of(future) for future in bar]
-    share = (time.perf_counter() - began) / sum(spent)
-    for runner, seconds in zip(runners, spent, strict=True):
-        runner.compile_seconds = share * seconds
+    jobs = iter(runners.items())
+    pending = {pool.submit(compile_and_play, *job) for job in islice(jobs, 2)}
+    if listener:
+        pool.submit(listener.meanwhile)  # which only saves time, so its errors can wait
+    pending |= {pool.submit(compile_and_play, *job) for job in jobs}
+    with tqdm(desc="compiling", total=len(runners), leave=False, disable=not progress) as bar:
+        while pending:
+            ended, pending = wait(pending, WAIT_SECONDS, FIRST_COMPLETED)
+            bar.update(len([future.result() for future in ended]))
+            if names := [shortened(name, 30) for name in runners if name in begun - ready]:
+                bar.set_description(f"compiling {', '.join(names[:3])}")
+            if ended and listener:
+                listener.finished()
+
+
+def _play_ahead(runner: Runner[Any], episodes: int, wanted: Callable[[], bool]) -> None:
+    """Play in this thread while that is `wanted`, for about a round at most."""
+    began, count = time.perf_counter(), _FIRST_ROUND
+    for group in runner.groups:
+        while runner.done[group] < episodes:
+            if (now := time.perf_counter()) - began > _ROUND_SECONDS or not wanted():
+                return
+            runner.advance(group, min(runner.done[group] + count, episodes))
+            seconds = time.perf_counter() - now
+            runner.seconds += seconds / min(cores(), len(runner.groups))
+            count = min(int(count * np.clip(_ROUND_SECONDS / seconds, 1, _MOST_GROWTH)), CHUNK)

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import stats
 
 from bayes_oasm.inference import latent_types
 from bayes_oasm.inference.hierarchical.design import FREEDOM, Design, Parameters
@@ -77,11 +76,13 @@ class HierarchicalModel(TypedPredictor, HasPrior):
 
     def log_prior(self, points: Floats, features: Floats) -> dict[str, Floats]:
         """Return the densities of the scales, which are the top of the hierarchy."""
+        from scipy.stats import t  # which is slow to import
+
         if not self.design.learn_scales:
             return {}
         units = np.asarray(self.design.scales)
         multiples = points[..., : units.size].reshape(*points.shape[:-1], *units.shape)
-        densities = stats.t.logpdf(multiples, FREEDOM) + np.log(2)
+        densities = t.logpdf(multiples, FREEDOM) + np.log(2)
         return {
             name: (densities[..., rows, part] - np.log(units[rows, part])).sum(axis=-1)
             for name, rows, part in self.scale_sites
