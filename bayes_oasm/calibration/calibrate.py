@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from bayes_oasm.calibration import report, verdict
 from bayes_oasm.calibration.intervals import DEFAULT_METHODS, METHODS
-from bayes_oasm.calibration.measure import Measurements, measure
+from bayes_oasm.calibration.measure import Measurements, compile_ahead, measure
 from bayes_oasm.calibration.plan import Plan, PolicyPlan, Truth
 from bayes_oasm.calibration.tables import Findings
 from bayes_oasm.reporting.document import Section
@@ -146,7 +146,7 @@ def calibrate(
     episodes : int or list of int, optional
         Measure after these episodes. The default is 1, 4, 16, 64 and so on, and the last.
     draws : int, at least 50
-        For each of a sampler's four chains.
+        For each of a sampler's four chains. NUTS stops at half if its diagnostics then pass.
     seed : int
     progress : bool
         Whether to show a progress bar on standard error.
@@ -190,6 +190,7 @@ def findings_of(calibration: Calibration) -> Findings:
 def _measure_all(plan: Plan, progress: bool) -> list[Measurements]:
     """Measure every run of every policy, on all cores."""
     with ONE_BLAS_THREAD, jax_workers() as pool:
+        pool.submit(compile_ahead, plan, next(iter(plan.policies)))
         pending = [
             pool.submit(measure, plan, name, run)
             for name in plan.policies

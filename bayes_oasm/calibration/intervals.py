@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from scipy.special import expit, ndtri
 
 from bayes_oasm.inference.mixture import Mixture
@@ -85,7 +85,9 @@ def worst_errors(
     """Return one episode's `Errors`, as an array."""
 
     def worst(errors: Array, lengths: Array) -> Array:
-        return jnp.max(jnp.where((errors == 0) | jnp.isnan(chance), 0.0, jnp.abs(errors) / lengths))
+        ratios = jnp.where((errors == 0) | jnp.isnan(chance), 0.0, jnp.abs(errors) / lengths)
+        # Fused with the maximum, the work on the items would not vectorise.
+        return lax.optimization_barrier(ratios).max()
 
     lengths, logits = norms(state.whitener, features_t, lower=True), state.fit.mode @ features_t
     return jnp.stack(

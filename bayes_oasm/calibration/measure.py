@@ -17,6 +17,7 @@ from bayes_oasm.calibration.intervals import (
     CHAINS,
     LAPLACE,
     MCMC,
+    MIXTURE,
     OWN,
     Checkpoint,
     Errors,
@@ -47,7 +48,7 @@ from bayes_oasm.posterior.replay import Replay
 from bayes_oasm.protocols import Inference
 from bayes_oasm.runtime import arviz
 from bayes_oasm.runtime.checks import Floats
-from bayes_oasm.runtime.compiler import call
+from bayes_oasm.runtime.compiler import call, compiled
 from bayes_oasm.runtime.random import RunKeys
 from bayes_oasm.runtime.status import Status
 
@@ -59,6 +60,8 @@ RANK_SOURCES = {
     "chain": "the policy's chain",
     OWN.name: "the policy's own belief",
 }
+# R-hat's usual limit of 1.01 is for one long fit. Among thousands of short ones noise passes it.
+R_HAT, ESS, BFMI = 1.1, 50, 0.3
 _THINNING = 4  # transitions, after which the draws of a policy's chain are nearly independent
 
 Row = dict[str, str | float]
@@ -85,6 +88,21 @@ def measure(plan: Plan, policy: str, run: int) -> Measurements:
         if plan.policies[policy].ranked:
             replayed.add_ranks(episode, now)
     return replayed.found
+
+
+def compile_ahead(plan: Plan, policy: str) -> None:
+    """Compile the programs that `measure` needs last, while another core compiles its first."""
+    own = plan.policies[policy]
+    if own.own_model or own.transformed or len(features := own.setup.features) > 1024:
+        return  # the shapes depend on the history
+    rows, fit = Observations.from_answers(features), own.logistic.start(features.shape[1])
+    if MCMC in own.sources:
+        draws = -(-plan.draws // 2) if plan.may_stop_halfway else plan.draws
+        request = ChainRequest(RunKeys.from_seed(0, 0).of_seed(), draws, adapt=False)
+        compiled(_chains, own.logistic, rows, fit, request)
+    if MIXTURE in own.sources:
+        mixture = Mixture(own.logistic.prior_scale, plan.norm_bound)
+        compiled(Mixture.upper, mixture, rows, fit, np.vstack([features] * 2).T, plan.main_level)
 
 
 class _Run:
@@ -137,9 +155,10 @@ class _Run:
             checks["pareto_k"], _ = importance_quality(sampled.statistics["log_weight"])
         if MCMC in sources:
             frame = fit if model.can_be_whitened else model.start(self.features.shape[1])
-            sampled = _sample_nuts(model, rows, frame, key, plan.draws)
-            draws[MCMC.name] = np.concatenate(sampled.points)
-            checks |= _chain_diagnostics(sampled)
+            draws[MCMC.name], of_chains = _sample_nuts(
+                model, rows, frame, key, plan.draws, plan.may_stop_halfway
+            )
+            checks |= of_chains
         own_logits = None
         if OWN in sources and policy.samples_afresh:
             by_chain = self._sampled_logits(history, key)
@@ -297,15 +316,26 @@ def _at_levels(radius: TheoryRadius, levels: Array, episodes: Array) -> Array:
 
 
 def _sample_nuts(
-    model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int
-) -> Draws:
-    """Run the chains. Whitening makes warm-up needless, so they adapt only if they diverged."""
-    for adapt in (False, True) if model.can_be_whitened else (True,):
-        request = ChainRequest(key, draws, adapt)
+    model: Model, observations: Observations, fit: Gaussian, key: Array, draws: int, may_stop: bool
+) -> tuple[Floats, dict[str, float]]:
+    """Return the chains' draws and diagnostics. With `may_stop`, half are enough if they pass.
+
+    Whitening makes warm-up needless, so the chains adapt only if they diverged.
+    """
+
+    if not model.can_be_whitened:
+        tries = [(draws, True)]
+    else:
+        tries = [(-(-draws // 2), False)] * may_stop + [(draws, False), (draws, True)]
+    for count, adapt in tries:
+        request = ChainRequest(key, count, adapt)
         sampled = jax.device_get(call(_chains, model, observations, fit, request))
-        if not sampled.statistics["diverging"].any():
+        found = _chain_diagnostics(sampled)
+        least = min(found["ess_bulk"], found["ess_tail"])
+        passed = found["r_hat"] <= R_HAT and least >= ESS and found["bfmi"] >= BFMI
+        if not found["divergences"] and (passed or count == draws):
             break
-    return sampled
+    return np.concatenate(sampled.points), found
 
 
 def _chains(

@@ -10,7 +10,7 @@ import xarray as xr
 from jax import Array
 from scipy.special import expit, logit
 
-from bayes_oasm.calibration.intervals import BAND, MCMC, METHODS, OWN, Method, Target
+from bayes_oasm.calibration.intervals import BAND, CHAINS, MCMC, METHODS, OWN, Method, Target
 from bayes_oasm.features import PolicyFeatures
 from bayes_oasm.inference.bayesian import BayesianInference, fit_laplace
 from bayes_oasm.inference.glm import GLM
@@ -57,6 +57,12 @@ class Plan:
     def used_methods(self) -> list[Method]:
         """The intervals of any policy."""
         return list(dict.fromkeys(one for own in self.policies.values() for one in own.methods))
+
+    @property
+    def may_stop_halfway(self) -> bool:
+        """Whether half of NUTS's draws put five in each tail. The band always takes all."""
+        in_tail = (1 - max(self.levels)) / 2 * CHAINS * self.draws / 2
+        return in_tail >= 5 and BAND.name not in self.methods
 
     @functools.cached_property
     def curve_levels(self) -> list[float]:

@@ -21,7 +21,7 @@ from bayes_oasm.calibration.intervals import (
     THEORY,
     Method,
 )
-from bayes_oasm.calibration.measure import Measurements, Row
+from bayes_oasm.calibration.measure import BFMI, ESS, R_HAT, Measurements, Row
 from bayes_oasm.calibration.plan import Plan
 from bayes_oasm.inference.bayesian import PARETO_K
 from bayes_oasm.posterior.diagnostics import reliability
@@ -32,8 +32,6 @@ from bayes_oasm.runtime import arviz
 # three quantities at every listed episode.
 RANK_BAND = 0.999
 _RANK_POINTS = np.linspace(0.05, 0.95, 19)
-# R-hat's usual limit of 1.01 is for one long fit. Among thousands of short ones noise passes it.
-_R_HAT, _ESS, _BFMI = 1.1, 50, 0.3
 _OVER_RUNS: dict[str, Callable[..., float]] = {
     "r_hat": np.max,
     "ess_bulk": np.min,
@@ -156,13 +154,13 @@ def _failed(row: Mapping[str, float]) -> Iterator[_Failure]:
         )
     if "r_hat" not in row:
         return
-    if not row["r_hat"] <= _R_HAT:
+    if not row["r_hat"] <= R_HAT:
         yield _Failure(MCMC, f"the chains disagree or are stuck (R-hat {row['r_hat']:.2f})")
-    if not (least := np.minimum(row["ess_bulk"], row["ess_tail"])) >= _ESS:
+    if not (least := np.minimum(row["ess_bulk"], row["ess_tail"])) >= ESS:
         yield _Failure(MCMC, f"too few effective draws (ESS {least:.0f})")
     if row["divergences"]:
         yield _Failure(MCMC, f"{row['divergences']} transitions diverged")
-    if not row["bfmi"] >= _BFMI:
+    if not row["bfmi"] >= BFMI:
         yield _Failure(MCMC, f"the chains explore the energy poorly (BFMI {row['bfmi']:.2f})")
 
 

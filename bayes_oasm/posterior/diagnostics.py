@@ -33,12 +33,16 @@ def convergence(statistics: Mapping[str, Numbers], quantities: Iterable[Floats])
     """Diagnose a sampler's log density, and these quantities of shape (chains, draws)."""
     from bayes_oasm.runtime import arviz
 
-    each = pd.DataFrame([arviz.convergence(values) for values in (statistics["lp"], *quantities)])
+    each = [arviz.convergence(values) for values in (statistics["lp"], *quantities)]
+
+    def worst(name: str, of_two: np.ufunc) -> float:
+        return float(of_two.reduce([one[name] for one in each]))
+
     return Convergence(
-        r_hat=each["r_hat"].max(),
-        ess_bulk=each["ess_bulk"].min(),
-        ess_tail=each["ess_tail"].min(),
-        mcse=each["mcse"].max(),
+        r_hat=worst("r_hat", np.fmax),
+        ess_bulk=worst("ess_bulk", np.fmin),
+        ess_tail=worst("ess_tail", np.fmin),
+        mcse=worst("mcse", np.fmax),
         divergences=int(np.sum(statistics.get("diverging", 0))),
     )
 
