@@ -6,6 +6,7 @@ ending, so each variable has a checksum too, by which an edit is named and told 
 
 import dataclasses
 import functools
+import io
 import json
 import re
 import zlib
@@ -15,6 +16,7 @@ from lzma import LZMAError
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5netcdf
 import h5py
 import jax
 import numpy as np
@@ -112,7 +114,10 @@ def write(path: Path, kind: str, dataset: xr.Dataset) -> None:
     ]
     encoding = {name: {"zlib": True, "complevel": 1} for name in large}
     # Built in memory, since HDF5 does not recover from a disk that fills up under it.
-    image = bytes(dataset.to_netcdf(engine="h5netcdf", encoding=encoding))
+    # `to_netcdf` would do the same, but first import Dask's scheduler if that is installed.
+    with h5netcdf.File(buffer := io.BytesIO(), "w") as file:
+        dataset.dump_to_store(xr.backends.H5NetCDFStore(file, lock=False), encoding=encoding)
+    image = buffer.getvalue()
     with replacing(path) as temporary:
         temporary.write_bytes(image + _END + zlib.crc32(image).to_bytes(4))
 
