@@ -36,7 +36,9 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20, help="of the package, in each round")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--ratings", type=Path, help="for dependent states (default: generated)")
-    parser.add_argument("--commit", default="HEAD", help="what the part `against` compares with")
+    parser.add_argument(
+        "--commit", default="HEAD", help="what `startup` and `against` compare with"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")

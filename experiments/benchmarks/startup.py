@@ -1,23 +1,22 @@
-"""The command line: its first answer, a repeated command, and a million ratings."""
+"""The command line: its commands beside an earlier commit's, and a million ratings."""
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from argparse import Namespace
 from pathlib import Path
 
 import bayes_oasm as bo
 
+from .against import COMMANDS, compare_with
 from .scale import peak_gib
 from .timing import process, show
 
 
-def _seconds(*words: str, cache: str = "") -> float:
-    began, environment = time.perf_counter(), os.environ | {"BAYES_OASM_CACHE": cache}
+def _seconds(*words: str) -> float:
+    began = time.perf_counter()
     command = [sys.executable, "-m", "bayes_oasm", *words]
-    subprocess.run(command, check=True, capture_output=True, env=environment)
+    subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - began
 
 
@@ -30,9 +29,7 @@ def _load(path: Path) -> tuple[float, float]:
 def report(arguments: Namespace) -> None:
     """Print the times."""
     show("--help, seconds", [_seconds("--help") for _ in range(arguments.rounds)])
-    with tempfile.TemporaryDirectory() as folder:
-        for which in ("the default compare, seconds", "  repeated"):
-            show(which, _seconds("compare", "--out", folder, cache=f"{folder}/cache"))
+    compare_with(arguments, COMMANDS)
     if arguments.ratings:
         with process() as own:
             seconds, memory = own.submit(_load, arguments.ratings).result()
