@@ -114,6 +114,16 @@ def test_the_diagnostics_of_sound_fits_are_those_of_nearly_independent_draws(rep
     assert (rows["pareto_k"] < 0.7).all()
 
 
+def test_nuts_stops_halfway_only_with_enough_draws_for_the_tails(results):
+    """The draws are nearly independent, so their effective number shows how many were taken."""
+
+    def effective(level):
+        options = {"methods": "mcmc", "policies": "lin", "episodes": EPISODES, "progress": False}
+        return bo.calibrate(results, level, **options).diagnostics()["ess_bulk"].mean()
+
+    assert 1.5 < effective(0.99) / effective(0.9) < 3
+
+
 def test_an_s_below_the_true_norm_voids_the_promise(report):
     table = report.table()
     void = table["flag"].str.contains("promise is void")
