@@ -360,10 +360,8 @@ def _values(steps: ObjectiveSteps, count: int, budget: int) -> dict[_Answers, fl
         for states in itertools.product((False, True), repeat=size)
     ]
     sizes = np.array([len(items) for items, _ in every])
-    items, states = (
-        np.array([np.resize(part, budget) for part in side], kind)
-        for side, kind in zip(zip(*every, strict=True), (int, bool), strict=True)
-    )
+    items = np.array([np.resize(some, budget) for some, _ in every], int)
+    states = np.array([np.resize(some, budget) for _, some in every], bool)
     values = np.asarray(call(_evaluate, steps, items, states, sizes)).tolist()
     return {
         frozenset(zip(*answers, strict=True)): x for answers, x in zip(every, values, strict=True)

@@ -120,7 +120,9 @@ class Follower:
             item, asked = episodes.item[rows, pick], episodes.known[rows] <= pick
             beginnings = Beginnings.from_episodes(episodes, rows[asked], pick, draw[asked])
             item[asked] = self._target.next_items(draws, beginnings)
-            ends = np.bincount(node, share[draw] * (item == NO_PICK), len(nodes.first))
+            ends = np.bincount(node, share[draw] * (item == NO_PICK), len(nodes.first)).astype(
+                float
+            )
             edge = np.where(item == NO_PICK, -1, edges.find(tree.stride * node + item))
             order = np.argsort(edge, kind="stable")[np.count_nonzero(edge < 0) :]
             edge, draw = edge[order], draw[order]

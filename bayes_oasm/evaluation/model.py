@@ -19,7 +19,7 @@ from bayes_oasm.posterior.fitted import Fitted
 from bayes_oasm.posterior.history import History, Using
 from bayes_oasm.posterior.states import posterior_states
 from bayes_oasm.protocols import Inference, Setup, States, posterior_inference
-from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.checks import Integers
 
 _CHAINS, _DRAWS = 4, 250
 
@@ -29,8 +29,8 @@ class Posterior(NamedTuple):
 
     states: States
     setup: Setup
-    answers: Floats  # each item's count of them
-    skips: Floats
+    answers: Integers  # each item's count of them
+    skips: Integers
 
     def world(self, key: Array) -> World:
         """Return the states with one draw of their parameters."""
@@ -52,7 +52,9 @@ def fit_answers(agent: AgentState, using: Using | None, log: Log, seed: int) -> 
     history = History.from_log_alone(log, features, transform, budget, seed).labelled(transform)
     history = replace(history, wants_intercept=True)
     fitted = Fitted(history, inference, Sampling(_CHAINS, _DRAWS, seed), new_features=True)
-    counts = (np.bincount(log.item, x, len(features)) for x in (log.answered, ~log.answered))
+    counts = (
+        np.bincount(log.item[x], minlength=len(features)) for x in (log.answered, ~log.answered)
+    )
     return Posterior(posterior_states(fitted.draws, fitted.name), fitted.history.setup, *counts)
 
 
