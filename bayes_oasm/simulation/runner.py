@@ -290,7 +290,7 @@ def _compile_all(
         if listener:
             _play_ahead(runner, episodes, lambda: len(ready) < len(runners))
 
-    jobs = iter(runners.items())
+    jobs, shown = iter(runners.items()), list[str]()
     pending = {pool.submit(compile_and_play, *job) for job in islice(jobs, 2)}
     if listener:
         pool.submit(listener.meanwhile)  # which only saves time, so its errors can wait
@@ -299,8 +299,10 @@ def _compile_all(
         while pending:
             ended, pending = wait(pending, WAIT_SECONDS, FIRST_COMPLETED)
             bar.update(len([future.result() for future in ended]))
-            if names := [shortened(name, 30) for name in runners if name in begun - ready]:
+            names = [shortened(name, 30) for name in runners if name in begun - ready]
+            if names and names != shown:  # each drawing is a line in a log
                 bar.set_description(f"compiling {', '.join(names[:3])}")
+                shown = names
             if ended and listener:
                 listener.finished()
 
