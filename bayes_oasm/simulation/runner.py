@@ -298,7 +298,9 @@ def _compile_all(
     with tqdm(desc="compiling", total=len(runners), leave=False, disable=not progress) as bar:
         while pending:
             ended, pending = wait(pending, WAIT_SECONDS, FIRST_COMPLETED)
-            bar.update(len([future.result() for future in ended]))
+            for future in ended:
+                future.result()
+                bar.update()
             names = [shortened(name, 30) for name in runners if name in begun - ready]
             if names and names != shown:  # each drawing is a line in a log
                 bar.set_description(f"compiling {', '.join(names[:3])}")

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-import bayes_oasm as bo
 from tests.command import main
 from tests.problems import changed, with_rewards
 from tests.reporting.pages import POLICIES, Page, awkward, renamed
@@ -20,7 +19,8 @@ LABELS = [*FORMULAS, "a-b", "x\r=1", 'a,"b"', "\x1b[2J", "é"]
 
 def write_files(results, out, monkeypatch):
     """Let the command write its files for these results."""
-    monkeypatch.setattr(bo, "compare", lambda *arguments: results)
+    monkeypatch.setattr("bayes_oasm.cli.choices.policies", lambda *arguments: results.policies)
+    monkeypatch.setattr("bayes_oasm.cli.compare.compare_in_turn", lambda *arguments: results)
     assert main(["compare", "--items", "40", "--policy", "oasm", "--out", str(out)]) == 0
 
 
@@ -53,11 +53,11 @@ def test_picks_against_a_plain_count(results, tmp_path, monkeypatch, blank_pngs)
 def test_no_label_is_a_formula_or_reaches_the_terminal_and_numbers_stay_numbers(
     results, tmp_path, monkeypatch, capsys, blank_pngs
 ):
-    results = renamed(results, ["worse", POLICIES[1], "oasm"])
+    results = renamed(results, ["oasm", POLICIES[1], "worse"])
     data = results.data.assign_coords(candidate=[*LABELS, *map(str, range(len(LABELS), 40))])
     data["reward"] = data["reward"].copy()
-    data["reward"][0] = data["reward"][2] - 1.5
-    monkeypatch.setattr(bo.Results, "report", lambda *arguments: None)
+    data["reward"][2] = data["reward"][0] - 1.5
+    monkeypatch.setattr("bayes_oasm.simulation.report.write_page", lambda *arguments: None)
     write_files(changed(results, data=data), tmp_path, monkeypatch)
     printed = capsys.readouterr().out
     assert r"=1+1\x1b[2J" in printed
@@ -69,7 +69,7 @@ def test_no_label_is_a_formula_or_reaches_the_terminal_and_numbers_stay_numbers(
     formulas = {"'" + formula.replace("\r", r"\r") for formula in FORMULAS}
     assert items == {*formulas, "a-b", r"x\r=1", 'a,"b"', r"\x1b[2J", "é"}
     with (tmp_path / "summary.csv").open(newline="", encoding="ascii") as file:
-        worse, formula, _ = csv.DictReader(file)
+        _, formula, worse = csv.DictReader(file)
     assert formula["policy"] == r"'=1+1\x1b[2J"
     assert float(worse["difference"]) == pytest.approx(-1.5)
 
@@ -108,6 +108,6 @@ def test_calibrate_adds_its_section_and_spares_other_results_page(
     assert "tuned promises nothing" in shown.text["calibration"]
     assert {"nominal level", "mean width", "share of hits"} <= shown.plotted_text()
     copy = shutil.copy(tmp_path / "results.nc", tmp_path / "copy.nc")
-    monkeypatch.setattr(bo.Results, "report", lambda self, path, **_: path.write_text("new"))
+    monkeypatch.setattr("bayes_oasm.cli.calibrate.write_page", lambda to, *_: to.write_text("new"))
     assert main(["calibrate", str(copy), "--method", "tuned", "--policy", "ts"]) == 0
     assert (tmp_path / "report.html").read_text() == "new"
