@@ -27,7 +27,7 @@ from bayes_oasm.runtime.component import pytree, static
 
 T = TypeVar("T")
 Numbers = Any  # an array: NumPy's on the host, and JAX's in compiled code
-_LEAST_ROWS = 1024  # so that short and long runs have the same shapes and compiled code
+LEAST_ROWS = 1024  # so that short and long runs have the same shapes and compiled code
 
 
 class Batch(NamedTuple):
@@ -246,7 +246,7 @@ class ItemCounts(Observations):
     @staticmethod
     def capacity(items: int, answers: int) -> int:
         """Return the number of rows that hold so many answers about so many items."""
-        return capacity_for(min(items, max(answers, _LEAST_ROWS)), 64)
+        return capacity_for(min(items, max(answers, LEAST_ROWS)), 64)
 
     def add(self, batch: Batch) -> Self:
         known, real = self.row_of[batch.item], batch.pulls > 0
@@ -278,7 +278,7 @@ class ObservationLog(Observations):
     def from_batch(cls, batch: Batch, items: int, room: int = 0) -> "ObservationLog":
         """Return the log of these answers among that many items, with room for more."""
         table, size = (
-            batch.padded(capacity_for(len(batch.item) + room, _LEAST_ROWS)),
+            batch.padded(capacity_for(len(batch.item) + room, LEAST_ROWS)),
             len(batch.item),
         )
         counts = np.array(
@@ -381,7 +381,7 @@ class EpisodeLog(ObservationLog):
 
 
 def _episode_capacity(rows: int, budget: int) -> int:
-    return budget * capacity_for(-(-max(rows, _LEAST_ROWS) // budget))
+    return budget * capacity_for(-(-max(rows, LEAST_ROWS) // budget))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.protocols import Costs
 from bayes_oasm.runtime.status import Status, explanations
 
@@ -75,14 +76,16 @@ def costs_of(data: xr.Dataset, settings: dict[str, Any]) -> Costs | None:
 
 def use_of_picks(data: xr.Dataset) -> pd.DataFrame:
     """Return each policy's mean `picks`, `skips` and `cost` in an episode, where they tell any."""
-    items, means = data["item"].values, {}
-    if not data["answered"].all() or "cost" in data:
-        means["picks"] = (items >= 0).sum(axis=-1)
-    if (skipped := (items >= 0) & ~data["answered"].values).any():
+    index = pd.Index(data["policy"].values.tolist(), name="policy")
+    items, answered = data["item"].values, data["answered"].values
+    if answered.all() and "cost" not in data:
+        return pd.DataFrame({}, index)
+    made = items != NO_PICK
+    means = {"picks": made.sum(axis=-1)}
+    if (skipped := made & ~answered).any():
         means["skips"] = skipped.sum(axis=-1)
     if "cost" in data:
-        means["cost"] = np.sum(data["cost"].values[items], axis=-1, where=items >= 0)
-    index = pd.Index(data["policy"].values.tolist(), name="policy")
+        means["cost"] = np.sum(data["cost"].values[items], axis=-1, where=made)
     return pd.DataFrame({name: each.mean(axis=(1, 2)) for name, each in means.items()}, index)
 
 

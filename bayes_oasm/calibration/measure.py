@@ -39,7 +39,7 @@ from bayes_oasm.inference.model import Model
 from bayes_oasm.inference.newton import Gaussian, whiten
 from bayes_oasm.inference.nuts import WhitenedState, nuts_draws
 from bayes_oasm.inference.ridge import Ridge
-from bayes_oasm.observations import Observations
+from bayes_oasm.observations import LEAST_ROWS, Observations
 from bayes_oasm.policies.linoasm import TheoryRadius
 from bayes_oasm.policies.prepare import prepare_inference
 from bayes_oasm.posterior.diagnostics import convergence, unconverged
@@ -93,7 +93,7 @@ def measure(plan: Plan, policy: str, run: int) -> Measurements:
 def compile_ahead(plan: Plan, policy: str) -> None:
     """Compile the programs that `measure` needs last, while another core compiles its first."""
     own = plan.policies[policy]
-    if own.own_model or own.transformed or len(features := own.setup.features) > 1024:
+    if own.own_model or own.transformed or len(features := own.setup.features) > LEAST_ROWS:
         return  # the shapes depend on the history
     rows, fit = Observations.from_answers(features), own.logistic.start(features.shape[1])
     if MCMC in own.sources:

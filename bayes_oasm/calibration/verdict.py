@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from bayes_oasm import statistics
+from bayes_oasm.algorithm import NO_PICK
 from bayes_oasm.calibration.intervals import (
     BAND,
     LAPLACE,
@@ -208,7 +209,7 @@ def _unanswered(plan: Plan) -> Iterator[str]:
         )
     if unknown := int(np.isnan(plan.truth.chance[0]).sum()):
         yield f"No figure counts the {counted(unknown, 'item')} that nobody answers."
-    if "cost" in use or (data["item"] < 0).any():
+    if "cost" in use or (data["item"] == NO_PICK).any():
         yield (
             f"An episode had {_span(use['picks'])} of its {data.sizes['pick']} picks on average. "
             "Costs and early ends change only which answers are seen, so they weaken no "

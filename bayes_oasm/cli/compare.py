@@ -68,12 +68,12 @@ class _Printer:
         self._policies, self._printed = policies, list[str]()
 
     def row(self, policy: str, data: xr.Dataset, timings: Timings) -> None:
-        table = SummaryTable(data, self._policies, self._policies[0])
+        table = SummaryTable(data, self._policies, timings)
         # A pipe that was closed must not cost the results. `finish` meets the same error.
         with suppress(OSError), tqdm.external_write_mode():
             if not self._printed:
                 print(table.heading())
-            print(table.row(policy, data, timings), flush=True)
+            print(table.row(policy), flush=True)
         self._printed.append(policy)
 
     def finish(self, results: bo.Results) -> None:
@@ -84,8 +84,7 @@ class _Printer:
             print()
         for policy in [name for name in self._policies if name not in self._printed]:
             self.row(policy, data, timings)
-        table = SummaryTable(data, self._policies, self._policies[0])
-        print(table.ending(data, timings), flush=True)
+        print(SummaryTable(data, self._policies, timings).ending(), flush=True)
 
 
 def _ready_report(problem: bo.Problem) -> None:

@@ -165,12 +165,7 @@ def _new_agent(arguments: Namespace, log: Log) -> bo.Agent:
             decimal=arguments.decimal,
             costs=arguments.costs,
         )
-        features, objective, facts, costs = (
-            items.features,
-            items.objective,
-            items.facts,
-            items.costs,
-        )
+        features, objective, _, facts, costs = items
     say(*facts)
     budget = (
         min(_usual_length(log), len(features)) if arguments.budget is None else arguments.budget

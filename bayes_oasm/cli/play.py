@@ -54,12 +54,7 @@ def _new(arguments: Namespace, path: Path) -> bo.Agent:
     given = given_options({name: getattr(arguments, name, None) for name in OPTIONS}, flag)
     if source_of(given, flag) == "features":  # which needs no table of states here
         items = read_items(**{k: x for k, x in given.items() if k not in ("budget", "max_cost")})
-        features, objective, facts, costs = (
-            items.features,
-            items.objective,
-            items.facts,
-            items.costs,
-        )
+        features, objective, _, facts, costs = items
     else:
         problem = choices.problem(arguments)
         features = pd.DataFrame(problem.features, problem.item_labels, problem.feature_labels)

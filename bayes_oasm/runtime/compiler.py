@@ -25,7 +25,7 @@ _CPU_OPTIONS: dict[str, str | bool] = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
-    # Sums in one pass, which vectorises.
+    # Without the first, a sum takes one pass and vectorises. The second only slows compiling.
     "xla_disable_hlo_passes": "tree_reduction_rewriter,small-while-loop-hoisting",
 }
 

@@ -184,10 +184,11 @@ def _problem(comparison: Comparison, objective: str) -> Section:
     kind = _STATES.get(kind, kind)
     details = ", ".join(f"{name}: {value}" for name, value in states.items())
     low, middle, high = np.nanquantile(data["chance"].values, [0, 0.5, 1])
+    ends_early = bool((data["item"] == NO_PICK).any())
     facts = {
         "Items": f"{data.sizes['candidate']:,}",
         "Features": first_labels(data["feature"].values.tolist()),
-        "Picks per episode": "at most " * bool((data["item"] < 0).any()) + str(data.sizes["pick"]),
+        "Picks per episode": "at most " * ends_early + str(data.sizes["pick"]),
         "Objective": objective,
         "States": f"{kind} ({details})" if details else kind,
         "True chances of a hit": f"{low:.2g} to {high:.2g}, median {middle:.2g}",

@@ -20,7 +20,7 @@ from bayes_oasm.inference.bayesian import (
 from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
-from bayes_oasm.observations import Observations
+from bayes_oasm.observations import LEAST_ROWS, Observations
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.posterior.fitted import Fitted
 from bayes_oasm.protocols import Inference, is_own_inference, posterior_inference
@@ -55,7 +55,7 @@ def posterior_section(
 
 def compile_fits(features: Floats) -> None:
     """Compile what the logistic model's fits will need, if the problem is small enough to tell."""
-    if len(features) <= 1024 and features.shape[1] <= 50:
+    if len(features) <= LEAST_ROWS and features.shape[1] <= 50:
         observations = jax.device_put(Observations.from_answers(features))
         model, request = GLM(1.0), ChainRequest(RunKeys.from_seed(0, 0).posterior(), _MOST_DRAWS)
         compiled(fit_laplace, model, observations)

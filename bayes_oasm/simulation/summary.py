@@ -17,8 +17,9 @@ from bayes_oasm.statistics import Timings
 class SummaryTable:
     """Its columns are sized by the oracle's rewards in `data`, which every row is near or below."""
 
-    def __init__(self, data: xr.Dataset, policies: list[str], baseline: str) -> None:
-        self._policies, self._baseline = policies, baseline
+    def __init__(self, data: xr.Dataset, policies: list[str], timings: Timings) -> None:
+        self._data, self._policies, self._timings = data, policies, timings
+        self._baseline = baseline = policies[0]
         self._oracle = data["oracle_reward"].mean("episode").to_series()
         step, episodes = abs(self._oracle.mean()), data.sizes["episode"]
         self._sizes = [(step, decimals(step, 5)), (step * episodes, decimals(step * episodes, 5))]
@@ -29,9 +30,9 @@ class SummaryTable:
         """Return the first line."""
         return self._line("policy", *self._headings)
 
-    def row(self, policy: str, data: xr.Dataset, timings: Timings) -> str:
-        """Return a policy's line, from data that hold it and the baseline."""
-        row = statistics.summarise(data, timings, self._baseline).loc[policy]
+    def row(self, policy: str) -> str:
+        """Return a policy's line. The data must hold it and the first policy."""
+        row = statistics.summarise(self._data, self._timings, self._baseline).loc[policy]
         difference = self._cell(0, row["difference"], row["difference_se"], "+")
         return self._line(
             policy,
@@ -43,8 +44,9 @@ class SummaryTable:
             f"{row['failures']:.0f}",
         )
 
-    def ending(self, data: xr.Dataset, timings: Timings) -> str:
-        """Return the oracle's line and the notes, given all policies' data."""
+    def ending(self) -> str:
+        """Return the oracle's line and the notes. The data must hold all policies."""
+        data, timings = self._data, self._timings
         runs, oracle = data.sizes["run"], self._cell(0, self._oracle.mean(), self._oracle.sem())
         spread = f"Means of {runs} runs ± standard errors" if runs > 1 else "One run"
         note = (
