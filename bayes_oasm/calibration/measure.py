@@ -358,7 +358,9 @@ def _chain_diagnostics(sampled: Draws) -> dict[str, float]:
 def _thinned(chain: WhitenedState) -> Floats:
     """Return draws of theta from the window of a policy's chain, newest first."""
     ages = np.arange(0, len(chain.window), _THINNING)
-    return chain.points()[(chain.head - 1 - ages) % len(chain.window)]
+    return np.asarray(call(WhitenedState.points, chain))[
+        (chain.head - 1 - ages) % len(chain.window)
+    ]
 
 
 def _squared_distances(fit: Gaussian, points: Array) -> Array:

@@ -19,7 +19,7 @@ from bayes_oasm.observations import Batch, Observations
 from bayes_oasm.runtime.checks import Floats, Integers
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import pytree, static
-from bayes_oasm.runtime.linalg import norms
+from bayes_oasm.runtime.linalg import norms, product
 
 
 def logistic(features: Array, item: Array, n_items: int, *, prior_scale: float) -> Array:
@@ -88,8 +88,8 @@ class GLM(Model):
 
     def sample_moments(self, points: Array, features_t: Array) -> tuple[Array, Array]:
         centre = points.mean(axis=0)
-        covariance = (points - centre).T @ (points - centre) / (len(points) - 1)
-        variance = jnp.sum(features_t * (covariance @ features_t), axis=0)
+        covariance = product((points - centre).T, points - centre) / (len(points) - 1)
+        variance = jnp.sum(features_t * product(covariance, features_t), axis=0)
         return centre @ features_t, jnp.sqrt(jnp.maximum(variance, 0))
 
     def logits_on_host(

@@ -15,11 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 from numpyro.infer.hmc import HMCState, hmc
 
 from bayes_oasm.inference import newton
 from bayes_oasm.inference.bayesian import BayesianInference, ChainRequest, Draws, fit_laplace
-from bayes_oasm.inference.beliefs import DrawsBelief, ModeBelief
+from bayes_oasm.inference.beliefs import SUMMARY, DrawsBelief, ModeBelief
 from bayes_oasm.inference.model import Model, ModelFunction
 from bayes_oasm.inference.newton import Gaussian
 from bayes_oasm.observations import Numbers, Observations
@@ -28,6 +29,7 @@ from bayes_oasm.runtime import checks
 from bayes_oasm.runtime.compiler import call
 from bayes_oasm.runtime.component import evolve, extensible
 from bayes_oasm.runtime.kernel import kernel
+from bayes_oasm.runtime.linalg import product
 from bayes_oasm.runtime.status import Status
 
 # The default windows. Files of format version 1 hold no window, and rely on these values.
@@ -53,7 +55,7 @@ class WhitenedState(NamedTuple):
         return cls(fit, np.zeros((window, len(fit.mode))), np.int64(0), np.float64(-1))
 
     def points(self) -> Numbers:
-        return self.fit.mode + self.window @ self.fit.root
+        return self.fit.mode + product(self.fit.root.T, self.window.T).T
 
 
 class SelfTuningState(NamedTuple):
@@ -110,6 +112,7 @@ class NUTS(BayesianInference):
     model: ModelFunction | None = None
     steps: int = 3
     window: int | None = None
+    _renewed = None  # how many of the window's draws are kept fresh, if not all
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -130,9 +133,11 @@ class NUTS(BayesianInference):
     def update(
         self, state: ChainState, observations: Observations, key: Array
     ) -> tuple[ChainState, UpdateInfo]:
+        model = self.prepared_model
         if isinstance(state, WhitenedState):
-            return advance_whitened(self.prepared_model, state, observations, key, self.steps)
-        return advance_self_tuning(self.prepared_model, state, observations, key, self.steps)
+            renewed = len(state.window) if self._renewed is None else self._renewed
+            return advance_whitened(model, state, observations, key, self.steps, renewed)
+        return advance_self_tuning(model, state, observations, key, self.steps)
 
     def belief(self, state: ChainState, features: Array, observations: Observations) -> Belief:
         model = self.prepared_model
@@ -186,6 +191,10 @@ class WhitenedChainBelief(ChainBelief, ModeBelief):
         offset = scale * self._state.window[self._choose(key)] @ self.fit.root
         return jax.nn.sigmoid(self._logits(self.point + offset))
 
+    def _summarised(self, least: int) -> Array:
+        # Not `self.draws`, so that the product is made only in a branch that needs it.
+        return checkpoint_name(self._state.points(), SUMMARY)
+
     def _centre(self) -> Array:
         return self._logits(self.point)
 
@@ -195,7 +204,12 @@ class WhitenedChainBelief(ChainBelief, ModeBelief):
 
 @kernel
 def advance_whitened(
-    model: Model, state: WhitenedState, observations: Observations, key: Array, steps: int
+    model: Model,
+    state: WhitenedState,
+    observations: Observations,
+    key: Array,
+    steps: int,
+    renewed: float,
 ) -> tuple[WhitenedState, UpdateInfo]:
     """Refit the Gaussian, and make at least `steps` transitions."""
     size = len(state.window)
@@ -216,7 +230,7 @@ def advance_whitened(
     # mode's mean squared move is about the growth, unless the new answers were a surprise.
     move = jnp.mean(newton.whiten(state.fit, fit.mode) ** 2)
     change = jnp.fmax(observations.growth(state.observations), move)
-    end = state.head + _transitions(change, steps, size)
+    end = state.head + _transitions(change, steps, renewed)
     _, window, divergences = _fill(sample, chain, state.window, state.head, end)
     after = WhitenedState(fit, window, end % size, observations.total)
     return after, UpdateInfo(status, divergences)
@@ -319,7 +333,7 @@ def _fill(
     return lax.fori_loop(start, end, transition, (chain, ring, jnp.int32(0)))
 
 
-def _transitions(change: Array, steps: int, window: int) -> Array:
+def _transitions(change: Array, steps: int, window: float) -> Array:
     """Return how many transitions keep the window fresh after the posterior changed that much."""
     return jnp.maximum(
         jnp.ceil(jnp.minimum(change / _RENEWAL_GROWTH, 1) * window).astype(int), steps

@@ -1,4 +1,4 @@
-"""Inverse Cholesky factors, norms, sets stored as bits, and a common scale for features."""
+"""Small linear algebra, sets stored as bits, and a common scale for features."""
 
 from functools import partial
 from typing import TypeVar
@@ -105,6 +105,18 @@ def put_rows(arrays: T, rows: Array, values: T, real: Array) -> T:
     return lax.fori_loop(0, len(rows), put, jax.tree.map(jnp.asarray, arrays))
 
 
+def is_small(columns: Floats | Array) -> bool:
+    """Tell whether products with this (d, many) matrix are fast without BLAS."""
+    return len(columns) <= _SMALL and columns.shape[1] <= 4 * _BLOCK
+
+
+def product(left: Array, right: Array) -> Array:
+    """Return left @ right. Small ones go row by row, since a kernel can hold that."""
+    if len(left) <= _SMALL and max(right.shape) <= 4 * _BLOCK:
+        return lax.map(lambda row: row @ right, left)
+    return left @ right
+
+
 @partial(jax.jit, static_argnames="lower")
 def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
     """Return ||matrix x_i|| for every column x_i. `lower` promises a lower triangular matrix."""
@@ -115,7 +127,7 @@ def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
 
     if lower and size <= _SMALL:
         return jnp.sqrt(sum(square(row, n + 1) for n, row in enumerate(matrix)))
-    if size <= _SMALL and count <= 4 * _BLOCK:
+    if is_small(columns):
         total = lax.fori_loop(
             0, len(matrix), lambda n, x: x + square(at(matrix, n)), jnp.zeros(count)
         )

@@ -43,6 +43,7 @@ from bayes_oasm.simulation.loop import (
 )
 from bayes_oasm.simulation.results import Results, log_variables
 from bayes_oasm.simulation.runner import ComparisonSize, Listener, Runner, Runs, play_all
+from bayes_oasm.simulation.sharing import in_shared_form
 from bayes_oasm.states import may_skip
 from bayes_oasm.statistics import Timings, failure_messages
 from bayes_oasm.storage import describe
@@ -182,7 +183,8 @@ class _Comparison:
             costs=jax.device_put(setup.costs),
         )
         self.runners = {
-            name: self._runner(one, logs.get(name)) for name, one in self._prepared.items()
+            name: self._runner(in_shared_form(policies[name], one, episodes), logs.get(name))
+            for name, one in self._prepared.items()
         }
         self.oracle, self._told = self._oracle(), set[str]()
 

@@ -131,6 +131,7 @@ class Runner(Generic[T]):
         batch: int,
     ) -> None:
         self._shared, self._batch = shared, batch
+        self.structure = jax.tree.structure(shared)  # the same for runners with one program
         self.groups = range(-(-len(keys) // batch))
         same_users = batch > 1 and users[0] is users[-1]  # which are then not stacked
         self._users = users if same_users else self._grouped(users)
@@ -198,7 +199,7 @@ class Listener(NamedTuple):
     """Someone who waits for the first results, and has other work to get done meanwhile."""
 
     finished: Callable[[], None]  # called whenever a runner may have played all its episodes
-    meanwhile: Callable[[], object]  # for the first core that the first two runners leave free
+    meanwhile: Callable[[], object]  # for the first core that has nothing left to compile
 
 
 def play_all(
@@ -290,11 +291,13 @@ def _compile_all(
         if listener:
             _play_ahead(runner, episodes, lambda: len(ready) < len(runners))
 
-    jobs, shown = iter(runners.items()), list[str]()
-    pending = {pool.submit(compile_and_play, *job) for job in islice(jobs, 2)}
+    # A runner that shares an earlier one's program goes last, so that no core waits for that.
+    first_with = {runner.structure: name for name, runner in reversed(list(runners.items()))}
+    firsts = [job for job in runners.items() if job[0] in first_with.values()]
+    pending, shown = {pool.submit(compile_and_play, *job) for job in firsts}, list[str]()
     if listener:
         pool.submit(listener.meanwhile)  # which only saves time, so its errors can wait
-    pending |= {pool.submit(compile_and_play, *job) for job in jobs}
+    pending |= {pool.submit(compile_and_play, *job) for job in runners.items() if job not in firsts}
     with tqdm(desc="compiling", total=len(runners), leave=False, disable=not progress) as bar:
         while pending:
             ended, pending = wait(pending, WAIT_SECONDS, FIRST_COMPLETED)
