@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import TypeVar
 
 import jax
@@ -97,8 +98,7 @@ def compile_ahead(plan: Plan, policy: str) -> None:
         return  # the shapes depend on the history
     rows, fit = Observations.from_answers(features), own.logistic.start(features.shape[1])
     if MCMC in own.sources:
-        draws = -(-plan.draws // 2) if plan.may_stop_halfway else plan.draws
-        request = ChainRequest(RunKeys.from_seed(0, 0).of_seed(), draws, adapt=False)
+        request = ChainRequest(RunKeys.from_seed(0, 0).of_seed(), plan.draws, False, plan.draws)
         compiled(_chains, own.logistic, rows, fit, request)
     if MIXTURE in own.sources:
         mixture = Mixture(own.logistic.prior_scale, plan.norm_bound)
@@ -116,7 +116,7 @@ class _Run:
         self.features = self.history.at_first_pick
         self.target = target = plan.target(policy, run, self.features)
         self.theory_radii = self._theory_radii()
-        self.found = Measurements()
+        self.found, self.key = Measurements(), RunKeys.from_seed(plan.seed, run).posterior()
         self.missed: set[tuple[Method, float]] = set()  # have had an item outside, at that level
 
         keys = RunKeys.from_seed(plan.played_seed, run)
@@ -254,7 +254,7 @@ class _Run:
         return {"policy": self.name, "run": self.run, "episode": episode, **values}
 
     def _key(self, episode: int) -> Array:
-        return jax.random.fold_in(RunKeys.from_seed(self.plan.seed, self.run).posterior(), episode)
+        return jax.random.fold_in(self.key, episode)
 
     def _theory_radii(self) -> dict[float, Floats]:
         """Return Equation 21 after 1, 2, ... episodes, by level. S and c may differ by run."""
@@ -328,8 +328,8 @@ def _sample_nuts(
     else:
         tries = [(-(-draws // 2), False)] * may_stop + [(draws, False), (draws, True)]
     for count, adapt in tries:
-        request = ChainRequest(key, count, adapt)
-        sampled = jax.device_get(call(_chains, model, observations, fit, request))
+        drawn = call(_chains, model, observations, fit, ChainRequest(key, draws, adapt, count))
+        sampled = jax.tree.map(itemgetter(np.s_[:, :count]), jax.device_get(drawn))
         found = _chain_diagnostics(sampled)
         least = min(found["ess_bulk"], found["ess_tail"])
         passed = found["r_hat"] <= R_HAT and least >= ESS and found["bfmi"] >= BFMI
@@ -342,7 +342,7 @@ def _chains(
     model: Model, observations: Observations, fit: Gaussian, request: ChainRequest
 ) -> Draws:
     def chain(key: Array) -> Draws:
-        return nuts_draws(model, observations, fit, ChainRequest(key, request.draws, request.adapt))
+        return nuts_draws(model, observations, fit, replace(request, key=key))
 
     return jax.lax.map(chain, jax.random.split(request.key, CHAINS))
 

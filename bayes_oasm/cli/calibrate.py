@@ -10,8 +10,10 @@ from bayes_oasm.calibration.calibrate import findings_of
 from bayes_oasm.cli import choices
 from bayes_oasm.cli.compare import CALIBRATION_FILES
 from bayes_oasm.cli.output import protect_inputs, say
+from bayes_oasm.runtime.compiler import jax_workers
 from bayes_oasm.runtime.system import locked_folder
 from bayes_oasm.simulation.report import Comparison, write_page
+from bayes_oasm.simulation.report_posterior import compile_fits
 
 
 def calibrate(arguments: Namespace) -> bool:
@@ -36,7 +38,9 @@ def calibrate(arguments: Namespace) -> bool:
         try:
             print(report.summary(findings).text(), flush=True)
         finally:  # a pipe that was closed must not cost the files
-            report.write_files(findings, plots, out)
+            with jax_workers() as pool:
+                pool.submit(compile_fits, results.data["features"].values)  # for the page
+                report.write_files(findings, plots, out)
             comparison = Comparison(
                 results.data, results.settings, results.timings, next(iter(results.policies))
             )

@@ -48,6 +48,7 @@ class ChainRequest:
     key: Array
     draws: int = static()
     adapt: bool = static(default=True)
+    count: int | None = None  # after how many NUTS stops, and leaves zeros, with the same program
 
 
 class BayesianInference(Inference):

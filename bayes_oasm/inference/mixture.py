@@ -20,7 +20,7 @@ from bayes_oasm.runtime.component import pytree, select
 from bayes_oasm.runtime.linalg import at, norms, whitener
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
-_BATCH = 256  # directions solved together, few enough to stay in the cache
+_BATCH = 128  # directions solved together, the most for which XLA tiles a product
 _GAMMAS = (1.0, 3.0, 10.0)
 # A search ends once its step moves no logit by more. The bound's excess goes with the fourth power.
 _SETTLED = 0.03

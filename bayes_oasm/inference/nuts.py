@@ -31,6 +31,7 @@ from bayes_oasm.runtime.component import evolve, extensible
 from bayes_oasm.runtime.kernel import kernel
 from bayes_oasm.runtime.linalg import product
 from bayes_oasm.runtime.status import Status
+from bayes_oasm.runtime.tracing import repeat
 
 # The default windows. Files of format version 1 hold no window, and rely on these values.
 DRAW_WINDOW, SUMMARY_WINDOW = 16, 256
@@ -289,7 +290,7 @@ def nuts_draws(
         rng_key=chain_key,
     )
 
-    def transition(state: HMCState, _: None) -> tuple[HMCState, Draws]:
+    def transition(state: HMCState) -> tuple[HMCState, Draws]:
         state = sample(state)
         statistics = {
             "lp": -state.potential_energy,
@@ -302,7 +303,8 @@ def nuts_draws(
         }
         return state, Draws(fit.mode + state.z @ fit.root, statistics)
 
-    _, draws = lax.scan(transition, start, length=warmup + request.draws)
+    count = None if request.count is None else warmup + jnp.asarray(request.count)
+    _, draws = repeat(transition, start, warmup + request.draws, count)
     return jax.tree.map(lambda values: values[warmup:], draws)
 
 
