@@ -13,7 +13,7 @@ from bayes_oasm.cli.output import protect_inputs, say
 from bayes_oasm.runtime.compiler import jax_workers
 from bayes_oasm.runtime.system import locked_folder
 from bayes_oasm.simulation.report import Comparison, write_page
-from bayes_oasm.simulation.report_posterior import compile_fits
+from bayes_oasm.simulation.report_posterior import compile_fit
 
 
 def calibrate(arguments: Namespace) -> bool:
@@ -39,7 +39,7 @@ def calibrate(arguments: Namespace) -> bool:
             print(report.summary(findings).text(), flush=True)
         finally:  # a pipe that was closed must not cost the files
             with jax_workers() as pool:
-                pool.submit(compile_fits, results.data["features"].values)  # for the page
+                pool.submit(compile_fit, results.data["features"].values)  # for the page
                 report.write_files(findings, plots, out)
             comparison = Comparison(
                 results.data, results.settings, results.timings, next(iter(results.policies))

@@ -88,10 +88,10 @@ class _Printer:
 
 
 def _ready_report(problem: bo.Problem) -> None:
-    """Import what draws the report and compile its fits, neither of which needs the results."""
+    """Import what draws the report and compile its fit, neither of which needs the results."""
     from bayes_oasm.simulation import report, report_posterior  # noqa: F401
 
-    report_posterior.compile_fits(problem.features)
+    report_posterior.compile_fit(problem.features)
 
 
 def _write_report(results: bo.Results, out: Path, formats: list[str]) -> list[str]:

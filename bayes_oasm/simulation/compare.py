@@ -30,7 +30,7 @@ from bayes_oasm.runtime.checks import Floats
 from bayes_oasm.runtime.compiler import float64
 from bayes_oasm.runtime.component import evolve, snapshot
 from bayes_oasm.runtime.status import NumericalWarning, recorded, warn
-from bayes_oasm.runtime.system import signals_held
+from bayes_oasm.runtime.system import cores, signals_held
 from bayes_oasm.runtime.tracing import UserFunction
 from bayes_oasm.runtime.version import __version__
 from bayes_oasm.simulation.loop import (
@@ -189,7 +189,10 @@ class _Comparison:
         self.oracle, self._told = self._oracle(), set[str]()
 
     def in_order(self) -> dict[str, Runner[Any]]:
-        """Return the first policy and the oracle, which every row needs, and then the cheapest."""
+        """Return the first policy and the oracle, which every row needs, and then the cheapest.
+
+        Given a second core, the dearest starts early, or else it would end alone.
+        """
 
         def cost(name: str) -> int:
             inference = self._prepared[name].policy.inference
@@ -198,9 +201,11 @@ class _Comparison:
             )
 
         first, *others = self.runners
+        others.sort(key=cost)
+        others = others[-1:] + others[:-1] if cores() > 1 else others
         start: dict[str, Runner[Any]] = {first: self.runners[first]}
         start[oracle_name(list(self.runners))] = self.oracle
-        return start | {name: self.runners[name] for name in sorted(others, key=cost)}
+        return start | {name: self.runners[name] for name in others}
 
     def tell(self, on_finish: OnFinish) -> None:
         """Tell of the policies that have finished since the last call, once the first has too."""

@@ -8,34 +8,40 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jax import Array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayes_oasm.inference.bayesian import (
-    BayesianInference,
-    ChainRequest,
-    fit_laplace,
-    gaussian_draws,
-)
+from bayes_oasm.inference.bayesian import BayesianInference, Draws, fit_laplace
 from bayes_oasm.inference.glm import GLM
 from bayes_oasm.inference.hierarchical.inference import Hierarchical
 from bayes_oasm.inference.laplace import Laplace
 from bayes_oasm.observations import LEAST_ROWS, Observations
 from bayes_oasm.policies.policy import BasePolicy
 from bayes_oasm.posterior.fitted import Fitted
-from bayes_oasm.protocols import Inference, is_own_inference, posterior_inference
+from bayes_oasm.protocols import Inference, Setup, is_own_inference, posterior_inference
 from bayes_oasm.reporting import plots
 from bayes_oasm.reporting.document import Block, Plot, Section, Table, Text
 from bayes_oasm.reporting.text import counted, percent, shortened
 from bayes_oasm.runtime.checks import Floats
-from bayes_oasm.runtime.compiler import compiled
-from bayes_oasm.runtime.random import RunKeys
+from bayes_oasm.runtime.compiler import call, compiled
 from bayes_oasm.statistics import has_true_theta
 
 _POLICIES, _ENTRIES, _FEATURES = 8, 12, 1000
 _FEWEST_DRAWS, _MOST_DRAWS = 200, 1000
 _BYTES = 200e6  # for one posterior
 _MOST_ANSWERS, _MOST_WITH_TYPES = 100_000, 25_000
+
+
+class _LaplaceOnHost(Laplace):
+    """Laplace's draws without their densities, which would take a second to compile."""
+
+    def sample(
+        self, observations: Observations, setup: Setup, key: Array, chains: int, draws: int
+    ) -> Draws:
+        fit = jax.device_get(self._usable(*call(fit_laplace, self.prepared_model, observations)))
+        random = np.random.default_rng(jax.random.key_data(key).tolist())
+        return Draws(fit.mode + random.normal(size=(chains, draws, len(fit.mode))) @ fit.root, {})
 
 
 class _Summary(NamedTuple):
@@ -53,13 +59,10 @@ def posterior_section(
     return Section("The posterior", _blocks(data, policies, fit), "posterior")
 
 
-def compile_fits(features: Floats) -> None:
-    """Compile what the logistic model's fits will need, if the problem is small enough to tell."""
+def compile_fit(features: Floats) -> None:
+    """Compile the logistic model's fit, if the problem is small enough to tell its shapes."""
     if len(features) <= LEAST_ROWS and features.shape[1] <= 50:
-        observations = jax.device_put(Observations.from_answers(features))
-        model, request = GLM(1.0), ChainRequest(RunKeys.from_seed(0, 0).posterior(), _MOST_DRAWS)
-        compiled(fit_laplace, model, observations)
-        compiled(gaussian_draws, model, observations, model.start(features.shape[1]), request)
+        compiled(fit_laplace, GLM(1.0), jax.device_put(Observations.from_answers(features)))
 
 
 def _blocks(
@@ -119,7 +122,7 @@ def _quick_fit(inference: Inference) -> tuple[Inference | None, str]:
         return None, "its own inference's"
     if inference.model is not None:
         return None, "its own model's"
-    return Laplace(prior_scale=inference.prior_scale), f"{inference.prior_scale:.3g}"
+    return _LaplaceOnHost(prior_scale=inference.prior_scale), f"{inference.prior_scale:.3g}"
 
 
 def _forest(data: xr.Dataset, found: dict[str, _Summary]) -> list[Block]:
