@@ -212,11 +212,14 @@ def _coverage(canvas: _Canvas, frame: pd.DataFrame) -> None:
     for column, (method, rows) in zip(axes.T, frame.groupby("method", sort=False), strict=True):
         column[0].set_title(method)
         for ax, name in zip(column, figures, strict=True):
+            ax.set(ylim=_SHARE, autoscalex_on=False)  # or each band would rescale all the axes
             canvas.curves(ax, rows, "episode", name)
-            ax.set_ylim(_SHARE)
             if name != "width":
                 ax.axhline(canvas.level, **_GUIDE)
-        episodes_across(column[-1])
+    axes[-1, -1].autoscale(axis="x")
+    episodes_across(axes[-1, -1])
+    for ax in axes[-1]:
+        ax.set_xlabel("episode")
     for ax, label in zip(axes[:, 0], figures.values(), strict=True):
         ax.set_ylabel(label)
 

@@ -14,6 +14,7 @@ from bayes_oasm.inference.glm import GLM
 from bayes_oasm.objectives.coverage import Coverage
 from bayes_oasm.policies.linoasm import TheoryRadius
 from bayes_oasm.runtime.checks import Floats
+from bayes_oasm.runtime.compiler import call
 
 _MOST_WORK = 2e9  # nodes of all trees, times the cost of one
 
@@ -75,7 +76,8 @@ def table(found: list[Bound]) -> pd.DataFrame:
 
 def _bound(gaps: Gaps, radius: TheoryRadius, episodes: int) -> float:
     """Return the sum over k of G_k (l_k + n delta), for that radius of Equation 21."""
-    budget, size, rho = radius.budget, radius.size, float(radius(episodes, radius.budget))
+    budget, size = radius.budget, radius.size
+    rho = float(call(TheoryRadius.__call__, radius, episodes, budget))
     volume = radius.feature_norm**2 * episodes * budget / radius.model.regularization
     growth = max(math.log(max(volume, 1e-300)), 0)
     with np.errstate(over="ignore", invalid="ignore"):
