@@ -48,7 +48,7 @@ class ChainRequest:
     key: Array
     draws: int = static()
     adapt: bool = static(default=True)
-    count: int | None = None  # after how many NUTS stops, and leaves zeros, with the same program
+    count: int | None = None  # NUTS makes only so many, and pads with zeros. It shapes no program.
 
 
 class BayesianInference(Inference):

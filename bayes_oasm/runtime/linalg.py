@@ -19,6 +19,7 @@ A = TypeVar("A", Floats, Array)
 
 _BLOCK = 1000  # no power of two, whose rows would share their places in the cache
 _SMALL = 24  # Up to this size, plain operations beat a call to LAPACK or BLAS.
+_FEW_ROWS, _FEW_ENTRIES = 16, 2**13  # Up to these, a product made row by row keeps up with BLAS.
 
 
 @jax.jit
@@ -107,12 +108,12 @@ def put_rows(arrays: T, rows: Array, values: T, real: Array) -> T:
 
 def is_small(columns: Floats | Array) -> bool:
     """Tell whether products with this (d, many) matrix are fast without BLAS."""
-    return len(columns) <= _SMALL and columns.shape[1] <= 4 * _BLOCK
+    return len(columns) <= _FEW_ROWS and columns.size <= _FEW_ENTRIES
 
 
 def product(left: Array, right: Array) -> Array:
     """Return left @ right. Small ones go row by row, since a kernel can hold that."""
-    if len(left) <= _SMALL and max(right.shape) <= 4 * _BLOCK:
+    if is_small(left) and right.size <= _FEW_ENTRIES:
         return lax.map(lambda row: row @ right, left)
     return left @ right
 
@@ -127,7 +128,7 @@ def norms(matrix: Array, columns: Array, lower: bool = False) -> Array:
 
     if lower and size <= _SMALL:
         return jnp.sqrt(sum(square(row, n + 1) for n, row in enumerate(matrix)))
-    if is_small(columns):
+    if size <= _SMALL and count <= 4 * _BLOCK:
         total = lax.fori_loop(
             0, len(matrix), lambda n, x: x + square(at(matrix, n)), jnp.zeros(count)
         )
