@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
 import bayes_oasm as bo
+from tests import reference
 from tests.problems import changed, small_problem
 from tests.reporting.pages import FEATURES, POLICIES, SCRIPT, Page, Unfitted, awkward
 
@@ -100,7 +101,7 @@ def test_the_words_say_which_differences_are_clear(results):
     assert baseline.endswith("oasm. Tied with it in every run: ts.")
 
 
-def test_the_posterior_is_centred_on_the_mode_under_the_policys_own_prior(results, tmp_path):
+def test_the_posterior_is_laplaces_under_the_policys_own_prior(results, tmp_path):
     run = results.data.sel(policy="lin", run=0)
     x, y = run["features"].values[run["item"].values.ravel()], run["state"].values.ravel()
     mode = optimize.minimize(
@@ -113,6 +114,8 @@ def test_the_posterior_is_centred_on_the_mode_under_the_policys_own_prior(result
     (low, high), median = np.array(bars.get_segments())[..., 0].T, dots.get_offsets()[:, 0]
     # The median of 1,000 draws has a standard error of 1% of the interval's width.
     assert (abs(median - mode) < 0.04 * (high - low)).all()
+    spread = np.sqrt(np.linalg.inv(reference.hessian(mode, x, 4.0)).diagonal())
+    np.testing.assert_allclose(high - low, 2 * 1.96 * spread, rtol=0.12)  # four standard errors
     truth = {name: bar[0, 0] for name, bar in zip(names, truths.get_segments(), strict=True)}
     assert truth == {"theta[a]": 2, "theta[é]": -2, "theta[c]": 1}
     inside = shown.table("posterior", 1)["lin"]["True theta inside"]
