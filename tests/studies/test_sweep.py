@@ -260,7 +260,9 @@ def test_a_failing_cell_is_reported_and_tried_again(tmp_path, monkeypatch, capsy
 
 
 def test_ctrl_c_keeps_the_finished_cells_and_no_part_of_another(tmp_path, monkeypatch, blank_pngs):
-    study = write_study(tmp_path, SMALL.replace("[0, 1]", "[0, 1, 2]"))
+    # With fewer episodes the second round would be the last, and might end as Ctrl-C arrives.
+    longer = SMALL.replace("episodes = 30", "episodes = 400")
+    study = write_study(tmp_path, longer.replace("[0, 1]", "[0, 1, 2]"))
     with monkeypatch.context() as patch:
         interrupt_after(patch, 8, lambda: os.listdir(tmp_path / "out" / "cells"))
         assert main(["sweep", str(study), "--out", str(tmp_path / "out")]) == 130
