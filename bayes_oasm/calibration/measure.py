@@ -116,7 +116,8 @@ class _Run:
         self.features = self.history.at_first_pick
         self.target = target = plan.target(policy, run, self.features)
         self.theory_radii = self._theory_radii()
-        self.found, self.key = Measurements(), RunKeys.from_seed(plan.seed, run).posterior()
+        self.found = Measurements()
+        self.posterior_key = RunKeys.from_seed(plan.seed, run).posterior()
         self.missed: set[tuple[Method, float]] = set()  # have had an item outside, at that level
 
         keys = RunKeys.from_seed(plan.played_seed, run)
@@ -254,7 +255,7 @@ class _Run:
         return {"policy": self.name, "run": self.run, "episode": episode, **values}
 
     def _key(self, episode: int) -> Array:
-        return jax.random.fold_in(self.key, episode)
+        return jax.random.fold_in(self.posterior_key, episode)
 
     def _theory_radii(self) -> dict[float, Floats]:
         """Return Equation 21 after 1, 2, ... episodes, by level. S and c may differ by run."""
@@ -358,9 +359,8 @@ def _chain_diagnostics(sampled: Draws) -> dict[str, float]:
 def _thinned(chain: WhitenedState) -> Floats:
     """Return draws of theta from the window of a policy's chain, newest first."""
     ages = np.arange(0, len(chain.window), _THINNING)
-    return np.asarray(call(WhitenedState.points, chain))[
-        (chain.head - 1 - ages) % len(chain.window)
-    ]
+    points = np.asarray(call(WhitenedState.points, chain))
+    return points[(chain.head - 1 - ages) % len(points)]
 
 
 def _squared_distances(fit: Gaussian, points: Array) -> Array:

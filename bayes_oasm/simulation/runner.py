@@ -282,8 +282,8 @@ def _compile_all(
     """
     begun, ready = set[str](), set[str]()
 
-    def compile_and_play(name: str, runner: Runner[Any]) -> None:
-        began = time.perf_counter()
+    def compile_and_play(name: str) -> None:
+        runner, began = runners[name], time.perf_counter()
         begun.add(name)
         runner.compile()
         ready.add(name)
@@ -292,12 +292,15 @@ def _compile_all(
             _play_ahead(runner, episodes, lambda: len(ready) < len(runners))
 
     # A runner that shares an earlier one's program goes last, so that no core waits for that.
-    first_with = {runner.structure: name for name, runner in reversed(list(runners.items()))}
-    firsts = [job for job in runners.items() if job[0] in first_with.values()]
-    pending, shown = {pool.submit(compile_and_play, *job) for job in firsts}, list[str]()
+    firsts: dict[object, str] = {}
+    for name, runner in runners.items():
+        firsts.setdefault(runner.structure, name)
+    later = [name for name, runner in runners.items() if firsts[runner.structure] != name]
+    pending = {pool.submit(compile_and_play, name) for name in firsts.values()}
     if listener:
         pool.submit(listener.meanwhile)  # which only saves time, so its errors can wait
-    pending |= {pool.submit(compile_and_play, *job) for job in runners.items() if job not in firsts}
+    pending |= {pool.submit(compile_and_play, name) for name in later}
+    shown: list[str] = []
     with tqdm(desc="compiling", total=len(runners), leave=False, disable=not progress) as bar:
         while pending:
             ended, pending = wait(pending, WAIT_SECONDS, FIRST_COMPLETED)
